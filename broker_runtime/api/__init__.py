@@ -1,0 +1,1 @@
+"""What brick and plugin authors import."""

@@ -1,0 +1,138 @@
+"""What a broker or a sink implements.
+
+A plugin's module is imported wherever a solution is validated, so it imports its own libraries inside its methods.
+It raises RunError for what the user can mend, and the run then fails with that message.
+"""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from broker_runtime.schema.types import ANY, Type
+
+Columns = dict[str, Any]  # by field name, a list or a NumPy array; all of one length
+
+
+class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """A plugin's keys in the solution file. Their `msgspec.Meta` descriptions feed the schema, docs and studio."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+class Rejected(msgspec.Struct):
+    """Something that becomes a dead letter."""
+
+    payload: Any
+    cause: str
+    where: str = ""  # such as "data/days.csv:12, column high"
+
+
+@dataclass(frozen=True)
+class Context:
+    component: str
+    takes: Type = ANY  # for a broker, the target table; for a sink, what its senders declare
+    mapping: dict[str, str | int] = field(default_factory=dict)
+    run_id: str = ""  # the same through crashes, stops and resumes; new for each new run
+    endless: bool = False
+    adding: bool = False  # dead letters are being replayed: add to what is published, and never replace it
+    replica: int = 0
+    replicas: int = 1
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(self.component)
+
+
+@dataclass
+class Chunk:
+    """The next few thousand records of a broker, or fewer where more would mean waiting."""
+
+    packets: list[Any] | Columns
+    position: Any = None  # where `read` goes on after this chunk, as plain data; None where that cannot be said
+    rejected: list[Rejected] = field(default_factory=list)
+
+
+class Plugin(Generic[S]):
+    SETTINGS: ClassVar[type[Settings]]
+    PATHS: ClassVar[Sequence[str]] = ()  # the settings that may name a local file, folder or pattern
+    REPLICABLE: ClassVar[bool] = False
+
+    def __init__(self, settings: S, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+    @classmethod
+    def requirements(cls, settings: S) -> list[str]:
+        """The libraries to install for these settings, in which variables are still unfilled."""
+        return []
+
+    def close(self) -> None:
+        """Release what is open. A sink keeps what it has staged."""
+
+
+class Broker(Plugin[S], ABC):
+    REPLAYS: ClassVar[bool] = True  # False for a live source that cannot be read again from a position
+
+    @classmethod
+    def is_live(cls, settings: S) -> bool:
+        return False
+
+    def describe(self) -> Type | None:
+        """The source table as a record, or None where it is known only at start."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Changes when the data does, so that a finite run does not resume into other data."""
+        return ""
+
+    @abstractmethod
+    def read(self, position: Any) -> Iterator[Chunk]:
+        """Records in the shape of `context.takes`, from `position` (None is the start).
+
+        A live broker with nothing to give yields an empty chunk at least twice a second.
+        """
+
+    def commit(self, position: Any) -> None:
+        """All up to `position` is in a durable checkpoint. This is called between chunks."""
+
+
+class Sink(Plugin[S], ABC):
+    """Writes in two phases, so that a crash neither loses nor doubles a packet.
+
+    The calls are `recover`, then any number of `write`, `stage` and `publish`, then `close`. An endless run publishes
+    after every checkpoint, and a finite one after its last. Where the stored checkpoint was to be published,
+    `publish` follows `recover` at once with the same receipt, whether or not it got through before.
+    """
+
+    ADDS: ClassVar[bool] = True  # can add to what it has published, as endless runs and replays need
+
+    @abstractmethod
+    def recover(self, receipt: Any) -> None:
+        """Open the destination, and drop whatever was written after `receipt` (None: all that this run staged)."""
+
+    @abstractmethod
+    def write(self, packets: list[Any]) -> list[Rejected]:
+        """Take plain values, mostly dicts, and return those that cannot be stored."""
+
+    def write_columns(self, columns: Columns) -> list[Rejected] | None:
+        """Take whole columns; or return None, and get the same packets through `write`."""
+        return None
+
+    @abstractmethod
+    def stage(self) -> Any:
+        """Make all that was written durable but not yet visible, and return a receipt for it as plain data."""
+
+    @abstractmethod
+    def publish(self, receipt: Any) -> None:
+        """Make all up to `receipt` visible. Doing so again changes nothing."""
+
+    def staged_at(self) -> str:
+        """Where unpublished output lies, for the message of a stopped run."""
+        return ""

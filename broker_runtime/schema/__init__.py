@@ -1,0 +1,1 @@
+"""The types that packets have, and every conversion between them."""

@@ -1,0 +1,1 @@
+"""The `compose` command: thin, over the workflows."""

@@ -1,0 +1,26 @@
+"""Where Composer finds its own files, and where it keeps its cache."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+import broker_runtime
+
+RUNTIME = Path(broker_runtime.__file__).parent
+
+# A wheel carries these inside the package; a clone has them beside it.
+_PACKAGE = Path(__file__).parent
+_DATA = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+TEMPLATES = _DATA / "templates"
+PROTOS = _DATA / "protos"
+
+# What the runtime needs in every component's environment.
+RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.48", "msgspec>=0.19", "ormsgpack>=1.10", "protobuf>=3.20")
+CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
+
+
+def cache_folder(*parts: str) -> Path:
+    folder = Path(os.environ.get("COMPOSER_CACHE") or platformdirs.user_cache_dir("composer"), *parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

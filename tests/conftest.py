@@ -1,0 +1,77 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+REPOSITORY = Path(__file__).parent.parent
+SAMPLES = REPOSITORY.parent / "shared" / "samples"
+
+os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+class Project:
+    """A user's folder, and the `compose` command run in it."""
+
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, path, content):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            file.write_bytes(content)
+        else:
+            text = textwrap.dedent(content).lstrip("\n") if isinstance(content, str) else json.dumps(content, indent=2)
+            file.write_text(text)
+        return file
+
+    def solution(self, components, connections, name="test", **keys):
+        return self.write("solution.json", {"name": name, "components": components, "connections": connections, **keys})
+
+    def start(self, *arguments, env=None, **options):
+        command = [sys.executable, "-m", "composer", *map(str, arguments)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        return subprocess.Popen(command, cwd=self.root, env={**os.environ, **(env or {})}, **options)
+
+    def compose(self, *arguments, expect=0, env=None, timeout=240):
+        with self.start(*arguments, env=env) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def jsonl(self, path):
+        return [json.loads(line) for line in (self.root / path).read_text().splitlines()]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the folder of outside sample files is not beside the project")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def require():
+    """require(found, "what"): skips on a machine that lacks it, but fails in CI."""
+
+    def check(found, what):
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+        return found
+
+    return check
