@@ -1,0 +1,1 @@
+"""Packets as the text that sinks write, with no value changed on the way."""

@@ -1,0 +1,1 @@
+"""The built-in sinks. Each module is one plugin, which it names PLUGIN."""
