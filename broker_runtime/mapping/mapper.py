@@ -1,0 +1,198 @@
+"""Turns what a broker has read into packets of the target table, and sets aside the rows that do not fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from itertools import compress
+from typing import Any
+
+from msgspec.structs import replace
+
+from broker_runtime.api.plugin import Chunk, Columns, Rejected
+from broker_runtime.errors import RunError
+from broker_runtime.mapping.matching import Match, Pair, Path, match
+from broker_runtime.mapping.tables import source_table, unnamed_columns
+from broker_runtime.schema.cells import MISSING, Notation, Unreadable, column_reader
+from broker_runtime.schema.cells.columns import Column
+from broker_runtime.schema.cells.values import member
+from broker_runtime.schema.types import Type
+
+Where = Callable[[int], str]  # from a row's index in the batch to its place, such as "days.csv:12"
+Failures = dict[int, tuple[str, Unreadable]]  # by row: the column, and what is wrong with it
+
+PLAIN = Notation()
+REMEMBERED_SHAPES = 1024
+
+
+class Mapper:
+    """The one converter of all brokers: `Mapper(context.takes, context.mapping)`, then `columns` or `records`.
+
+    Both return a Chunk with the position given, whose `rejected` name the place (by `where`) and the column.
+    `source` is how messages speak of the source. `notations` overrides `notation` for single columns.
+    """
+
+    def __init__(
+        self,
+        target: Type,
+        mapping: Mapping[str, str | int],
+        notation: Notation = PLAIN,
+        *,
+        source: str = "",
+        notations: Mapping[str, Notation] | None = None,
+    ) -> None:
+        self._target = target
+        self._mapping = mapping
+        self._notation = notation
+        self._notations = notations or {}
+        self._source = source
+        self._plan = lru_cache(REMEMBERED_SHAPES)(self._make_plan)
+
+    def check(self, source: Type) -> None:
+        """Raises RunError if the mapping cannot work. For a source whose table is known only at start."""
+        if problems := match(replace(source, name=self._source or source.name), self._target, self._mapping).problems:
+            raise RunError("\n".join(problems))
+
+    def columns(self, columns: Mapping[str, Sequence[Any]], where: Where | None = None, position: Any = None) -> Chunk:
+        """From lists or tuples of text or plain values, in the source's order. Raises RunError if one is lacking."""
+        plan = self._plan(tuple(columns))
+        if plan.match.problems:
+            raise RunError("\n".join(plan.match.problems))
+        packets, failures = plan.convert(columns)
+        rejected = [
+            _rejected({name: cells[row] for name, cells in columns.items()}, row, failures[row], where)
+            for row in sorted(failures)
+        ]
+        return Chunk(packets, position, rejected)
+
+    def rows(
+        self, names: Sequence[str], rows: Sequence[Sequence[Any]], where: Where | None = None, position: Any = None
+    ) -> Chunk:
+        """Like `columns`, from rows as a database driver gives them."""
+        cells = zip(*rows, strict=True) if rows else [()] * len(names)
+        return self.columns(dict(zip(names, cells, strict=True)), where, position)
+
+    def records(self, records: Sequence[Any], where: Where | None = None, position: Any = None) -> Chunk:
+        """From decoded JSON or the like. Each record stands alone: one that lacks a field is rejected."""
+        if not records or (self._target.kind == "any" and not self._mapping):
+            return Chunk(list(records), position)
+        shapes: dict[Any, list[int]] = {}
+        for row, record in enumerate(records):
+            shape = tuple(record) if isinstance(record, dict) else len(record) if isinstance(record, list) else None
+            shapes.setdefault(shape, []).append(row)
+        failures: Failures = {}
+        by_row: dict[int, Any] = {}
+        packets: list[Any] | Columns = []
+        for shape, rows in shapes.items():
+            packets, failed = self._convert_alike(shape, [records[row] for row in rows])
+            failures |= {rows[index]: failure for index, failure in failed.items()}
+            if len(shapes) > 1:
+                by_row.update(zip((row for row in rows if row not in failures), as_rows(packets), strict=True))
+        if len(shapes) > 1:
+            packets = [by_row[row] for row in sorted(by_row)]
+        return Chunk(
+            packets, position, [_rejected(records[row], row, failures[row], where) for row in sorted(failures)]
+        )
+
+    def _convert_alike(self, shape: Any, records: list[Any]) -> tuple[list[Any] | Columns, Failures]:
+        """Objects with the same keys, arrays of one length, or bare values."""
+        is_bare = self._target.kind not in ("record", "map", "any")
+        if isinstance(shape, tuple):
+            names, cells = tuple(map(str, shape)), zip(*map(dict.values, records), strict=True)
+        elif shape is None or is_bare:
+            names, cells = ("value",), zip(*((record,) for record in records), strict=True)
+        else:
+            names, cells = tuple(unnamed_columns(shape)), zip(*records, strict=True)
+        plan = self._plan(names, True)
+        if plan.match.problems:
+            error = Unreadable(MISSING, plan.match.problems[0].replace("\n", " "))
+            return [], dict.fromkeys(range(len(records)), ("", error))
+        return plan.convert(dict(zip(names, cells, strict=True))) if plan.match.pairs else ([{} for _ in records], {})
+
+    def _make_plan(self, names: tuple[str, ...], of_record: bool = False) -> "_Plan":
+        source = source_table(names, "this record" if of_record else self._source)
+        found = match(source, self._target, self._mapping)
+        if of_record and found.problems:
+            found = self._match_without_absent(source)
+        return _Plan(found, [self._notation_for(pair) for pair in found.pairs])
+
+    def _match_without_absent(self, source: Type) -> Match:
+        """JSON often leaves out what is null, so a record may lack a mapped key, or that of a nullable field."""
+        from broker_runtime.mapping.lookup import Lookup
+
+        present = Lookup(source)
+        wanted = [field.name for field in self._target.fields if field.type.nullable]
+        wanted = [name for name in wanted if name not in self._mapping]
+        wanted += [column for column in self._mapping.values() if isinstance(column, str)]
+        absent = [name for name in wanted if not present.find(name)]
+        return match(source_table([*present.names, *absent], source.name), self._target, self._mapping)
+
+    def _notation_for(self, pair: Pair) -> Notation:
+        notation = self._notations.get(pair.source[0], self._notation)
+        return replace(notation, all_text=False, holds="str") if len(pair.source) > 1 else notation
+
+
+class _Plan:
+    """The conversion for one set of column names."""
+
+    def __init__(self, found: Match, notations: list[Notation]) -> None:
+        self.match = found
+        self._readers = [
+            column_reader(pair.type, notation, pair.required)
+            for pair, notation in zip(found.pairs, notations, strict=True)
+        ]
+
+    def convert(self, source: Mapping[str, Sequence[Any]]) -> tuple[list[Any] | Columns, Failures]:
+        count = len(next(iter(source.values()), ()))
+        failures: Failures = {}
+        read: dict[Path, Column] = {}
+        for pair, read_column in zip(self.match.pairs, self._readers, strict=True):
+            cells, errors = _cells_at(source, pair.source, count)
+            read[pair.target] = column = read_column(cells)
+            for row, error in (column.errors | errors).items():
+                failures.setdefault(row, (".".join(pair.source), error))
+        if failures:
+            kept = [row not in failures for row in range(count)]
+            read = {path: each._replace(values=list(compress(each.values, kept))) for path, each in read.items()}
+        if () in read:
+            return read[()].values, failures
+        return self._assemble(read, ()) if read else [{} for _ in range(count)], failures
+
+    def _assemble(self, read: dict[Path, Column], parent: Path) -> list[Any] | Columns:
+        """Whole columns; or rows, where some must leave a field to its default."""
+        columns, gaps = {}, False
+        for name in dict.fromkeys(path[len(parent)] for path in read if path[: len(parent)] == parent):
+            path = (*parent, name)
+            if path in read:
+                columns[name], gaps = read[path].values, gaps or read[path].gaps
+            else:
+                nested = as_rows(self._assemble(read, path))
+                columns[name] = [[record] for record in nested] if path in self.match.repeated else nested
+        if not gaps:
+            return columns
+        return [{name: value for name, value in row.items() if value is not MISSING} for row in as_rows(columns)]
+
+
+def as_rows(packets: list[Any] | Columns) -> list[Any]:
+    """A chunk's packets as a list, whichever form they have."""
+    if isinstance(packets, list):
+        return packets
+    return [dict(zip(packets, row, strict=True)) for row in zip(*packets.values(), strict=True)]
+
+
+def _cells_at(source: Mapping[str, Sequence[Any]], path: Path, count: int) -> tuple[list[Any], dict[int, Unreadable]]:
+    cells = source[path[0]] if path[0] in source else [MISSING] * count
+    if len(path) == 1:
+        return cells if isinstance(cells, list) else list(cells), {}
+    values, errors = [], {}
+    for row, cell in enumerate(cells):
+        try:
+            values.append(reduce(member, path[1:], cell))
+        except Unreadable as error:
+            values.append(MISSING)
+            errors[row] = error
+    return values, errors
+
+
+def _rejected(payload: Any, row: int, failure: tuple[str, Unreadable], where: Where | None) -> Rejected:
+    column, error = failure
+    places = [where(row) if where else "", f"column {column}" if column else ""]
+    return Rejected(payload, str(error), ", ".join(filter(None, places)))
