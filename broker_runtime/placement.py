@@ -29,7 +29,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     replay: bool = False  # feed the dead letters in, in place of the sources
     evictable: bool = False  # on a cluster, SIGTERM to one member is a crash to recover from, not a stop
     log_format: str = "text"  # or "json"
-    lifeline: int = -1  # a pipe from `compose run`; the process ends when it closes
+    patience: float = 120.0  # seconds that a member or the connector may stay away; five times that at the start
 
     @classmethod
     def from_environment(cls) -> Self:
