@@ -1,0 +1,1 @@
+"""Each component's plain typed RPC, with standard health and reflection."""

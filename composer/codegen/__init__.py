@@ -1,0 +1,1 @@
+"""Each component's .proto file and wrapper; and reading the .proto files of users."""
