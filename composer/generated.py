@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from composer.errors import UsageError
@@ -24,26 +25,28 @@ def write_generated(path: Path, content: str | bytes) -> bool:
 
 def check_generated(path: Path) -> None:
     """Refuse a path that `write_generated` would refuse, before any long work is done."""
-    if path.is_dir() or (path.exists() and NOTICE.encode() not in path.read_bytes()[:_HEAD]):
+    if path.exists() and not _says_generated(path):
         raise _foreign(path)
 
 
 def sync_folder(folder: Path, files: Mapping[str, bytes | Path]) -> None:
     """Make `folder` hold `files` (contents, or files to copy), less those of the last call; all others stay."""
-    before = _claim(folder)
-    for name in files.keys() - before:
-        if os.path.lexists(folder / name) and not (folder / name).is_dir():
-            raise _foreign(folder / name)
-    # New names are listed before they are written, so that an interrupted build does not disown them.
-    _list(folder, before | files.keys())
+    if not (folder / MANIFEST).is_file() and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise _foreign(folder)
+    before = listed_files(folder)
     for name in before - files.keys():
         _remove(folder, name)
+    for name in files.keys() - before:
+        if os.path.lexists(folder / name):
+            raise _foreign(folder / name)
+    if before != files.keys():
+        # New names are listed before they are written, so that an interrupted build does not disown them.
+        _list(folder, set(files))
     for name, content in files.items():
         if isinstance(content, Path):
             _copy_if_changed(content, folder / name)
         else:
             write_if_changed(folder / name, content)
-    _list(folder, set(files))
 
 
 def write_if_changed(path: Path, data: bytes) -> bool:
@@ -56,15 +59,33 @@ def write_if_changed(path: Path, data: bytes) -> bool:
     return True
 
 
-def _claim(folder: Path) -> set[str]:
-    """The names that Composer wrote in `folder`, which must be new, empty or its own."""
+def listed_files(folder: Path) -> set[str]:
+    """The names that `sync_folder` last wrote there."""
     try:
         names = json.loads((folder / MANIFEST).read_bytes())["files"]
     except (OSError, ValueError, KeyError):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise _foreign(folder) from None
         return set()
     return {name for name in names if not name.startswith("/") and ".." not in name.split("/")}
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove all that Composer wrote in a folder of `sync_folder`, and the folder too if nothing else is there."""
+    for name in listed_files(folder):
+        _remove(folder, name)
+    for path in folder.iterdir():
+        if path.name != MANIFEST and _says_generated(path):
+            path.unlink()
+    _list(folder, set())
+    if [path.name for path in folder.iterdir()] == [MANIFEST]:
+        (folder / MANIFEST).unlink()
+        folder.rmdir()
+
+
+def _says_generated(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return NOTICE.encode() in file.read(_HEAD)
 
 
 def _list(folder: Path, names: set[str]) -> None:
@@ -74,6 +95,7 @@ def _list(folder: Path, names: set[str]) -> None:
 
 def _remove(folder: Path, name: str) -> None:
     (folder / name).unlink(missing_ok=True)
+    _forget_bytecode(folder / name)
     for parent in (folder / part for part in Path(name).parents[:-1]):
         if not parent.is_dir() or any(parent.iterdir()):
             break
@@ -93,6 +115,18 @@ def _copy_if_changed(source: Path, target: Path) -> None:
     draft = _draft(target)
     shutil.copy2(source, draft)
     draft.replace(target)
+    _forget_bytecode(target)
+
+
+def _forget_bytecode(path: Path) -> None:
+    """Python would overlook an edit that keeps a module's size and falls in the same second."""
+    cache = path.parent / "__pycache__"
+    if path.suffix == ".py" and cache.is_dir():
+        for file in cache.iterdir():
+            if file.name.startswith(f"{path.stem}."):
+                file.unlink(missing_ok=True)
+        with suppress(OSError):
+            cache.rmdir()
 
 
 def _draft(path: Path) -> Path:

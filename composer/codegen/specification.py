@@ -1,0 +1,29 @@
+"""All that a component's generated files depend on, and what comes of it."""
+
+from typing import Literal
+
+import msgspec
+
+from broker_runtime.blueprint import OperationSignature
+from broker_runtime.bricks.loading import Entry
+from broker_runtime.schema.types import Type
+
+WRAPPER = "wrapper.py"
+DESCRIPTORS = "descriptors.binpb"
+
+Role = Literal["processor", "source", "sink"]
+
+
+class Specification(msgspec.Struct, frozen=True):
+    """It holds no option, replica count or path to data, so changing those rebuilds nothing."""
+
+    name: str
+    role: Role
+    takes: Type
+    gives: Type
+    entry: Entry | None
+
+
+class Generated(msgspec.Struct):
+    files: dict[str, bytes]
+    operations: list[OperationSignature]  # the first is the one that connections use
