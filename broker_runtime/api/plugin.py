@@ -73,6 +73,11 @@ class Plugin(Generic[S]):
         """The libraries to install for these settings, in which variables are still unfilled."""
         return []
 
+    @classmethod
+    def locate(cls, setting: str, value: str) -> tuple[str, str] | None:
+        """Split one of PATHS into a prefix and the path, as in a `sqlite:///` URL. None where it names no file."""
+        return "", value
+
     def close(self) -> None:
         """Release what is open. A sink keeps what it has staged."""
 
@@ -85,8 +90,12 @@ class Broker(Plugin[S], ABC):
         return False
 
     def describe(self) -> Type | None:
-        """The source table as a record, or None where it is known only at start."""
+        """The source table as a record, or None where it is known only at start. This opens no connection."""
         return None
+
+    def discover(self) -> Type | None:
+        """Like `describe`, but free to ask a server. `compose inspect` calls this."""
+        return self.describe()
 
     def fingerprint(self) -> str:
         """Changes when the data does, so that a finite run does not resume into other data."""
@@ -112,6 +121,7 @@ class Sink(Plugin[S], ABC):
     """
 
     ADDS: ClassVar[bool] = True  # can add to what it has published, as endless runs and replays need
+    STAGES: ClassVar[bool] = True  # False where `write` delivers at once, so that a crash may repeat packets
 
     @abstractmethod
     def recover(self, receipt: Any) -> None:

@@ -13,6 +13,7 @@ class StdoutSink(Sink[Settings]):
     """Prints packets as they come, so some may be printed again after a crash."""
 
     SETTINGS = Settings
+    STAGES = False
 
     def recover(self, receipt: Any) -> None:
         pass
