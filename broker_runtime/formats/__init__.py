@@ -1,0 +1,1 @@
+"""What the file brokers share: finding and opening files, and one reader for each format."""

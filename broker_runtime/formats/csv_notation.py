@@ -1,0 +1,79 @@
+"""Works out from a sample how each column of text writes its numbers and dates, and what it holds."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from broker_runtime.schema.cells.notation import NULL_WORDS, Notation
+from broker_runtime.schema.cells.numbers import lossless_number, marks_that_fit
+from broker_runtime.schema.cells.times import orders_that_fit
+
+LONGEST_VALUE = 64
+
+
+class Evidence:
+    """What one column's cells prove. 1,5 proves the decimal comma, and 13/02/2024 that the day comes first."""
+
+    def __init__(self) -> None:
+        self.words: set[str] = set()  # the first sample's
+        self.marks = {".": 0, ",": 0}
+        self.orders = {True: 0, False: 0}
+
+    def add(self, cells: Iterable[str]) -> None:
+        words = set(map(str.strip, cells)) - NULL_WORDS
+        self.words = self.words or words
+        marks, orders = [], []
+        for word in words:
+            if len(word) > LONGEST_VALUE or word.isdigit() or not word[-1].isalnum():
+                continue
+            if fitting := marks_that_fit(word):
+                marks += fitting if len(fitting) == 1 else []
+            elif len(allowed := orders_that_fit(word)) == 1:
+                orders += allowed
+        for mark in self.marks:
+            self.marks[mark] += marks.count(mark)
+        for order in self.orders:
+            self.orders[order] += orders.count(order)
+
+    def is_numeric(self) -> bool:
+        some = sorted(self.words)[:: len(self.words) // 20 + 1]
+        return sum(bool(marks_that_fit(word[:LONGEST_VALUE])) for word in some) > len(some) / 2
+
+
+def notations(evidence: dict[str, Evidence], given: Notation, delimiter: str) -> dict[str, Notation]:
+    """A column's own evidence counts first, and then that of the others."""
+    numeric = [column for column in evidence.values() if any(column.marks.values()) and column.is_numeric()]
+    marks = {mark for column in numeric for mark, count in column.marks.items() if count}
+    orders = {order for column in evidence.values() for order, count in column.orders.items() if count}
+    usual_order = orders.pop() if len(orders) == 1 else None
+    if delimiter == ";":  # as Excel saves CSV where the comma is the decimal mark
+        usual_mark = marks.pop() if len(marks) == 1 else "?"
+    else:  # a lone column of "1,2" may hold lists, and is no reason to read 1.250 as a thousand
+        usual_mark = "." if marks == {"."} else "?" if marks == {","} else ""
+        usual_mark = "," if marks == {","} and delimiter != "," else usual_mark
+    result = {}
+    for name, column in evidence.items():
+        own_marks = [mark for mark, count in column.marks.items() if count]
+        own_orders = [order for order, count in column.orders.items() if count]
+        notation = replace(
+            given,
+            all_text=True,
+            decimal=given.decimal or (own_marks[0] if len(own_marks) == 1 else "?" if own_marks else usual_mark),
+            day_first=own_orders[0] if len(own_orders) == 1 else None if own_orders else usual_order,
+        )
+        if len(own_marks) == 2 and not given.decimal and max(column.marks.values()) > 2 * min(column.marks.values()):
+            notation = replace(notation, decimal=max(column.marks, key=column.marks.__getitem__))
+        result[name] = replace(notation, holds=_holds(column.words, notation))
+    return result
+
+
+def _holds(words: set[str], notation: Notation) -> str:
+    if words and all(word.lower() in ("true", "false") for word in words):
+        return "bool"
+    holds = "int" if words else "str"
+    for word in words:
+        number = lossless_number(word, notation) if len(word) <= LONGEST_VALUE else None
+        if number is None:
+            return "str"
+        holds = "float" if isinstance(number, float) else holds
+    return holds
