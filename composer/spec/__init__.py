@@ -1,0 +1,1 @@
+"""Reading files with positions, and the one model that every front end fills."""

@@ -1,0 +1,114 @@
+"""The keys of a solution file. Validation, the JSON Schema and forms all read these declarations."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from broker_runtime.api.plugin import Settings
+from composer.spec.units import Duration, Size
+
+FORMAT_VERSION = 1
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def shaped(pattern: str, wanted: str) -> Meta:
+    """A pattern, and what a message says in its place."""
+    return Meta(pattern=f"^(?:{pattern})$(?!\\n)", extra={"wanted": wanted})
+
+
+Text = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Python = Annotated[str, shaped(r"3\.(1[1-9]|[2-9]\d)(\.\d+)?", 'a Python version from "3.11" on')]
+Image = Annotated[str, shaped(r"[A-Za-z0-9][\w.:/@-]*", 'an image, such as "python:3.12-slim", or "host"')]
+Package = Annotated[str, shaped(r"[a-z0-9][a-zA-Z0-9+.:=~-]*", 'a Debian package, such as "libgomp1"')]
+Variable = Annotated[str, shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name: letters, digits and _")]
+
+
+class ResourceKeys(Settings):
+    cpus: Annotated[Annotated[float, Meta(gt=0)] | None, about("Processor cores for each replica.")] = None
+    memory: Annotated[Size | None, about('Memory for each replica, such as "512Mi".')] = None
+    gpus: Annotated[Count | None, about("GPUs for each replica.")] = None
+
+
+class OnErrorKeys(Settings):
+    retries: Annotated[Count, about("How often a packet is tried again before it is set aside.")] = 0
+    backoff: Annotated[Duration | None, about("The wait before the first retry (0.5s); it doubles each time.")] = None
+    limit: Annotated[Count | None, about("How many packets may be set aside before the run fails.")] = None
+
+
+class SharedKeys(Settings):
+    """A component's own, or on the solution the defaults of all."""
+
+    replicas: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, about("How many processes share the work.")] = None
+    env: Annotated[dict[Variable, str], about("Environment variables.")] = {}
+    resources: Annotated[ResourceKeys, about("Limits in a container.")] = ResourceKeys()
+    system_packages: Annotated[list[Package] | None, about("Debian packages for the image.")] = None
+    base_image: Annotated[Image | None, about('The image to build on, or "host".')] = None
+    python: Annotated[Python | None, about("The version of Python; by default that which runs Composer.")] = None
+
+
+class ComponentKeys(SharedKeys):
+    on_error: Annotated[OnErrorKeys, about("What happens to a packet that fails.")] = OnErrorKeys()
+
+
+class SourceKeys(ComponentKeys):
+    event_time: Annotated[Text | None, about("On a broker or an inlet, the field that carries time.")] = None
+    lateness: Annotated[Duration | None, about("How far the watermark trails the latest event time.")] = None
+    idle_after: Annotated[Duration | None, about("After this silence, the source holds no watermark back.")] = None
+
+
+class BrickKeys(SourceKeys, kw_only=True):
+    brick: Annotated[Text, about("A file, a package folder or a dotted module, with an optional :name.")]
+    options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
+    files: Annotated[dict[str, Text], about("Paths by option: mounted read-only, and given as that option.")] = {}
+    bake_files: Annotated[bool, about("Copy `files` into the image, where they would be mounted.")] = False
+    requirements: Annotated[list[Text] | Text | None, about("Python packages, or a requirements file.")] = None
+    include: Annotated[list[Text] | Text, about("More files, folders or patterns for the image.")] = []
+    live: Annotated[bool | None, about("Whether this inlet goes on until it is stopped.")] = None
+    tick: Annotated[Duration | None, about("How often on_tick is called.")] = None
+    batch_size: Annotated[Annotated[int, Meta(ge=1)] | None, about("The most packets for one process_batch.")] = None
+    proto: Annotated[Text | None, about("A .proto file that holds the messages `takes` and `gives`.")] = None
+    takes: Annotated[Text | None, about("The message that the brick takes.")] = None
+    gives: Annotated[Text | None, about("The message that the brick gives.")] = None
+
+
+class BrokerKeys(SourceKeys, kw_only=True):
+    broker: Annotated[Text, about("The kind of source.")]
+    mapping: Annotated[dict[str, str | int], about("Source columns by target field; others match by name.")] = {}
+
+
+class SinkKeys(ComponentKeys, kw_only=True):
+    sink: Annotated[Text, about("The kind of destination.")]
+
+
+class FieldsGrouping(Settings):
+    fields: Annotated[list[Text], Meta(min_length=1), about("Packets that agree in these go to the same replica.")]
+
+
+class ConnectionKeys(Settings, kw_only=True):
+    source: Annotated[Text, about("The sender, as name or name.port.")] = field(name="from")
+    target: Annotated[Text, about("The receiver, as name or name.port.")] = field(name="to")
+    grouping: Annotated[
+        Literal["shuffle", "global", "all"] | FieldsGrouping | None, about("Which replica gets a packet.")
+    ] = None
+    first: Annotated[bool, about("Read this to its end before the receiver's other inputs.")] = False
+
+
+class SolutionKeys(SharedKeys, kw_only=True):
+    schema: Annotated[str, about("Where an editor finds the JSON Schema.")] = field(default="", name="$schema")
+    format_version: Annotated[int, Meta(ge=1), about("The version of this format.")] = FORMAT_VERSION
+    name: Annotated[Text | None, about("Names the images; by default the name of the folder.")] = None
+    description: Annotated[str, about("For the reader.")] = ""
+    metrics_port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | None, about("Serves Prometheus metrics.")] = None
+    components: Annotated[dict[str, Any], Meta(min_length=1), about("Bricks, brokers and sinks by name.")]
+    connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
+
+
+KEYS_BY_KIND: dict[str, type[BrickKeys | BrokerKeys | SinkKeys]] = {
+    "brick": BrickKeys,
+    "broker": BrokerKeys,
+    "sink": SinkKeys,
+}

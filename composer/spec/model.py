@@ -1,0 +1,45 @@
+"""The one model of a solution, as its author stated it. Front ends fill it, and `plan_of` checks it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from broker_runtime.blueprint import Connection, Kind
+from composer.errors import Mistake
+from composer.spec.document import Location
+from composer.spec.keys import BrickKeys, BrokerKeys, SharedKeys, SinkKeys
+
+
+@dataclass
+class Component:
+    name: str
+    kind: Kind
+    uses: str
+    keys: BrickKeys | BrokerKeys | SinkKeys
+    at: Location
+    settings: dict[str, Any] = field(default_factory=dict)  # a broker's or sink's own keys, still unchecked
+
+
+@dataclass
+class Link:
+    connection: Connection
+    at: Location
+
+
+@dataclass
+class Solution:
+    file: Path  # absolute
+    name: str
+    at: Location
+    components: dict[str, Component] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+    defaults: SharedKeys = field(default_factory=SharedKeys)
+    metrics_port: int | None = None
+
+    mistakes: list[Mistake] = field(default_factory=list)  # found while reading; reported together with the rest
+    unreadable: set[str] = field(default_factory=set)  # names of components that the file has, but the model lacks
+    lost_links: bool = False  # some connection could not be read, so a component may only seem unconnected
+
+    @property
+    def root(self) -> Path:
+        return self.file.parent

@@ -1,0 +1,49 @@
+"""From a file to a checked plan, or to every mistake in it."""
+
+from pathlib import Path
+
+from broker_runtime.blueprint import Blueprint
+from composer.contracts.bricks import check_bricks
+from composer.contracts.credentials import refuse_secrets
+from composer.contracts.draft import Report, draft_of
+from composer.contracts.packets import check_packets
+from composer.contracts.plugins import check_plugin
+from composer.contracts.runnable import check_runnable
+from composer.contracts.wiring import check_names, wire
+from composer.errors import InvalidSolution
+from composer.frontends import load
+from composer.plan import Plan
+from composer.spec.model import Solution
+
+__all__ = ["load", "plan", "plan_of"]
+
+
+def plan(path: Path) -> Plan:
+    return plan_of(load(path))
+
+
+def plan_of(solution: Solution) -> Plan:
+    """Raises InvalidSolution with all mistakes, those that the front end found among them."""
+    report = Report(list(solution.mistakes))
+    drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
+
+    check_names(solution, report)
+    links = wire(solution, drafts, report)
+    refuse_secrets(solution.defaults.env, solution.at / "env", report)
+    for draft in drafts.values():
+        refuse_secrets(draft.component.keys.env, draft.at / "env", report)
+        if draft.node.kind != "brick":
+            check_plugin(draft, solution.root, report)
+    check_bricks([draft for draft in drafts.values() if draft.node.kind == "brick"], solution.root, report)
+    check_packets(drafts, solution.root, report)
+    check_runnable(solution, drafts, report)
+    if report.mistakes:
+        raise InvalidSolution(report.mistakes)
+
+    blueprint = Blueprint(
+        name=solution.name,
+        nodes=[draft.node for draft in drafts.values()],
+        connections=[link.connection for link in links],
+        metrics_port=solution.metrics_port,
+    )
+    return Plan(solution.file, blueprint, {name: draft.part for name, draft in drafts.items()}, tuple(report.notices))
