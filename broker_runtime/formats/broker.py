@@ -24,6 +24,10 @@ class FileBroker(Broker[S]):
     def requirements(cls, settings: S) -> list[str]:
         return [*cls.READER.REQUIREMENTS, *remote_requirements(settings.path, settings.storage)]
 
+    @classmethod
+    def locate(cls, setting: str, value: str) -> tuple[str, str] | None:
+        return None if is_remote(value) else ("", value)
+
     @cached_property
     def files(self) -> list[DataFile]:
         return self.find(self.READER.SUFFIXES)
@@ -39,7 +43,14 @@ class FileBroker(Broker[S]):
 
     def describe(self) -> Type | None:
         """Remote files are known only at start, so that validating needs no connection."""
-        return None if is_remote(self.settings.path) else self._first_table()
+        return None if is_remote(self.settings.path) else self.discover()
+
+    def discover(self) -> Type | None:
+        for file in self.files:
+            with self.reading(file):
+                if table := self.reader.describe(file):
+                    return table
+        return None
 
     def fingerprint(self) -> str:
         from hashlib import sha256
@@ -48,7 +59,7 @@ class FileBroker(Broker[S]):
 
     def read(self, position: Any) -> Iterator[Chunk]:
         first, within = position or (0, None)
-        table = self._first_table() if position is None else None
+        table = self.discover() if position is None else None
         if table and (problems := match(table, self.context.takes, self.context.mapping).problems):
             raise RunError("\n".join(problems))
         for number, file in enumerate(self.files[first:], first):
@@ -58,13 +69,6 @@ class FileBroker(Broker[S]):
 
     def reading(self, file: DataFile) -> AbstractContextManager[None]:
         return _failure_explained(file.name)
-
-    def _first_table(self) -> Type | None:
-        for file in self.files:
-            with self.reading(file):
-                if table := self.reader.describe(file):
-                    return table
-        return None
 
 
 @contextmanager

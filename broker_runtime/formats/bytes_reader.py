@@ -29,7 +29,7 @@ class BytesReader(Reader[FileSettings]):
             cause = f"The file is larger than the limit of {MAX_RECORD >> 20} MB for one record."
             yield Chunk([], True, [Rejected({"name": file.name}, cause, file.name)])
         else:
-            columns = {"name": [file.name], "content": [content], "size": [len(content)]}
+            columns: dict[str, list[Any]] = {"name": [file.name], "content": [content], "size": [len(content)]}
             yield self._mapper.columns(columns, lambda _: file.name, True)
 
     @cached_property

@@ -1,6 +1,8 @@
 """Works out from a sample how each column of text writes its numbers and dates, and what it holds."""
 
+import re
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -9,6 +11,7 @@ from broker_runtime.schema.cells.numbers import lossless_number, marks_that_fit
 from broker_runtime.schema.cells.times import orders_that_fit
 
 LONGEST_VALUE = 64
+_DIGIT = re.compile(r"\d")
 
 
 class Evidence:
@@ -24,7 +27,7 @@ class Evidence:
         self.words = self.words or words
         marks, orders = [], []
         for word in words:
-            if len(word) > LONGEST_VALUE or word.isdigit() or not word[-1].isalnum():
+            if len(word) > LONGEST_VALUE or word.isdigit():
                 continue
             if fitting := marks_that_fit(word):
                 marks += fitting if len(fitting) == 1 else []
@@ -67,13 +70,15 @@ def notations(evidence: dict[str, Evidence], given: Notation, delimiter: str) ->
     return result
 
 
-def _holds(words: set[str], notation: Notation) -> str:
+def _holds(words: set[str], notation: Notation) -> Literal["str", "int", "float", "bool"]:
     if words and all(word.lower() in ("true", "false") for word in words):
         return "bool"
-    holds = "int" if words else "str"
+    numbers = []
     for word in words:
-        number = lossless_number(word, notation) if len(word) <= LONGEST_VALUE else None
-        if number is None:
-            return "str"
-        holds = "float" if isinstance(number, float) else holds
-    return holds
+        if (number := lossless_number(word, notation) if len(word) <= LONGEST_VALUE else None) is not None:
+            numbers.append(number)
+        elif _DIGIT.search(word) and word != "#DIV/0!":
+            return "str"  # such as 0870 or A12: the others are codes too
+    if 3 * len(numbers) < 2 * len(words) or not numbers:  # a stray "unknown" does not make the other numbers text
+        return "str"
+    return "float" if float in map(type, numbers) else "int"

@@ -17,9 +17,10 @@ from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
 from broker_runtime.formats.settings import CsvSettings
 from broker_runtime.formats.text import Text, open_text
-from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows, type_name
+from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows
 from broker_runtime.schema.cells import Ambiguous, Notation, column_reader
 from broker_runtime.schema.cells.notation import NULL_WORDS, loose
+from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import Type
 
 SEARCHED_BLOCKS = 64  # for a value that settles an ambiguous column: about 8 MB
@@ -125,5 +126,5 @@ def _doubt(pair: Pair, cells: list[str], notation: Notation) -> tuple[int, Excep
     if len(errors) >= HOPELESS_AFTER and len(errors) == sum(cell.strip() not in NULL_WORDS for cell in cells):
         row, error = next(iter(errors.items()))
         field = ".".join(pair.target) or "the receiver"
-        return row, ValueError(f"{error} None of the first {len(errors)} values suits {field} ({type_name(type_)}).")
+        return row, ValueError(f"{error} None of the first {len(errors)} values suits {field} ({describe(type_)}).")
     return None

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -143,4 +142,4 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _local(file: Path, root: Path) -> DataFile:
     status = file.stat()
     name = os.fsencode(file.relative_to(root).as_posix()).decode(errors="backslashreplace")
-    return DataFile(name, f"{status.st_size} {status.st_mtime_ns}", partial(file.open, "rb"))
+    return DataFile(name, f"{status.st_size} {status.st_mtime_ns}", lambda: file.open("rb"))

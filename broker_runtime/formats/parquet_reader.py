@@ -13,6 +13,7 @@ from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
 from broker_runtime.formats.settings import TableSettings
 from broker_runtime.mapping import Mapper, Notation, match, source_table
+from broker_runtime.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds
 from broker_runtime.schema.types import ANY, Kind, Type
 
 BATCH_ROWS = 4096
@@ -96,14 +97,18 @@ def _values(column: Any) -> list[Any]:
 
 
 def _fine_value(single: Any, coarse: Any) -> Any:
-    """Python's times end at microseconds, so finer ones go on as text rather than be rounded."""
+    """A time with nanoseconds, which pyarrow gives only through pandas."""
     import pyarrow
 
-    try:
-        return single.cast(coarse)[0].as_py()
-    except pyarrow.ArrowInvalid:
-        text = single.cast(pyarrow.string())[0].as_py()
-        return f"{text}e-9" if pyarrow.types.is_duration(coarse) else text
+    if not single[0].is_valid:
+        return None
+    if pyarrow.types.is_duration(coarse):
+        return lasting_nanoseconds(single[0].value)
+    if pyarrow.types.is_timestamp(coarse):
+        return at_nanoseconds(single[0].value, single.cast(coarse, safe=False)[0].as_py().tzinfo)
+    if pyarrow.types.is_struct(coarse):
+        return {field.name: _values(part)[0] for field, part in zip(coarse, single.flatten(), strict=True)}
+    return _values(single.flatten()) if pyarrow.types.is_list(coarse) else single.cast(pyarrow.string())[0].as_py()
 
 
 def _in_microseconds(type_: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from broker_runtime.mapping.mapper import Mapper, Where, as_rows
 from broker_runtime.mapping.matching import Match, Pair, match
-from broker_runtime.mapping.tables import REST, Row, source_table, table_of_records, table_rows, type_name
+from broker_runtime.mapping.tables import REST, Row, source_table, table_of_records, table_rows
 from broker_runtime.schema.cells import Notation
 
 __all__ = [
@@ -18,5 +18,4 @@ __all__ = [
     "source_table",
     "table_of_records",
     "table_rows",
-    "type_name",
 ]

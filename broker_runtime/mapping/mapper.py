@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from broker_runtime.api.plugin import Chunk, Columns, Rejected
 from broker_runtime.errors import RunError
+from broker_runtime.mapping.lookup import Lookup
 from broker_runtime.mapping.matching import Match, Pair, Path, match
 from broker_runtime.mapping.tables import source_table, unnamed_columns
 from broker_runtime.schema.cells import MISSING, Notation, Unreadable, column_reader
@@ -111,13 +112,12 @@ class Mapper:
         source = source_table(names, "this record" if of_record else self._source)
         found = match(source, self._target, self._mapping)
         if of_record and found.problems:
-            found = self._match_without_absent(source)
+            lenient = self._match_without_absent(source)
+            found = lenient if not lenient.problems else found
         return _Plan(found, [self._notation_for(pair) for pair in found.pairs])
 
     def _match_without_absent(self, source: Type) -> Match:
         """JSON often leaves out what is null, so a record may lack a mapped key, or that of a nullable field."""
-        from broker_runtime.mapping.lookup import Lookup
-
         present = Lookup(source)
         wanted = [field.name for field in self._target.fields if field.type.nullable]
         wanted = [name for name in wanted if name not in self._mapping]

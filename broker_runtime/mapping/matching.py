@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from broker_runtime.mapping.lookup import Found, Lookup, closest, listing
-from broker_runtime.mapping.tables import REST, members, table_rows, type_name, unnamed_columns
+from broker_runtime.mapping.tables import REST, members, table_rows, unnamed_columns
 from broker_runtime.schema.cells.notation import loose
+from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import ANY, Field, Type
 
 Path = tuple[str, ...]
@@ -91,7 +92,7 @@ class _Matcher:
         choices = list(mapping.values()) or alike or self.columns.names
         if len(choices) != 1:
             self._complain(
-                f"The receiver takes one {type_name(target)}, but {self.called} has the columns "
+                f"The receiver takes one {describe(target)}, but {self.called} has the columns "
                 f'{listing(self.columns.names)}. Choose one with "mapping": {{"value": "COLUMN"}}.'
             )
         elif found := self._mapped_column(choices[0]):
@@ -110,7 +111,7 @@ class _Matcher:
                     mend = f'The field comes first: write {{"{column}": "{key}"}}.'
                 self._complain(f'"{key}" in "mapping" is not a field of {self.receiver}. {mend}')
             elif clash := next((other for other in self.chosen if path[: len(other)] == other[: len(path)]), None):
-                self._complain(f'"mapping" fills {".".join(min(clash, path, key=len))} twice. Remove one of the two.')
+                self._complain(f'"mapping" fills {".".join(path[: len(clash)])} twice. Remove one of the two.')
             else:
                 self.chosen[path] = self._mapped_column(column)
                 added += [] if known else [path]
@@ -119,8 +120,8 @@ class _Matcher:
     def _mapped_column(self, column: str | int) -> Found | None:
         found = self.columns.find(column) if isinstance(column, str) else []
         if len(found) > 1:
-            names = " and ".join(f'"{".".join(each.path)}"' for each in found)
-            self._complain(f'"{column}" in "mapping" fits {names} in {self.called}. Spell it exactly.')
+            both = " and ".join(f'"{".".join(each.path)}"' for each in found)
+            self._complain(f'"{column}" in "mapping" fits {both} in {self.called}. Spell it exactly.')
             return None
         if result := found[0] if found else self.columns.by_tag(str(column)):
             return result
@@ -178,7 +179,7 @@ class _Matcher:
         name, column = self.prefix + ".".join(path) or "The receiver", ".".join(found.path)
         if found.type.kind not in ("any", "str", "enum", *_READ_FROM.get(type_.kind, [found.type.kind])):
             self._complain(
-                f'{name} is {type_name(type_)}, but "{column}" in {self.called} holds {type_name(found.type)}. '
+                f'{name} is {describe(type_)}, but "{column}" in {self.called} holds {describe(found.type)}. '
                 'Change the type of the field, or give it another column with "mapping".'
             )
         elif members(found.type):
@@ -207,7 +208,7 @@ class _Matcher:
         spoken_for = {loose(leaf) for leaf in self.leaves}
         hint = closest(path[-1], [column for column in columns if loose(column) not in spoken_for]) or "COLUMN"
         self._complain(
-            f"The receiver needs {self.prefix}{name} ({type_name(type_)}), but {self.called} has no such column.\n"
+            f"The receiver needs {self.prefix}{name} ({describe(type_)}), but {self.called} has no such column.\n"
             f'Its columns are {listing(columns)}. Add "mapping": {{"{name}": "{hint}"}} to the broker.'
         )
 

@@ -41,15 +41,6 @@ def table_rows(table: Type) -> list[Row]:
     return rows
 
 
-def type_name(type_: Type) -> str:
-    name = type_.proto or type_.name or type_.kind
-    if type_.kind == "list":
-        name = f"list[{type_name(type_.item or ANY)}]"
-    elif type_.kind == "map":
-        name = f"dict[{type_name(type_.key or ANY)}, {type_name(type_.item or ANY)}]"
-    return f"{name} | None" if type_.nullable and type_.kind != "any" else name
-
-
 def source_table(columns: Mapping[str, Type] | Iterable[str], name: str = "") -> Type:
     """The table of these columns, in order. Its `name` is how messages speak of it, such as "days.csv"."""
     types = columns if isinstance(columns, Mapping) else dict.fromkeys(columns, ANY)

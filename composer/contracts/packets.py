@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from broker_runtime.errors import RunError
-from broker_runtime.mapping import REST, match, type_name
-from broker_runtime.schema.fit import misfits
+from broker_runtime.mapping import REST, match
+from broker_runtime.schema.fit import describe, misfits
 from broker_runtime.schema.types import ANY, Field, Type
 from composer.contracts.draft import Draft, Report
 from composer.contracts.mounts import check_readable, has_variable, on_host
@@ -77,7 +77,7 @@ def _target_table(broker: Draft, drafts: Mapping[str, Draft], report: Report) ->
         return table
     if table.kind != "record":
         message = (
-            f"One receiver takes a bare {type_name(table)}, and another whole rows. Give each a broker of its own."
+            f"One receiver takes a bare {describe(table)}, and another whole rows. Give each a broker of its own."
         )
         report.refuse(typed[0][0].at, message)
     return replace(table, fields=(*table.fields, Field(REST, ANY, 0)))
@@ -100,7 +100,7 @@ def _union(known: Type, added: Type, name: str, conflicts: list[str]) -> Type:
     if known.kind == added.kind and known.item and added.item:
         return replace(known, item=_union(known.item, added.item, name, conflicts), nullable=nullable)
     if (known.kind, known.choices) != (added.kind, added.choices):
-        conflicts.append(f"{name} as {type_name(added)}, but it is read as {type_name(known)}")
+        conflicts.append(f"{name} as {describe(added)}, but it is read as {describe(known)}")
     return replace(known, nullable=nullable)
 
 
@@ -156,7 +156,7 @@ def _check_fields(sender: Draft, sent: Type, report: Report) -> None:
         at = sender.at / "event_time"
         found = _field(sent, sender.node.event_time.field, sender, at, report)
         if found and found.kind not in _TIMES:
-            report.refuse(at, f"This field is {type_name(found)}. Name a datetime, or a number of seconds.")
+            report.refuse(at, f"This field is {describe(found)}. Name a datetime, or a number of seconds.")
 
 
 def _field(sent: Type, name: str, sender: Draft, at: Location, report: Report) -> Type | None:
@@ -166,6 +166,6 @@ def _field(sent: Type, name: str, sender: Draft, at: Location, report: Report) -
         return fields[name]
     if outer in fields:
         return ANY if _is_open(fields[outer]) else _field(fields[outer], inner, sender, at, report)
-    mend = suggestion(name, fields, "Its fields are") or f" It sends a bare {type_name(sent)}."
+    mend = suggestion(name, fields, "Its fields are") or f" It sends a bare {describe(sent)}."
     report.refuse(at, f"What {sender.name} sends has no field {quoted(name)}.{mend}")
     return None

@@ -2,7 +2,7 @@
 
 from broker_runtime.schema.cells.columns import ColumnReader, column_reader
 from broker_runtime.schema.cells.notation import MISSING, Ambiguous, Notation, Unreadable
-from broker_runtime.schema.cells.values import field_reader, value_reader
+from broker_runtime.schema.cells.values import field_reader
 
 __all__ = [
     "MISSING",
@@ -12,5 +12,4 @@ __all__ = [
     "Unreadable",
     "column_reader",
     "field_reader",
-    "value_reader",
 ]

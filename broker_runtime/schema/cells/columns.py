@@ -19,7 +19,10 @@ _CLASSES: dict[str, type] = {
     "bool": bool, "int": int, "float": float, "str": str, "bytes": bytes, "decimal": Decimal,
     "date": date, "time": time, "datetime": datetime, "duration": timedelta, "uuid": UUID,
 }  # fmt: skip
-_NUMBERS = {"int": msgspec.json.Decoder(list[int | None]), "float": msgspec.json.Decoder(list[float | None])}
+_NUMBERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "int": msgspec.json.Decoder(list[int | None]),
+    "float": msgspec.json.Decoder(list[float | None]),
+}
 _NANOSECONDS = re.compile(r"\.\d{7}")
 _MAY_BE_CODE = re.compile(r"[eE]|-0(?![.])")
 
@@ -37,7 +40,7 @@ def column_reader(type_: Type, notation: Notation, required: bool = True) -> Col
     read_one = field_reader(type_, notation, required)
 
     def read(cells: list[Any]) -> Column:
-        classes = {str} if notation.all_text else set(map(type, cells))
+        classes: set[type] = {str} if notation.all_text else set(map(type, cells))
         try:
             values = _from_text(cells, type_, notation) if classes == {str} else _as_they_are(cells, classes, type_)
         except (msgspec.MsgspecError, UnicodeError):

@@ -31,30 +31,43 @@ def _spelling(point: str, comma: str) -> re.Pattern[str]:
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+_TO_ASCII = {0x2212: "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}  # full-width forms
 _NOT_FINITE = re.compile(r"[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
-_CODE = re.compile(r"[-+]?0\d|\+\d[\d ]*$|\d+[eE]\d+$|-0$|.*\d[ ']\d{3}$")  # a postcode, a phone number, a short hash
+_CODE = re.compile(
+    r"[-+]?0\d|\+\d[\d ]*$|\d+[eE]\d+$|-0$|\(?\d+[-)]$|.*\d[ ']\d{3}$"
+)  # a postcode, a phone number, a short hash
 
 
 def marks_that_fit(text: str) -> list[str]:
     """The decimal marks with which `text` is a number."""
+    text = _signed(text)
     return [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
+
+
+def _signed(text: str) -> str:
+    """With plain digits, and a minus in front for the accountant's (3.25) and 3.25-."""
+    if not text.isascii():
+        text = text.translate(_TO_ASCII)
+    if text.endswith(")") and text.startswith("("):
+        return f"-{text[1:-1]}"
+    return f"-{text[:-1]}" if text.endswith("-") else text
 
 
 def _plain(text: str, notation: Notation) -> str:
     """`text` as Python writes numbers."""
-    text = text.strip().replace("\u2212", "-")
+    written, text = text, _signed(text.strip())
     marks = marks_that_fit(text)
     if not marks:
         if _NOT_FINITE.fullmatch(text):
             return text
-        raise Unreadable(text, "is not a number.")
+        raise Unreadable(written, "is not a number.")
     if notation.decimal in marks:
         return text.translate(_TO_PLAIN[notation.decimal])
     if notation.decimal in _SPELLINGS:
-        raise Unreadable(text, f'is not a number with "{notation.decimal}" as the decimal mark (see "decimal").')
+        raise Unreadable(written, f'is not a number with "{notation.decimal}" as the decimal mark (see "decimal").')
     if len(marks) == 2 and ("," in text or ("." in text and notation.decimal == "?")):
         either = " or ".join(text.translate(_TO_PLAIN[mark]) for mark in marks)
-        raise Ambiguous(text, f'may be {either}. Set "decimal" to "." or ",".')
+        raise Ambiguous(written, f'may be {either}. Set "decimal" to "." or ",".')
     return text.translate(_TO_PLAIN[marks[0]])
 
 

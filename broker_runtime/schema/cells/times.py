@@ -10,11 +10,11 @@ import msgspec
 
 from broker_runtime.schema.cells.notation import Ambiguous, Notation, Unreadable
 from broker_runtime.schema.cells.numbers import read_decimal
+from broker_runtime.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds, nanoseconds_of, with_nanosecond
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECONDS = {"unix": 1_000_000, "unix_ms": 1000}
+_UNITS = {"unix": 10**9, "unix_ms": 10**6}
 
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
@@ -26,7 +26,7 @@ _CLOCK = re.compile(
     r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(?:([ap])\.?m\.?)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)?", re.IGNORECASE
 )
 _SPAN = re.compile(r"(?:(-?\d{1,9}) days?,? )?(-?)(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
-_TOO_FINE = re.compile(r":\d\d[.,]\d{6}0*[1-9]")
+_FINER_DIGITS = re.compile(r":\d\d[.,]\d{6}(\d+)")
 
 
 def orders_that_fit(text: str) -> list[bool]:
@@ -92,36 +92,41 @@ def _formatted_moment(text: str, date_format: str) -> datetime:
         return datetime.combine(datetime.strptime(" ".join(words[:-1]), date_format), _spelled_time(words[-1]))
 
 
-def _refuse_nanoseconds(value: Any) -> None:
-    if isinstance(value, str) and _TOO_FINE.search(value):
-        raise Unreadable(value, "is finer than a microsecond, and would be rounded. Declare the field as str.")
+def _nanosecond(value: Any) -> int:
+    """What Python's own parser drops without a word."""
+    found = _FINER_DIGITS.search(value) if isinstance(value, str) else None
+    digits = found[1].rstrip("0") if found else ""
+    if len(digits) > 3:
+        raise Unreadable(value, "is finer than a nanosecond, and would be rounded. Declare the field as str.")
+    return int(digits.ljust(3, "0"))
 
 
-def _microseconds(value: Any, count: Decimal, each: int) -> timedelta:
-    if not count.is_finite() or count.adjusted() > 18:
+def _nanoseconds(value: Any, count: Decimal, each: int = 10**9) -> int:
+    if not count.is_finite() or count.adjusted() > 19:
         raise Unreadable(value, "is out of range.")
-    if count * each % 1 and not isinstance(value, float):
-        raise Unreadable(value, "is finer than a microsecond, and would be rounded.")
-    return timedelta(microseconds=round(count * each))
+    if isinstance(value, float):  # its last digits are noise
+        return round(count * each / 1000) * 1000
+    if count * each != int(count * each):
+        raise Unreadable(value, "is finer than a nanosecond, and would be rounded.")
+    return int(count * each)
 
 
 def read_datetime(value: Any, notation: Notation) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
-    _refuse_nanoseconds(value)
     spelling = notation.date_format
     try:
-        if spelling in _MICROSECONDS and not looks_like_date(str(value)):
-            return _EPOCH + _microseconds(value, read_decimal(value, notation), _MICROSECONDS[spelling])
+        if spelling in _UNITS and not looks_like_date(str(value)):
+            return at_nanoseconds(_nanoseconds(value, read_decimal(value, notation), _UNITS[spelling]), UTC)
         text = str(value).strip().replace("\u202f", " ")
-        if spelling and spelling not in _MICROSECONDS:
+        if spelling and spelling not in _UNITS:
             with suppress(ValueError):
                 return _formatted_moment(text, spelling)
             if not re.match(r"\d{4}-\d\d-\d\d", text):  # ISO 8601 is always understood
                 raise Unreadable(value, f'does not fit the "date_format" "{spelling}".')
         if re.fullmatch(r"-?[\d.]+", text) and not looks_like_date(text) and not re.fullmatch(r"[12]\d{7}", text):
             raise Unreadable(value, 'is a number. For time since 1970, set "date_format" to "unix" or "unix_ms".')
-        return _spelled_moment(text, notation)
+        return with_nanosecond(_spelled_moment(text, notation), _nanosecond(text))
     except Unreadable:
         raise
     except (ValueError, OverflowError):
@@ -130,7 +135,7 @@ def read_datetime(value: Any, notation: Notation) -> datetime:
 
 def read_date(value: Any, notation: Notation) -> date:
     moment = read_datetime(value, notation)
-    if moment.time() != time():
+    if moment.time() != time() or getattr(moment, "nanosecond", 0):
         raise Unreadable(value, "has a time of day, which a date would lose. Declare the field as datetime.")
     return moment.date()
 
@@ -140,7 +145,8 @@ def read_time(value: Any, notation: Notation) -> time:
         return value
     if isinstance(value, timedelta) and value.days == 0:  # as MySQL's drivers give TIME
         return (datetime.min + value).time()
-    _refuse_nanoseconds(value)
+    if _nanosecond(value):
+        raise Unreadable(value, "is finer than a microsecond, and would be rounded. Declare the field as str.")
     try:
         return _spelled_time(str(value).strip().replace("\u202f", " "))
     except ValueError:
@@ -153,9 +159,14 @@ def read_duration(value: Any, notation: Notation) -> timedelta:
     try:
         if isinstance(value, str) and (found := _SPAN.fullmatch(value.strip())):
             seconds = int(found[3]) * 3600 + int(found[4]) * 60 + Decimal(found[5])
-            return timedelta(int(found[1] or 0)) + _microseconds(value, -seconds if found[2] else seconds, 1_000_000)
+            return lasting_nanoseconds(
+                _nanoseconds(value, int(found[1] or 0) * 86400 + (-seconds if found[2] else seconds))
+            )
         if isinstance(value, str) and "P" in value.upper():
-            return msgspec.convert(value.strip(), timedelta)
-        return _microseconds(value, read_decimal(value, notation), 1_000_000)
+            whole, fraction = re.fullmatch(r"(.*?)(?:(\.\d+)S)?", value.strip().upper(), re.DOTALL).groups()  # type: ignore[union-attr]
+            count = nanoseconds_of(msgspec.convert(f"{whole}S" if fraction else whole, timedelta))
+            sign = -1 if whole.startswith("-") else 1
+            return lasting_nanoseconds(count + sign * _nanoseconds(value, Decimal(fraction or 0)))
+        return lasting_nanoseconds(_nanoseconds(value, read_decimal(value, notation)))
     except (ValueError, OverflowError):
         raise Unreadable(value, "is not a duration, such as 90 (seconds), 0:01:30 or PT1M30S.") from None

@@ -19,7 +19,7 @@ Reader = Callable[[Any], Any]
 
 
 def field_reader(type_: Type, notation: Notation, required: bool = True) -> Reader:
-    """Like `value_reader`, but gives MISSING where the field's default should stand in."""
+    """From a source's value to a plain value of `type_`, or MISSING where a default applies. It raises Unreadable."""
     read = _reader(type_, notation)
     keeps_text = type_.kind in ("str", "bytes", "any")
     null_words = NULL_WORDS - {word for choice in type_.choices for word in choice}
@@ -45,11 +45,6 @@ def field_reader(type_: Type, notation: Notation, required: bool = True) -> Read
         raise Unreadable(MISSING, f'The value {found}. To allow that, declare the field with "| None" or a default.')
 
     return read_field
-
-
-def value_reader(type_: Type, notation: Notation) -> Reader:
-    """A function from a source's value to a plain value of `type_`. It raises Unreadable."""
-    return field_reader(type_, notation)
 
 
 def _reader(type_: Type, notation: Notation) -> Reader:
@@ -146,7 +141,7 @@ def _decoded(value: Any) -> Any:
 
 def _list_reader(type_: Type, notation: Notation) -> Reader:
     item = type_.item or (Type("float") if type_.kind == "array" else ANY)
-    read_item = value_reader(item, notation)
+    read_item = field_reader(item, notation)
 
     def read(value: Any) -> list[Any]:
         if isinstance(value, str):
@@ -182,7 +177,7 @@ def _object_in(value: Any) -> dict[Any, Any]:
 
 
 def _map_reader(type_: Type, notation: Notation) -> Reader:
-    read_key, read_item = value_reader(type_.key or ANY, notation), value_reader(type_.item or ANY, notation)
+    read_key, read_item = field_reader(type_.key or ANY, notation), field_reader(type_.item or ANY, notation)
 
     def read(value: Any) -> dict[Any, Any]:
         given = _object_in(value)
