@@ -5,7 +5,7 @@ from pathlib import Path
 from broker_runtime.blueprint import Blueprint
 from composer.contracts.bricks import check_bricks
 from composer.contracts.credentials import refuse_secrets
-from composer.contracts.draft import Report, draft_of
+from composer.contracts.draft import Draft, Link, Report, draft_of
 from composer.contracts.packets import check_packets
 from composer.contracts.plugins import check_plugin
 from composer.contracts.runnable import check_runnable
@@ -15,7 +15,7 @@ from composer.frontends import load
 from composer.plan import Plan
 from composer.spec.model import Solution
 
-__all__ = ["load", "plan", "plan_of"]
+__all__ = ["examine", "load", "plan", "plan_of"]
 
 
 def plan(path: Path) -> Plan:
@@ -24,6 +24,21 @@ def plan(path: Path) -> Plan:
 
 def plan_of(solution: Solution) -> Plan:
     """Raises InvalidSolution with all mistakes, those that the front end found among them."""
+    drafts, links, report = examine(solution)
+    if report.mistakes:
+        raise InvalidSolution(report.mistakes)
+
+    blueprint = Blueprint(
+        name=solution.name,
+        nodes=[draft.node for draft in drafts.values()],
+        connections=[link.connection for link in links],
+        metrics_port=solution.metrics_port,
+    )
+    return Plan(solution.file, blueprint, {name: draft.part for name, draft in drafts.items()}, tuple(report.notices))
+
+
+def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
+    """All that can be known of the components, whatever mistakes there are."""
     report = Report(list(solution.mistakes))
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
 
@@ -37,13 +52,4 @@ def plan_of(solution: Solution) -> Plan:
     check_bricks([draft for draft in drafts.values() if draft.node.kind == "brick"], solution.root, report)
     check_packets(drafts, solution.root, report)
     check_runnable(solution, drafts, report)
-    if report.mistakes:
-        raise InvalidSolution(report.mistakes)
-
-    blueprint = Blueprint(
-        name=solution.name,
-        nodes=[draft.node for draft in drafts.values()],
-        connections=[link.connection for link in links],
-        metrics_port=solution.metrics_port,
-    )
-    return Plan(solution.file, blueprint, {name: draft.part for name, draft in drafts.items()}, tuple(report.notices))
+    return drafts, links, report
