@@ -1,0 +1,50 @@
+"""The options that `build`, `up`, `push` and `export` share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from composer.workflows.build import BuildSettings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = (
+    click.argument("file", type=click.Path(path_type=Path)),
+    click.option(
+        "--out",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Where to write, in place of the solution's folder.",
+    ),
+    click.option(
+        "--base-image",
+        default="",
+        envvar="COMPOSER_BASE_IMAGE",
+        metavar="IMAGE",
+        help='The base of components that name none; "host" is this machine\'s Python. [default: python:3.X-slim]',
+    ),
+    click.option("--platform", default="", metavar="LIST", help="linux/amd64, linux/arm64, or both with a comma."),
+    click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="A label for every image."),
+    click.option("--update", is_flag=True, help="Move the lock to the newest base and requirements."),
+    click.option("--locked", is_flag=True, help="Fail if the lock would have to change."),
+)
+
+tag_option = click.option("--tag", "tags", multiple=True, help="A tag to push, beside the one made from the digest.")
+
+
+def build_options(function: F) -> F:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def build_settings(labels: tuple[str, ...], **options: Any) -> "BuildSettings":
+    from composer.workflows.build import BuildSettings
+
+    if options["update"] and options["locked"]:
+        raise click.UsageError("--update changes the lock, and --locked forbids that. Give one of them.")
+    if wrong := [label for label in labels if label.find("=") < 1]:
+        raise click.BadParameter(f'"{wrong[0]}" is not KEY=VALUE.', param_hint="--label")
+    return BuildSettings(labels=dict(label.partition("=")[::2] for label in labels), **options)

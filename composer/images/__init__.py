@@ -1,0 +1,1 @@
+"""Recipe -> layers -> engine, registry or archive. Layers are assembled on the host, and no container runs."""

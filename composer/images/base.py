@@ -1,0 +1,125 @@
+"""Finds the base of an image: the host's own Python, an image in a registry, or one that only the engine has."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+from composer.errors import ComposerError, UsageError
+from composer.images import host_base, store
+from composer.images.bytecode import HOST_PYTHON
+from composer.images.image import Image
+from composer.images.lock import Lock
+from composer.images.progress import say
+from composer.images.reference import DOCKER_HUB, Reference
+from composer.images.survey import survey
+
+HOST = "host"
+MIRROR = "COMPOSER_BASE_REGISTRY"
+LOCAL_BASES = "localhost/composer/base"
+_IN_ENGINE = "engine:"  # in the lock, before the ID of an image that came from no registry
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    digest: str
+    image: Image
+    python: str
+    origin: str  # what a Dockerfile says after FROM
+
+
+class Bases:
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self._found: dict[tuple[str, str, str], Base] = {}
+        self._finding = threading.Lock()
+
+    def find(self, name: str, python: str, architecture: str) -> Base:
+        python = ".".join(python.split(".")[:2])
+        with self._finding:
+            if (key := (name, python, architecture)) not in self._found:
+                self._found[key] = self._find(*key)
+            return self._found[key]
+
+    def _find(self, name: str, python: str, architecture: str) -> Base:
+        if name == HOST:
+            base = _host(python or HOST_PYTHON, architecture)
+            self._lock.note_local_base(HOST, base.digest)
+            return base
+        return self._named(name, python, architecture) if name else self._default(python or HOST_PYTHON, architecture)
+
+    def _default(self, python: str, architecture: str) -> Base:
+        name = f"{os.environ.get(MIRROR, '').rstrip('/') or f'{DOCKER_HUB}/library'}/python:{python}-slim"
+        may_fall_back = not self._lock.knows(name) and host_base.can_serve(python, architecture)
+        try:
+            return self._named(name, python, architecture)
+        except NoAnswer as error:
+            if not may_fall_back:
+                raise
+            say(f"{error} The base is this machine's own Python.")
+            return _host(python, architecture)
+
+    def _named(self, name: str, python: str, architecture: str) -> Base:
+        reference = Reference.parse(name)
+        digest = self._lock.base(name, lambda: reference.digest or _look_up(name, reference))
+        if digest.startswith(_IN_ENGINE):
+            digest = _engine_id(name) or _look_up(name, reference)
+            self._lock.note_local_base(name, digest)
+        image = store.remember(("base", digest, architecture), Image, lambda: _fetch(name, digest, architecture))
+        found = survey(image).python
+        if not (found or python):
+            raise UsageError(f'The base {name} holds no Python. Name one that does, or state its version as "python".')
+        if found and python and found != python:
+            raise UsageError(f'The base {name} has Python {found}, but "python" is {python}. Change one of them.')
+        origin = name if digest.startswith(_IN_ENGINE) or reference.digest else f"{name}@{digest}"
+        return Base(name, digest.removeprefix(_IN_ENGINE), image, found or python, origin)
+
+
+class NoAnswer(ComposerError):
+    """The base's registry cannot be reached."""
+
+
+def local_name(image: Image) -> str:
+    return f"{LOCAL_BASES}:{store.short(image.id)}"
+
+
+def _host(python: str, architecture: str) -> Base:
+    image = host_base.host_image(python, architecture)
+    return Base(HOST, image.id, image, python, local_name(image))
+
+
+def _look_up(name: str, reference: Reference) -> str:
+    from composer.images.pull import Source
+    from composer.images.registry import Unreachable
+
+    if built_here := _engine_id(name, pulled_too=False):
+        return built_here
+    try:
+        return Source(reference).digest()
+    except Unreachable as error:
+        if pulled_before := _engine_id(name):
+            return pulled_before
+        raise NoAnswer(str(error)) from None
+
+
+def _engine_id(name: str, pulled_too: bool = True) -> str:
+    from composer.images.engine import find_engine
+
+    engine = find_engine()
+    details = engine and engine.inspect(name)
+    if not details or (not pulled_too and details.get("RepoDigests")):
+        return ""
+    return f"{_IN_ENGINE}{details['Id']}"
+
+
+def _fetch(name: str, digest: str, architecture: str) -> Image:
+    from composer.images.engine import connect
+    from composer.images.pull import Source
+
+    say(f"Fetching the base {name} for linux/{architecture}")
+    if not digest.startswith(_IN_ENGINE):
+        return Source(Reference.parse(name)).image(digest, architecture)
+    image = connect().save(digest.removeprefix(_IN_ENGINE))
+    if image.architecture != architecture:
+        raise UsageError(f"The base {name} is for linux/{image.architecture}, and not for linux/{architecture}.")
+    return image

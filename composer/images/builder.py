@@ -1,0 +1,126 @@
+"""The two things that need a running container: system packages, and native code that comes as source."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from composer.errors import ComposerError, UsageError
+from composer.images import store
+from composer.images.base import Base, local_name
+from composer.images.image import Image
+from composer.images.layers import Entry, Files, tar_stream
+from composer.images.layout import PYTHON
+from composer.images.lock import Pin
+from composer.images.private import public_files
+from composer.images.progress import say
+from composer.images.requirements import Requirements, without_credentials
+from composer.images.survey import survey
+
+NETWORK = "COMPOSER_BUILD_NETWORK"
+_TOOLCHAIN = ("build-essential", "git")
+_PACKAGE = r"[a-z0-9][a-z0-9+.-]*(:\w+)?([=/][\w.+:~-]+)?"
+_PIP_SETTINGS = {"UV_INDEX_URL": "PIP_INDEX_URL", "UV_DEFAULT_INDEX": "PIP_INDEX_URL"}
+_PIP_SETTINGS |= {"UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL", "UV_INDEX": "PIP_EXTRA_INDEX_URL"}
+_LOG_LINES = 20
+
+
+def apt_command(packages: Sequence[str]) -> str:
+    for package in packages:
+        if not re.fullmatch(_PACKAGE, package):
+            raise UsageError(f'"{package}" in system_packages is not a Debian package. Write NAME or NAME=VERSION.')
+    install = f"DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {' '.join(sorted(packages))}"
+    return f"apt-get update && {install} && rm -rf /var/lib/apt/lists/*"
+
+
+def with_system_packages(base: Base, packages: Sequence[str], component: str) -> Base:
+    if not survey(base.image).apt:
+        raise UsageError(
+            f'{component} has "system_packages", but its base ({base.name}) has no apt-get. '
+            'Name a Debian or Ubuntu image as its "base_image".'
+        )
+    command = apt_command(packages)
+
+    def install() -> Image:
+        from composer.images.engine import connect, reporting
+
+        say(f"Installing {', '.join(packages)} for {component}")
+        engine = connect(f", as {component} needs it for system packages")
+        with reporting(f"install system packages for {component}"):
+            container = _run(base.image, ["sh", "-c", command], {}, {}, f"{component}: its system packages")
+            try:
+                committed = engine.api.commit(container)["Id"]
+            finally:
+                engine.api.remove_container(container, v=True)
+        added = engine.save(committed).layers[len(base.image.layers) :]
+        engine.remove(committed)
+        return Image(base.image.architecture, base.image.settings, (*base.image.layers, *added))
+
+    return dataclasses.replace(base, image=store.remember(("system", base.image.id, command), Image, install))
+
+
+def build_package(requirements: Requirements, pin: Pin, base: Base, folder: Path) -> Path:
+    """Compile one package in a container of the base, and return the folder that it is unpacked in."""
+    import io
+    import tarfile
+
+    from composer.images.engine import connect, reporting
+
+    engine = connect(f", as {pin.name} has no wheel and must be compiled in a container")
+    if survey(base.image).apt:
+        base = with_system_packages(base, _TOOLCHAIN, requirements.component)
+    files: dict[str, Entry] = {}
+    source = ""
+    if path := requirements.local_path(pin):
+        files = {f"source/{name or path.name}": file for name, file in public_files(path).items()}
+        source = "file:///source" if path.is_dir() else f"file:///source/{path.name}"
+    files["requirements.txt"] = "\n".join((*requirements.index_options, requirements.line(pin, source))).encode()
+    settings = {
+        pip: re.sub(r"(?<!\S)[\w-]+=", "", os.environ[uv]) for uv, pip in _PIP_SETTINGS.items() if uv in os.environ
+    }
+    command = [
+        PYTHON,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "--target=/built",
+        "-r",
+        "/requirements.txt",
+    ]
+    with reporting(f"build {pin.name}"):
+        container = _run(base.image, command, files, settings, f"{requirements.component}: {pin.name}")
+        try:
+            built = b"".join(engine.api.get_archive(container, "/built")[0])
+        finally:
+            engine.api.remove_container(container, v=True)
+    with tarfile.open(fileobj=io.BytesIO(built)) as tar:
+        tar.extractall(folder, filter="data")
+    return folder / "built"
+
+
+def _run(image: Image, command: list[str], files: Files, env: dict[str, str], what: str) -> str:
+    """The container, once the command has succeeded in it."""
+    from composer.images.engine import connect
+
+    engine, name = connect(), local_name(image)
+    if not engine.inspect(name):
+        engine.load(name, image)
+    proxies = {
+        key: value for key, value in os.environ.items() if key.lower() in ("http_proxy", "https_proxy", "no_proxy")
+    }
+    network = engine.api.create_host_config(network_mode=os.environ.get(NETWORK) or "default")
+    options = {"user": "0", "entrypoint": [""], "environment": proxies | env, "host_config": network}
+    container: str = engine.api.create_container(name, command, **options)["Id"]
+    try:
+        engine.api.put_archive(container, "/", b"".join(tar_stream(files)))
+        engine.api.start(container)
+        if engine.api.wait(container)["StatusCode"]:
+            log = without_credentials(engine.api.logs(container, tail=_LOG_LINES).decode(errors="replace"))
+            raise ComposerError(f"{what} could not be installed for linux/{image.architecture}.\n{log.rstrip()}")
+    except BaseException:
+        engine.api.remove_container(container, v=True, force=True)
+        raise
+    return container

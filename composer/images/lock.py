@@ -1,0 +1,105 @@
+"""The lock file: the base by digest, and every requirement by hash. It is meant to be committed."""
+
+import threading
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from composer.errors import UsageError
+from composer.generated import write_if_changed
+
+FORMAT_VERSION = 1
+
+
+class Pin(Struct, frozen=True, omit_defaults=True):
+    name: str
+    version: str = ""
+    hashes: tuple[str, ...] = ()
+    source: str = ""  # a URL, or a path from the solution's folder; empty for a package of an index
+    source_only: bool = False  # has no wheel for the platform
+    stamp: str = ""  # of what a local package says about its own requirements
+
+
+class Wanted(Struct, frozen=True, order=True):
+    requirements: tuple[str, ...]
+    python: str
+    platform: str  # as uv names it
+
+
+class Resolution(Struct):
+    wanted: Wanted
+    pins: tuple[Pin, ...]
+
+
+class _LockFile(Struct):
+    composer_lock: int
+    bases: dict[str, str] = {}
+    resolutions: list[Resolution] = []
+
+
+class Lock:
+    """`update` forgets what the file says, and `frozen` refuses to change it."""
+
+    def __init__(self, solution: Path, update: bool = False, frozen: bool = False) -> None:
+        self.path = solution.with_suffix(".lock")
+        stored = self._read()
+        self._frozen = frozen
+        self._bases = {} if update else stored.bases
+        self._pins = {} if update else {resolution.wanted: resolution.pins for resolution in stored.resolutions}
+        self._earlier = [pin for pins in self._pins.values() for pin in pins]
+        self._used: set[tuple[str, ...]] = set()
+        self._resolving: dict[str | Wanted, threading.Lock] = {}
+
+    def knows(self, base: str) -> bool:
+        return base in self._bases
+
+    def base(self, name: str, look_up: Callable[[], str]) -> str:
+        with self._resolving.setdefault(name, threading.Lock()):
+            if name not in self._bases:
+                self._may_change(f"the base {name}")
+                self._bases[name] = look_up()
+            return self._bases[name]
+
+    def note_local_base(self, name: str, digest: str) -> None:
+        """A base that is in no registry cannot be fetched by its digest, so the lock follows it."""
+        if self._bases.get(name) != digest:
+            self._may_change(f"the base {name} as it is on this machine")
+        self._bases[name] = digest
+
+    def pins(
+        self, wanted: Wanted, holds: Callable[[Pin], bool], resolve: Callable[[Collection[Pin]], tuple[Pin, ...]]
+    ) -> tuple[Pin, ...]:
+        """`resolve` gets the pins that were locked before, so that it moves no version without need."""
+        with self._resolving.setdefault(wanted, threading.Lock()):
+            if wanted not in self._pins or not all(map(holds, self._pins[wanted])):
+                self._may_change(f"{', '.join(wanted.requirements)} for Python {wanted.python} on {wanted.platform}")
+                self._pins[wanted] = resolve(self._earlier)
+            self._used.add(wanted.requirements)
+            return self._pins[wanted]
+
+    def save(self) -> None:
+        """Keeps other platforms' pins, and the bases of builds that named another."""
+        if not self._frozen:
+            kept = [Resolution(*entry) for entry in sorted(self._pins.items()) if entry[0].requirements in self._used]
+            text = msgspec.json.encode(_LockFile(FORMAT_VERSION, dict(sorted(self._bases.items())), kept))
+            write_if_changed(self.path, msgspec.json.format(text, indent=2) + b"\n")
+
+    def _may_change(self, what: str) -> None:
+        if self._frozen:
+            raise UsageError(f"{self.path.name} does not pin {what}. Build once without --locked, and commit it.")
+
+    def _read(self) -> _LockFile:
+        try:
+            stored = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_LockFile)
+        except FileNotFoundError:
+            return _LockFile(FORMAT_VERSION)
+        except ValueError as error:
+            raise UsageError(
+                f"{self.path} is not a lock file of Composer ({error}). Mend it or move it away."
+            ) from None
+        if stored.composer_lock > FORMAT_VERSION:
+            formats = f"has format {stored.composer_lock}, and this Composer reads up to {FORMAT_VERSION}"
+            raise UsageError(f"{self.path} {formats}. Upgrade it.")
+        return stored

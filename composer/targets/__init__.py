@@ -1,0 +1,7 @@
+"""One description of a deployment, and the places that it can run."""
+
+# What `compose export` writes: each is called as write(plan, images by component, folder) and returns how to run it.
+EXPORTS = {
+    "kubernetes": "composer.targets.kubernetes:write",
+    "swarm": "composer.targets.swarm:write",
+}

@@ -1,0 +1,31 @@
+"""`compose export`: write the files that another engine runs the solution from."""
+
+import pkgutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from composer.images.archive import native
+from composer.images.progress import say
+from composer.targets import EXPORTS
+from composer.workflows.build import Build, BuildSettings, load
+from composer.workflows.push import pushed_before, send
+
+
+def export(target: str, path: Path, settings: BuildSettings, registry: str = "", tags: Sequence[str] = ()) -> str:
+    """Returns what to do next."""
+    job = Build(path, settings)
+    images = send(job, registry, tags) if registry else pushed_before(job) or _unpushed(job)
+    # build/COMPONENT is a build context, and no component's name holds a dot.
+    taken = target in (name.lower() for name in job.plan.parts)
+    folder = job.out / "build" / (f"{target}.export" if taken else target)
+    next_step: str = pkgutil.resolve_name(EXPORTS[target])(job.plan, images, folder)
+    return f"Wrote {folder}. To run it:\n{next_step}"
+
+
+def _unpushed(job: Build) -> dict[str, str]:
+    from composer.images.engine import find_engine
+
+    say("These images are in no registry, so no other machine can run them. Add --registry HOST/PREFIX to push them.")
+    if find_engine():
+        return load(job)
+    return {component: job.local_name(component, native(variants)) for component, variants in job.images().items()}

@@ -1,0 +1,70 @@
+"""`compose push`: send the images to a registry, and pin their digests in the blueprint and the Compose file."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from composer.errors import UsageError
+from composer.generated import write_if_changed
+from composer.images import store
+from composer.images.image import Image
+from composer.images.progress import say, size_text
+from composer.images.reference import DOCKER_HUB, TAG, Reference
+from composer.targets import compose
+from composer.workflows.build import Build, BuildSettings, compress
+
+
+class _LastPush(msgspec.Struct):
+    format_version: int
+    of: str
+    pinned: dict[str, str]
+
+
+def push(path: Path, settings: BuildSettings, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
+    job = Build(path, settings)
+    pinned = send(job, registry, tags)
+    compose.write(job.plan, pinned, job.out)
+    return pinned
+
+
+def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
+    """By component, the name with the digest."""
+    from composer.images.push import Destination
+
+    places = {component: _place(registry, f"{job.name}-{name}") for component, name in job.repositories.items()}
+    if wrong := [tag for tag in tags if not re.fullmatch(TAG, tag, re.ASCII)]:
+        raise UsageError(f'"{wrong[0]}" is not a tag. Use up to 128 letters, digits, dots, dashes and underscores.')
+    first = next(iter(places.values()))
+    destination = Destination(first.host)
+    destination.check(first.repository)
+    images = job.images()
+    say(f"Pushing {len(images)} images to {first.host}")
+    pushed = destination.push({places[name].repository: variants for name, variants in compress(images).items()}, tags)
+    say(f"Uploaded {size_text(pushed.uploaded)}")
+    pinned = {component: f"{place.name}@{pushed.digests[place.repository]}" for component, place in places.items()}
+    write_if_changed(job.plan.home / "pushed.json", msgspec.json.encode(_LastPush(1, _identity(images), pinned)))
+    return pinned
+
+
+def pushed_before(job: Build) -> dict[str, str] | None:
+    """The names that the last push gave, if it was of these very images."""
+    try:
+        last = msgspec.json.decode((job.plan.home / "pushed.json").read_bytes(), type=_LastPush)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    return last.pinned if last.of == _identity(job.images()) else None
+
+
+def _identity(images: Mapping[str, list[Image]]) -> str:
+    return store.key_of({name: [image.id for image in variants] for name, variants in images.items()})
+
+
+def _place(registry: str, name: str) -> Reference:
+    prefix = re.sub(r"^https?://", "", registry).rstrip("/")
+    place = Reference.parse(f"{prefix}/{name}")
+    # A slip of the hand must not publish private code.
+    if place.host == DOCKER_HUB and not prefix.startswith(f"{DOCKER_HUB}/"):
+        raise UsageError(f'--registry "{prefix}" names no host. Write HOST/PREFIX; for Docker Hub, docker.io/USER.')
+    return place

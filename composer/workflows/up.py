@@ -1,0 +1,75 @@
+"""`compose up`: build, run in containers, and end with the run's own status."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import uuid
+from pathlib import Path
+
+from broker_runtime.placement import Placement
+from composer.errors import ComposerError
+from composer.images.progress import say
+from composer.targets import compose
+from composer.targets.deployment import FROM_THE_SHELL
+from composer.workflows.build import Build, BuildSettings, load
+from composer.workflows.status import conclude
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def up(
+    path: Path,
+    settings: BuildSettings,
+    detach: bool = False,
+    fresh: bool = False,
+    json_logs: bool = False,
+    replay: bool = False,
+) -> int:
+    job = Build(path, settings)
+    command = [*_compose_program(), "--file", str(job.out / compose.FILE), "up"]
+    images = load(job)
+    if compose.stop(job.plan.file):
+        say("Stopped the containers that were running")
+    deployment = compose.write(job.plan, images, job.out)
+    compose.remove_all_but(job.plan.file, [service.name for service in deployment.services])
+
+    launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, replay=replay, log_format="json" if json_logs else "text")
+    inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
+    env = {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
+    status, interrupted = _follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
+    if status and not interrupted:
+        compose.stop(job.plan.file)
+        raise ComposerError("Docker Compose could not run the containers, for the reason above.")
+    if detach:
+        say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
+        return 0
+    return conclude(job.plan, launch.launch)
+
+
+def _follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:
+    """Compose's exit status, and whether it was told to stop. It gets each of our signals as one Ctrl-C."""
+    signals: list[int] = []
+    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True) as process:
+
+        def pass_on(number: int, _frame: object) -> None:
+            signals.append(number)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGINT)
+
+        before = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
+        process.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    if signals:
+        # Interrupted while it is still starting them, Compose leaves containers running.
+        compose.stop(file)
+    return process.returncode, bool(signals)
+
+
+def _compose_program() -> list[str]:
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]) and not subprocess.run([*command, "version"], capture_output=True).returncode:
+            return command
+    raise ComposerError("Docker Compose is not installed. Install it, or use `compose run`, which needs no Docker.")
