@@ -1,0 +1,36 @@
+"""All that the coordinator does to the world outside, so that tests can stand in for it."""
+
+from typing import Any, Protocol
+
+from broker_runtime.connector.records import Checkpoint, Run
+from broker_runtime.wire.control import Order
+
+
+class LetterBox(Protocol):
+    """The dead letters, which are staged and published like any sink's output."""
+
+    def recover(self, run_id: str, receipts: dict[str, Any]) -> None: ...
+
+    def write(self, component: str, letters: memoryview) -> None: ...
+
+    def stage(self) -> dict[str, Any]: ...
+
+    def publish(self, receipts: dict[str, Any]) -> None: ...
+
+    def to_replay(self, component: str) -> list[tuple[str, bytes]]: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+
+class World(Protocol):
+    @property
+    def letters(self) -> LetterBox: ...
+
+    def now(self) -> float: ...
+
+    def new_id(self) -> str: ...
+
+    def send(self, member: str, order: Order, body: bytes = b"") -> None: ...
+
+    def save(self, record: Run | Checkpoint) -> None: ...

@@ -1,0 +1,62 @@
+"""This process itself: how it is tuned, and how it ends or starts over."""
+
+import atexit
+import gc
+import io
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+# Read when Python and gRPC start, so each target sets them. Large buffers are reused, and not mapped afresh.
+ENVIRONMENT = {
+    "PYTHONUNBUFFERED": "1",
+    "GRPC_VERBOSITY": "NONE",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
+_STARTED_IN = os.getcwd()  # noqa: PTH109
+_STARTED_WITH = dict(os.environ)
+
+
+def calm_collector() -> None:
+    """A frame is thousands of young objects that die together, and so are not worth a collection."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    gc.enable()
+
+
+def wind_down() -> None:
+    """What users' code expects of Python's own exit, which `leave` skips: atexit, and files that close themselves."""
+    atexit._run_exitfuncs()
+    gc.unfreeze()
+    files: list[Any] = [value for value in gc.get_objects() if io.IOBase.__base__ in type(value).__mro__]
+    # Outermost first, as each one writes into the next.
+    for file in sorted(
+        files, key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io")
+    ):
+        with suppress(ValueError):
+            if file.writable() and file.fileno() > 2:
+                file.close()
+
+
+def start_over(**variables: str) -> NoReturn:
+    """Become a new process with the same id, so that no hidden state survives."""
+    _flush()
+    os.chdir(_STARTED_IN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _STARTED_WITH | variables)
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without waiting for threads, be they gRPC's or a brick's."""
+    _flush()
+    os._exit(status)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()

@@ -1,0 +1,1 @@
+"""A brick's state, found and saved without an API."""

@@ -1,0 +1,1 @@
+"""How packets and orders travel between the members of a run."""

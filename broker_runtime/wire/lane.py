@@ -1,0 +1,110 @@
+"""A queue of packets on their way out, and the links that take frames from it.
+
+Replicas that share a connection's packets share one lane, so the next frame goes to whichever is free.
+Every method here is called with the outbox's lock held.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from typing import NamedTuple
+
+from broker_runtime.wire.frames import Ack, Frame, Mark
+
+FRAME_BYTES = 512 << 10
+LANE_BYTES = 2 << 20
+
+
+class Load(NamedTuple):
+    """Encoded packets, or one encoded table of columns."""
+
+    parts: list[bytes]
+    packets: int
+    size: int
+    columnar: bool = False
+
+    @classmethod
+    def of_rows(cls, rows: list[bytes]) -> Load:
+        return cls(rows, len(rows), sum(map(len, rows)))
+
+
+class Link:
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self.ack = Ack()
+        self.sent = 0
+        self.mark: Mark | None = None  # due with the next frame
+        self.taken = False
+
+
+class Lane:
+    def __init__(self, lock: threading.RLock) -> None:
+        self.filled = threading.Condition(lock)
+        self.links: list[Link] = []
+        self.items: deque[Load | Mark] = deque()
+        self.packets = 0
+        self.size = 0
+
+    def add_link(self) -> Link:
+        self.links.append(Link(self))
+        return self.links[-1]
+
+    @property
+    def appetite(self) -> int:
+        return sum(link.ack.limit for link in self.links)
+
+    @property
+    def full(self) -> bool:
+        return self.packets > self.appetite or self.size > LANE_BYTES
+
+    @property
+    def empty(self) -> bool:
+        return not self.items and not any(link.mark for link in self.links)
+
+    def put(self, item: Load | Mark) -> None:
+        if isinstance(item, Load):
+            self.packets += item.packets
+            self.size += item.size
+        elif self.items and isinstance(self.items[-1], Mark):
+            self.items.pop()
+        self.items.append(item)
+        self.filled.notify_all()
+
+    def take(self, link: Link) -> tuple[Frame, Load] | None:
+        """The next frame for `link`: all that waits, up to what its receiver asked for."""
+        parts: list[bytes] = []
+        packets = size = 0
+        columnar = False
+        while self.items:
+            item = self.items[0]
+            if isinstance(item, Mark):
+                self._pass_to_all(item)
+            elif columnar or packets >= link.ack.limit or size >= FRAME_BYTES or (item.columnar and packets):
+                break
+            else:
+                load = self._take_load(item, link.ack.limit - packets)
+                parts += load.parts
+                packets, size, columnar = packets + load.packets, size + load.size, load.columnar
+        if not packets and not link.mark:
+            return None
+        frame, link.mark = Frame(packets, columnar, link.mark), None
+        link.sent += 1
+        return frame, Load(parts, packets, size, columnar)
+
+    def _take_load(self, load: Load, most: int) -> Load:
+        if load.columnar or load.packets <= most:
+            self.items.popleft()
+        else:
+            whole, load = load, Load.of_rows(load.parts[:most])
+            self.items[0] = Load(whole.parts[most:], whole.packets - most, whole.size - load.size)
+        self.packets -= load.packets
+        self.size -= load.size
+        return load
+
+    def _pass_to_all(self, mark: Mark) -> None:
+        self.items.popleft()
+        for link in self.links:
+            link.mark = mark
+        if len(self.links) > 1:
+            self.filled.notify_all()

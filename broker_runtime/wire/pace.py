@@ -1,0 +1,25 @@
+"""How much a receiver asks for: a fraction of a second of its own measured work."""
+
+from dataclasses import dataclass
+
+GROWTH = 8
+SLOW_PACKET = 0.01
+SLOW_FRAME = 0.1
+
+
+@dataclass
+class Pace:
+    seconds: float = 0.025  # of work in one frame
+    least: int = 1
+    most: int = 8192
+    limit: int = 1
+    window: int = 1
+
+    def measure(self, packets: int, seconds: float) -> None:
+        each = max(seconds / packets, 1e-9)
+        wanted = int(self.seconds / each)
+        if wanted < self.limit and seconds < self.seconds:
+            wanted = self.limit  # a short frame is mostly overhead, and says little about a full one
+        self.limit = max(self.least, min(wanted, self.limit * GROWTH, self.most))
+        # A slow replica holds one packet at a time, so that the next goes to whichever is free.
+        self.window = 1 if each > SLOW_PACKET else 2 if seconds > SLOW_FRAME else 4

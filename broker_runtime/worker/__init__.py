@@ -1,0 +1,1 @@
+"""The one runner: a process that hosts one replica of a brick, a broker or a sink."""

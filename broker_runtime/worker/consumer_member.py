@@ -1,0 +1,178 @@
+"""A member with inputs: one loop over frames, orders and ticks."""
+
+import math
+import time
+from collections import deque
+from queue import Empty
+
+from broker_runtime.api.plugin import Rejected
+from broker_runtime.graph import carries_time
+from broker_runtime.wire import control
+from broker_runtime.wire.control import Beat, Start
+from broker_runtime.wire.frames import Mark, links_of
+from broker_runtime.wire.receiving import Arrival, Subscription
+from broker_runtime.worker.event_time import joint_mark, time_of
+from broker_runtime.worker.member import Given, Member
+from broker_runtime.worker.parcel import Parcel
+from broker_runtime.worker.role import Consumer
+
+
+class ConsumerMember(Member[Consumer]):
+    _inputs: list[Subscription] = []
+    _steps = 0
+    _busy = False
+    _awaits_first = _awaits_loop = False
+
+    def work(self) -> None:
+        self._urgent: deque[Arrival] = deque()  # back edges and `first` inputs
+        self._ordinary: deque[Arrival] = deque()
+        self._stuck: tuple[object, float] = (None, 0.0)
+        self._next_tick = time.monotonic() + (self.assignment.node.tick or math.inf)
+        self.letters.succeeded = lambda: self.received > self.letters.count
+        self._subscribe()
+        start = self.begin()
+        self._start_inputs(start)
+        for port, packet in start.letters:
+            self._consume(Parcel.of([packet], port))
+        while self._follow_orders():
+            if not self.frozen:
+                self._step()
+
+    def activity(self) -> object:
+        return self._steps
+
+    def describe(self, beat: Beat) -> None:
+        progress, now = (self._steps, self.role.progress()), time.monotonic()
+        if not self._busy or self.outbox.blocked or progress != self._stuck[0]:
+            self._stuck = progress, now
+        beat.busy_for = int(now - self._stuck[1])
+        beat.can_checkpoint = not self._awaits_first
+        beat.awaits_loop = self._awaits_loop and not self.mark.end
+
+    def pulse(self) -> None:
+        if self._busy:
+            self.outbox.collect()  # a brick that has turned slow should not sit on its results
+
+    def _subscribe(self) -> None:
+        blueprint, member = self.assignment.blueprint, self.assignment.member
+        ends = [link for link in links_of(blueprint, self.assignment.node.name) if link.receiver == member]
+        self._inputs = [Subscription(link) for link in ends]
+        self._forward = [source for source in self._inputs if not source.ends.connection.back_edge]
+        self._timed = [source for source in self._forward if carries_time(blueprint, source.ends.connection.source)]
+        self._awaits_first = any(link.connection.first for link in ends)
+
+    def _start_inputs(self, start: Start) -> None:
+        def broken(sender: str) -> None:
+            self.session.report(control.Broken(sender))
+
+        for source in self._inputs:
+            address = start.addresses[source.ends.sender]
+            source.start(self.assignment.placement, address, self.outbox.generation, self.events.put, broken)
+
+    def _follow_orders(self) -> bool:
+        """Take all that has come, waiting if there is nothing to do. Returns False once dismissed."""
+        wait = 0.0 if self._queue() and not self.frozen else self._time_to_tick()
+        while True:
+            if wait:
+                self.report_quiet({source.ends.name: source.done for source in self._inputs})
+            try:
+                event = self.events.get(wait > 0, None if wait == math.inf else wait)
+            except Empty:
+                return True
+            wait = 0.0
+            if isinstance(event, Arrival):
+                connection = event.source.ends.connection
+                (self._urgent if connection.first or connection.back_edge else self._ordinary).append(event)
+            elif isinstance(event, Given):
+                if isinstance(event.order, control.Dismiss):
+                    return False
+                if isinstance(event.order, control.CloseLoop):
+                    self._finish()
+                self.obey(event.order)
+
+    def _queue(self) -> deque[Arrival] | None:
+        return self._urgent or (None if self._awaits_first else self._ordinary)
+
+    def _time_to_tick(self) -> float:
+        idle = self.draining is not None or self.mark.end or self._awaits_first
+        return math.inf if idle else max(0.0, self._next_tick - time.monotonic())
+
+    def _step(self) -> None:
+        if queue := self._queue():
+            self._take(queue.popleft())
+        elif self.draining is None and not self.mark.end and self.role.release():
+            self._worked()
+        if not self._time_to_tick():
+            self.role.tick()
+            self._worked()
+            period = self.assignment.node.tick or math.inf
+            self._next_tick = max(self._next_tick + period, time.monotonic() + period / 2)
+
+    def _take(self, arrival: Arrival) -> None:
+        source, frame, body = arrival
+        if frame.count:
+            started = time.perf_counter()
+            self._consume(Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port))
+            self.role.pace.measure(frame.count, time.perf_counter() - started)
+        if frame.mark:
+            source.mark = frame.mark
+            self._advance()
+        source.acknowledge(self.role.pace)
+
+    def _consume(self, parcel: Parcel) -> None:
+        self._busy = True
+        if self.mark.end:
+            cause = "It came round the loop after this component had finished."
+            self.letters.rejected([Rejected(packet, cause) for packet in parcel.plain()])
+        else:
+            self.role.consume(parcel)
+        self.received += parcel.count
+        self._worked()
+        if self.letters.count:
+            self.letters.give_up_if_hopeless()
+
+    def _worked(self) -> None:
+        self._steps += 1
+        self.outbox.flush()
+        self._busy = False
+
+    def _advance(self) -> None:
+        if self.mark.end:
+            self._awaits_first = False
+            return
+        if self._awaits_first:
+            self._awaits_first = any(source.ends.connection.first and not source.mark.end for source in self._inputs)
+        if all(source.mark.end for source in self._inputs):
+            self._finish()
+        elif all(source.mark.end for source in self._forward):
+            self._awaits_loop = True
+            self.beat()
+        elif self._timed:
+            self._pass_watermark(joint_mark(source.mark for source in self._timed))
+
+    def _pass_watermark(self, joint: Mark) -> None:
+        reached = -math.inf if self.mark.watermark is None else self.mark.watermark
+        if joint.watermark is not None and joint.watermark > reached:
+            self._busy = True
+            self.role.watermark(time_of(joint.watermark, joint.kind))
+            self.mark = Mark(joint.watermark, joint.kind, joint.idle)
+            self._worked()
+        elif joint.idle != self.mark.idle:
+            self.mark = Mark(self.mark.watermark, self.mark.kind, joint.idle)
+        else:
+            return
+        self.outbox.mark(self.mark)
+
+    def _finish(self) -> None:
+        if self.mark.end:
+            return
+        self._busy = True
+        self.letters.give_up_if_hopeless(at_end=True)
+        last = joint_mark(Mark(source.mark.watermark, source.mark.kind, end=True) for source in self._timed)
+        if last.watermark is not None and not self.assignment.placement.replay:
+            self.role.watermark(time_of(math.inf, last.kind))
+        self.role.finish()
+        self._worked()
+        self.mark = Mark(last.watermark, last.kind, end=True)
+        self.outbox.mark(self.mark)
+        self.beat()

@@ -1,0 +1,121 @@
+"""What inlets and bricks with inputs have in common: the instance, its state and its life cycle."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from broker_runtime.bricks.instance import Instance
+from broker_runtime.bricks.loading import load_brick
+from broker_runtime.errors import RunError
+from broker_runtime.logs import users_traceback
+from broker_runtime.process import wind_down
+from broker_runtime.state.tracker import StateTracker, Unsaveable
+from broker_runtime.wire.control import Start
+from broker_runtime.worker.emitter import Emitter
+from broker_runtime.worker.role import Assignment, Outlets, Role
+
+
+class SavedBrick(msgspec.Struct, omit_defaults=True):
+    state: bytes = b""
+    modules: list[str] = []
+    unsent: list[tuple[str, bytes]] = []  # emitted by the brick's own threads during the checkpoint
+    last_sent: dict[str, bytes] = {}  # by an inlet that was stopped within `process`
+
+
+@contextmanager
+def failing_the_run(what: str) -> Iterator[None]:
+    """Users' code that has no packet to set aside."""
+    try:
+        yield
+    except RunError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"{what} raised:\n{users_traceback(error)}") from None
+
+
+def instance_for(assignment: Assignment, emit: Callable[[Any, str], None]) -> Instance:
+    assert assignment.entry
+    node, placement = assignment.node, assignment.placement
+    with failing_the_run(f"importing {node.uses}"):
+        brick = load_brick(assignment.entry, assignment.app)
+    with failing_the_run("setup"):
+        instance = Instance(brick, assignment.blueprint, node, placement.settings_of(node), placement.replica, emit)
+        instance.set_up()
+    return instance
+
+
+class HostedBrick(Role):
+    def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
+        super().__init__(assignment, outlets)
+        self.emitter = Emitter(outlets, tuple(self.node.ports))
+        self.instance = instance_for(assignment, self.emitter.emit)
+        self.emitter.declared_ports += self.instance.shape.ports
+        fixtures = {"adapter": self.instance.adapter}
+        self.tracker = StateTracker(self.instance.object, fixtures, assignment.app, self.instance.transient)
+        self.last_sent: dict[str, bytes] = {}
+
+    def fingerprint(self) -> str:
+        settings = self.assignment.placement.settings_of(self.node)
+        paths = [Path(settings[mount.setting]) for mount in self.node.mounts]
+        files = [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+        return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+    def restore(self, saved: bytes, start: Start) -> None:
+        if not saved:
+            return
+        brick = msgspec.msgpack.decode(saved, type=SavedBrick)
+        # What `setup` emitted went out the first time.
+        self.emitter.loose.clear()
+        self.emitter.loose.extend(packet for packet in brick.unsent if packet[0] in self.outbox.ports)
+        if brick.state:
+            self.tracker.restore(brick.state, brick.modules)
+            self.last_sent = brick.last_sent
+
+    def snapshot(self, finished: bool) -> bytes:
+        try:
+            self.saved_names, state = self.tracker.save()
+        except Unsaveable:
+            if not finished:
+                raise
+            self.saved_names, state = self.tracker.changed(), b""
+        unsent = list(self.emitter.loose)
+        return msgspec.msgpack.encode(SavedBrick(state, self.tracker.modules(), unsent, self.last_sent))
+
+    def finish(self) -> None:
+        if not self.assignment.placement.replay:
+            self.run_hook("finish")
+        self.emitter.release_loose()
+
+    def run_hook(self, name: str, *arguments: Any) -> None:
+        self.emitter.calling, self.emitter.holding = True, False
+        with failing_the_run(name):
+            for result in _each(self.instance.call_hook(name, *arguments)):
+                if self.instance.shape.batch and _is_batch(result):
+                    self.emitter.deliver_batch(result)
+                else:
+                    self.emitter.deliver(result)
+        self.emitter.calling = False
+
+    def terminate(self) -> None:
+        with failing_the_run("stop_processing"):
+            self.instance.terminate()
+
+    def close(self) -> None:
+        with failing_the_run("teardown"):
+            self.instance.call_hook("teardown")
+            wind_down()
+
+
+def _each(result: Any) -> Iterator[Any]:
+    return result if isinstance(result, Iterator) else iter([result])
+
+
+def _is_batch(result: Any) -> bool:
+    """A batch brick's `finish` may give a batch, or one packet that sums up."""
+    payload = result[0] if result.__class__ is tuple and result else result
+    if isinstance(payload, dict):
+        return bool(payload) and all(getattr(column, "ndim", 0) for column in payload.values())
+    return isinstance(payload, list) or hasattr(payload, "columns")

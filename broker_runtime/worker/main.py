@@ -1,0 +1,90 @@
+"""What every generated wrapper calls."""
+
+import gc
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import Any, NoReturn
+
+from broker_runtime.blueprint import read_blueprint
+from broker_runtime.bricks.loading import Entry, load_brick
+from broker_runtime.bricks.shape import shape_of
+from broker_runtime.errors import RunError
+from broker_runtime.logs import hide_variables, show_as_own, start_logging
+from broker_runtime.placement import Placement
+from broker_runtime.process import leave
+from broker_runtime.rpc.service import handler
+from broker_runtime.variables import fill, references
+from broker_runtime.wire.channels import start_server
+from broker_runtime.wire.frames import links_of
+from broker_runtime.wire.sending import link_handler
+from broker_runtime.worker.batch_processor import BatchProcessor
+from broker_runtime.worker.consumer_member import ConsumerMember
+from broker_runtime.worker.hosted_brick import failing_the_run
+from broker_runtime.worker.hosted_broker import HostedBroker
+from broker_runtime.worker.hosted_sink import HostedSink
+from broker_runtime.worker.inlet import Inlet
+from broker_runtime.worker.member import Member
+from broker_runtime.worker.plain_calls import PlainBackend
+from broker_runtime.worker.processor import Processor
+from broker_runtime.worker.role import Assignment, Consumer, Outlets
+from broker_runtime.worker.source_member import SourceMember
+
+CALLERS = 16
+
+
+def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes) -> NoReturn:
+    placement = Placement.from_environment()
+    try:
+        blueprint = read_blueprint(Path(placement.blueprint))
+        assignment = Assignment(blueprint, blueprint.node(component), placement, folder / "app", entry)
+        _prepare_logs(assignment)
+        if placement.connector:
+            _take_part(assignment, descriptors)
+        _serve_alone(assignment, descriptors)
+    except RunError as error:
+        logging.error("%s", error)
+        leave(1)
+
+
+def _take_part(assignment: Assignment, descriptors: bytes) -> NoReturn:
+    member = _member(assignment)
+    backend = PlainBackend(assignment, lambda: member.ready, _prepare_logs)
+    handlers = [link_handler(member.outbox, member.fail), handler(descriptors, backend)]
+    links = sum(1 for _ in links_of(assignment.blueprint, assignment.node.name))
+    # The streams of a generation that is over may linger beside those of the next.
+    _server = start_server(assignment.placement, handlers, threads=3 * links + CALLERS)
+    member.live()
+
+
+def _serve_alone(assignment: Assignment, descriptors: bytes) -> NoReturn:
+    os.environ.update(fill(assignment.node.env, os.environ))
+    backend = PlainBackend(assignment, lambda: True, _prepare_logs)
+    _server = start_server(assignment.placement, [handler(descriptors, backend)], threads=CALLERS)
+    logging.info("Serving the plain RPC on %s", assignment.placement.listen)
+    gc.enable()
+    signal.signal(signal.SIGTERM, lambda *_: leave(0))
+    while True:
+        signal.pause()
+
+
+def _member(assignment: Assignment) -> Member[Any]:
+    node = assignment.node
+    if assignment.blueprint.inputs(node.name):
+        return ConsumerMember(assignment, HostedSink if node.kind == "sink" else _processor)
+    return SourceMember(assignment, HostedBroker if node.kind == "broker" else Inlet)
+
+
+def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
+    assert assignment.entry
+    with failing_the_run(f"importing {assignment.node.uses}"):
+        shape = shape_of(load_brick(assignment.entry, assignment.app), inlet=False)
+    return (BatchProcessor if shape.batch else Processor)(assignment, outlets)
+
+
+def _prepare_logs(assignment: Assignment) -> None:
+    node = assignment.node
+    start_logging(assignment.member, assignment.placement.log_format)
+    hide_variables({name for name, _ in references([node.settings, node.env])})
+    show_as_own(assignment.app)

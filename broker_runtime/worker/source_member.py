@@ -1,0 +1,102 @@
+"""A member without inputs. The source keeps the main thread, and orders are followed on another."""
+
+import threading
+
+from broker_runtime.process import start_over
+from broker_runtime.wire import control
+from broker_runtime.wire.control import Beat, Order, Start
+from broker_runtime.wire.frames import Mark
+from broker_runtime.wire.journal import Journal
+from broker_runtime.wire.lane import Load
+from broker_runtime.worker.event_time import Clock
+from broker_runtime.worker.member import Given, Member
+from broker_runtime.worker.role import Source
+
+
+class SourceMember(Member[Source]):
+    _clock: Clock | None = None
+    _last_snapshot = -1
+
+    def work(self) -> None:
+        if self.role.outlives_generations:
+            self.outbox.journal, self.letters.unconfirmed = Journal(), []
+        self.letters.succeeded = lambda: self.outbox.packets_sent > 0
+        self.begin()
+        if self.assignment.node.event_time:
+            self._clock = Clock(self.assignment.node.event_time, self.outlets, self.mark)
+            self.outbox.screen = self._screen
+        threading.Thread(target=self.guarded, args=(self._follow_orders,), name="orders", daemon=True).start()
+        if not self.mark.end:
+            self._produce()
+
+    def activity(self) -> object:
+        return self.outbox.packets_sent, self.letters.count, self.mark.end, self.role.progress()
+
+    def describe(self, beat: Beat) -> None:
+        beat.can_checkpoint = self.mark.end or self.role.can_checkpoint
+        beat.urgent = bool(self.outbox.journal and self.outbox.journal.urgent)
+
+    def pulse(self) -> None:
+        self.outbox.collect()
+        if self._clock and not self.mark.end:
+            self._clock.notice_idleness()
+
+    def outlives_generations(self) -> bool:
+        return self.role.outlives_generations and not self.stopping
+
+    def obey(self, order: Order) -> None:
+        match order:
+            case control.Pause(stopping=stopping):
+                self.role.pause(stopping)
+            case control.TakeSnapshot(checkpoint):
+                self._last_snapshot = checkpoint
+            case control.Commit():
+                self._forget_sent()
+            case control.Restart():
+                self.draining = None
+                self.outbox.pause(patience=0)
+            case Start():
+                self._rejoin(order)
+        super().obey(order)
+
+    def _produce(self) -> None:
+        try:
+            ended = self.assignment.placement.replay or self.role.produce()
+        except Exception as error:
+            # What a live source has taken in is still worth a checkpoint.
+            self.fail(error, intact=self.assignment.node.live)
+            return
+        if ended:
+            self.role.finish()
+            with self.outbox.turn():
+                self.letters.give_up_if_hopeless(at_end=True)
+                self.mark = Mark(self.mark.watermark, self.mark.kind, end=True)
+                self.outbox.mark(self.mark)
+            self.beat()
+
+    def _screen(self, port: str, load: Load) -> tuple[list[tuple[str, Load]], Mark | None]:
+        assert self._clock
+        shares, mark = self._clock.screen(port, load)
+        self.mark = mark or self.mark
+        return shares, mark
+
+    def _follow_orders(self) -> None:
+        while True:
+            if isinstance(event := self.events.get(), Given):
+                self.obey(event.order)
+            self.report_quiet({})
+
+    def _rejoin(self, start: Start) -> None:
+        assert self.start
+        if start.run_id != self.start.run_id:
+            start_over()
+        if start.checkpoint == self._last_snapshot and self.frozen:
+            self._forget_sent()  # the checkpoint became durable, and its Commit was lost
+        self.letters.resend()
+        self.open(start)
+        self.beat()
+
+    def _forget_sent(self) -> None:
+        self.letters.confirm()
+        if self.outbox.journal:
+            self.outbox.journal.clear()

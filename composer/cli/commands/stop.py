@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import click
+
+
+@click.command("stop")
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
+def command(file: Path) -> None:
+    """Suspend a run, so that the next start resumes it."""
+    from composer.plan import home_of
+    from composer.targets.compose import stop
+    from composer.targets.local_lock import stop_local_run
+
+    stopped = stop_local_run(home_of(file)) or stop(file)
+    click.echo(
+        f"{file} is stopped; the next start goes on with it." if stopped else f"{file} is not running.", err=True
+    )

@@ -1,0 +1,152 @@
+"""Starts a local run's processes, restarts those that die, labels their output, and leaves none behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from broker_runtime.logs import json_line
+from composer.errors import ComposerError
+from composer.targets.local import Program
+
+# However this command ends, the reaper's input closes, and it takes its whole process group with it.
+REAPER = 'read -r _; rm -rf "$1"; kill -9 0'
+FALSE_STARTS = 10
+LONGEST_LINE = 1 << 16
+
+
+@dataclass
+class Child:
+    program: Program
+    process: subprocess.Popen[bytes] | None = None
+    started: float = 0.0
+    start_at: float = 0.0
+    false_starts: int = 0
+
+
+@dataclass
+class Pipe:
+    label: str
+    out: TextIO
+    rest: bytes = b""
+
+
+class Supervisor:
+    def __init__(self, programs: list[Program], root: Path, sockets: Path, json_logs: bool) -> None:
+        self._children = [Child(program) for program in programs]
+        self._connector = self._children[0]
+        self._root, self._sockets, self._json_logs = root, sockets, json_logs
+        self._width = max(len(program.name) for program in programs)
+        self._prints = sys.stderr if any(program.owns_stdout for program in programs) else sys.stdout
+        self._selector = selectors.DefaultSelector()
+        self.interruptions = 0
+
+    def run(self, now_and_then: Callable[[], None]) -> None:
+        """Until the connector has its verdict, or the user insists."""
+        with self._process_group() as group, self._signals():
+            try:
+                while self._tend(group):
+                    # A process closes its pipes a moment before it can be waited for.
+                    closing = len(self._selector.get_map()) < self._pipes_expected()
+                    self._relay(0.002 if closing else 0.25)
+                    now_and_then()
+            finally:
+                self._end_all()
+
+    def _tend(self, group: int) -> bool:
+        now = time.monotonic()
+        for child in self._children:
+            if child.process and (status := child.process.poll()) is not None:
+                child.process = None
+                if child is self._connector and (status >= 0 or self.interruptions):
+                    return False
+                child.false_starts = child.false_starts + 1 if status > 0 and now < child.started + 2 else 0
+                if child.false_starts >= FALSE_STARTS:
+                    raise ComposerError(f"{child.program.name} cannot start; see its log above.")
+                # A member that exits with 0 has been dismissed, unless its brick made it exit.
+                child.start_at = now + (1.0 if status == 0 else 0.0)
+            if child.process is None and now >= child.start_at:
+                self._spawn(child, group)
+        return self.interruptions < 2
+
+    def _pipes_expected(self) -> int:
+        return sum(2 - child.program.owns_stdout for child in self._children if child.process)
+
+    def _spawn(self, child: Child, group: int) -> None:
+        program = child.program
+        child.started = time.monotonic()
+        child.process = subprocess.Popen(
+            program.command,
+            cwd=self._root,
+            env=program.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=None if program.owns_stdout else subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            process_group=group,
+        )
+        for stream, out in ((child.process.stdout, self._prints), (child.process.stderr, sys.stderr)):
+            if stream:
+                self._selector.register(stream, selectors.EVENT_READ, Pipe(program.name, out))
+
+    def _relay(self, timeout: float) -> bool:
+        events = self._selector.select(timeout)
+        for key, _ in events:
+            pipe, data = key.data, os.read(key.fd, LONGEST_LINE)
+            *lines, pipe.rest = (pipe.rest + data).split(b"\n")
+            if pipe.rest and (not data or len(pipe.rest) > LONGEST_LINE):
+                lines, pipe.rest = [*lines, pipe.rest], b""
+            if not data:
+                self._selector.unregister(key.fileobj)
+                key.fileobj.close()  # type: ignore[union-attr]
+            with suppress(BrokenPipeError):
+                pipe.out.write("".join(self._labelled(pipe.label, line.decode(errors="replace")) for line in lines))
+                pipe.out.flush()
+        return bool(events)
+
+    def _labelled(self, label: str, line: str) -> str:
+        if not self._json_logs:
+            return f"{label:<{self._width}} | {line}\n"
+        return (line if line.startswith('{"time":') else json_line(label, "info", line)) + "\n"
+
+    def _end_all(self) -> None:
+        for child in self._children:
+            if child.process:
+                child.process.kill()
+                child.process.wait()
+        deadline = time.monotonic() + 1
+        while self._relay(0) and time.monotonic() < deadline:
+            pass
+        for key in list(self._selector.get_map().values()):
+            key.fileobj.close()  # type: ignore[union-attr]
+        self._selector.close()
+
+    @contextmanager
+    def _process_group(self) -> Iterator[int]:
+        command = ["/bin/sh", "-c", REAPER, "compose", str(self._sockets)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as reaper:
+            yield reaper.pid
+
+    @contextmanager
+    def _signals(self) -> Iterator[None]:
+        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        before = {number: signal.signal(number, self._interrupt) for number in stops}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _interrupt(self, number: int, _: object) -> None:
+        # Only Ctrl-C insists; a service manager may well send its signal twice.
+        self.interruptions = self.interruptions + 1 if number == signal.SIGINT else max(1, self.interruptions)
+        if self.interruptions == 1 and self._connector.process:
+            self._connector.process.terminate()
+            if number == signal.SIGINT and not self._json_logs:
+                os.write(2, b"Stopping at a checkpoint. Press Ctrl-C again to stop at once.\n")

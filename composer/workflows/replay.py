@@ -1,0 +1,54 @@
+"""Feeds dead letters back in, where adding their results gives what a run without failures would have."""
+
+import sys
+
+from broker_runtime.connector.records import Checkpoint, Run
+from broker_runtime.connector.store import Store
+from broker_runtime.dead_letters import read_dead_letters
+from broker_runtime.errors import RunError
+from broker_runtime.graph import downstream
+from broker_runtime.plugins import load_plugin
+from composer.errors import UsageError
+from composer.plan import Plan
+from composer.workflows.run import RunSettings, run
+
+
+def replay(plan: Plan) -> int:
+    try:
+        letters = {
+            node.name: read_dead_letters(plan.root / "dead-letters" / f"{node.name}.jsonl")
+            for node in plan.blueprint.nodes
+        }
+    except RunError as error:
+        raise UsageError(str(error)) from None
+    fed = {name for name, own in letters.items() if any(letter.port for letter in own)}
+    if not any(letters.values()):
+        print("There are no dead letters.", file=sys.stderr)
+        return 0
+    if not fed:
+        raise UsageError(
+            f"The dead letters of {', '.join(name for name in letters if letters[name])} never were a component's "
+            "input, so they cannot be fed in again. Mend the data or the brick, and run the solution again."
+        )
+    if obstacles := _obstacles(plan, fed):
+        raise UsageError(f"A replay could not add the right results: {'; '.join(obstacles)}. Run the solution again.")
+    return run(plan, RunSettings(replay=True))
+
+
+def _obstacles(plan: Plan, fed: set[str]) -> list[str]:
+    store = Store(plan.home / "state")
+    last_run, checkpoint = store.load(Run), store.load(Checkpoint)
+    outcome = last_run.verdict.outcome if last_run.verdict else None
+    published = last_run.published == checkpoint.number if last_run.endless else False
+    if outcome != "finished" and not published:
+        return ["the last run neither finished nor was stopped cleanly"]
+    obstacles = []
+    for name in sorted(fed.union(*(downstream(plan.blueprint, name) for name in fed))):
+        node = plan.blueprint.node(name)
+        if state := sorted(
+            {key for member, keys in checkpoint.saved.items() if member.partition(".")[0] == name for key in keys}
+        ):
+            obstacles.append(f"{name} keeps state ({', '.join(state)}), so its results depend on the other packets")
+        elif node.kind == "sink" and not getattr(load_plugin("sink", node.uses), "ADDS", False):
+            obstacles.append(f"{name} cannot add to what it has published")
+    return obstacles

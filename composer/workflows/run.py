@@ -1,0 +1,91 @@
+"""Runs a solution as local processes."""
+
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from broker_runtime.blueprint import dump_blueprint
+from broker_runtime.connector.records import STOPPED_UNFINISHED
+from broker_runtime.placement import Placement
+from broker_runtime.variables import references
+from composer.codegen.stage import stage
+from composer.errors import UsageError
+from composer.generated import write_if_changed
+from composer.plan import Plan
+from composer.targets.local import programs
+from composer.targets.local_lock import only_run
+from composer.targets.local_supervisor import Supervisor
+from composer.workflows.status import conclude, progress_line, stored_status
+
+FIRST_PROGRESS = 3.0
+PROGRESS_EVERY = 10.0
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    fresh: bool = False
+    replay: bool = False
+    json_logs: bool = False
+
+
+def run(plan: Plan, settings: RunSettings) -> int:
+    """Returns the run's exit status."""
+    refuse_unset_variables(plan)
+    plan.home.mkdir(parents=True, exist_ok=True)
+    write_if_changed(plan.home.parent / ".gitignore", b"*\n")
+    with only_run(plan.home), tempfile.TemporaryDirectory(prefix="compose-") as sockets:
+        placement = _placement(plan, settings)
+        staged = stage(plan, plan.home / "staged")
+        write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
+        everyone = programs(plan, staged, placement, Path(sockets))
+        supervisor = Supervisor(everyone, plan.root, Path(sockets), settings.json_logs)
+        supervisor.run(_Progress(plan, placement.launch, quiet=settings.json_logs))
+        status = stored_status(plan.file, placement.launch)
+        if supervisor.interruptions and not (status and status.verdict):
+            print("Stopped at once; the next start goes on from the last checkpoint.", file=sys.stderr)
+            return STOPPED_UNFINISHED
+        return conclude(plan, placement.launch, settings.json_logs)
+
+
+def refuse_unset_variables(plan: Plan) -> None:
+    unset = [
+        f"{plan.file.name}: {node.name} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
+        for node in plan.blueprint.nodes
+        for name, default in dict.fromkeys(references([node.settings, node.env]))
+        if default is None and name not in os.environ
+    ]
+    if unset:
+        raise UsageError("\n".join(unset))
+
+
+def _placement(plan: Plan, settings: RunSettings) -> Placement:
+    return Placement(
+        blueprint=str(plan.home / "blueprint.json"),
+        root=str(plan.root),
+        state=str(plan.home / "state"),
+        dead_letters=str(plan.root / "dead-letters"),
+        launch=os.urandom(8).hex(),
+        fresh=settings.fresh,
+        replay=settings.replay,
+        log_format="json" if settings.json_logs else "text",
+        patience=Placement.from_environment().patience,
+    )
+
+
+class _Progress:
+    def __init__(self, plan: Plan, launch: str, quiet: bool) -> None:
+        self._plan, self._launch, self._quiet = plan, launch, quiet
+        self._due = time.monotonic() + FIRST_PROGRESS
+        self._last = ""
+
+    def __call__(self) -> None:
+        if self._quiet or time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + PROGRESS_EVERY
+        status = stored_status(self._plan.file, self._launch)
+        if status and not status.verdict and (line := progress_line(status)) != self._last:
+            self._last = line
+            print(line, file=sys.stderr, flush=True)

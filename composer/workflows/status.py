@@ -1,0 +1,164 @@
+"""What a run is doing, or how it ended, in words."""
+
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from broker_runtime.blueprint import CONNECTOR
+from broker_runtime.connector.records import MemberStatus, Status
+from broker_runtime.connector.store import STATUS
+from broker_runtime.logs import json_line
+from composer.plan import Plan, home_of
+
+STALLED_AFTER = 5
+SILENT_AFTER = 10.0  # a living connector writes its status every second
+
+
+def stored_status(file: Path, launch: str | None = None) -> Status | None:
+    try:
+        status = msgspec.json.decode((home_of(file) / "state" / STATUS).read_bytes(), type=Status)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    return status if launch in (None, status.launch) else None
+
+
+def conclude(plan: Plan, launch: str, json_logs: bool = False) -> int:
+    """Say how the run ended, and return its exit status."""
+    status = stored_status(plan.file, launch)
+    if status is None or status.verdict is None:
+        text, exit_status = "The run ended without a verdict; its log above should say why.", 1
+    else:
+        counts = [] if status.verdict.outcome == "refused" else [_aligned(_count_rows(status))]
+        text, exit_status = "\n".join([*counts, *_ending(status, plan)]), status.exit_status
+    level = "error" if exit_status in (1, 2) else "info"
+    print(json_line(CONNECTOR, level, text) if json_logs else text, file=sys.stderr)
+    return exit_status
+
+
+def totals(status: Status) -> dict[str, dict[str, int]]:
+    """By component: received, sent and set_aside."""
+    found: dict[str, dict[str, int]] = {}
+    for member in status.members.values():
+        aside = status.set_aside.get(member.component, 0)
+        total = found.setdefault(member.component, {"received": 0, "sent": 0, "set_aside": aside})
+        total["received"] += member.beat.counts.received
+        total["sent"] += member.beat.counts.sent
+    return found
+
+
+def state_of(status: Status) -> str:
+    if status.verdict:
+        return status.verdict.outcome
+    if time.time() > status.updated + SILENT_AFTER:
+        return "interrupted"
+    return "running" if status.phase == "running" else "starting"
+
+
+def stalled(status: Status) -> dict[str, int]:
+    """The seconds that each stalled member has been on one packet."""
+    busy = {name: member.beat.busy_for for name, member in status.members.items()}
+    return {name: seconds for name, seconds in busy.items() if seconds >= STALLED_AFTER and not status.verdict}
+
+
+def progress_line(status: Status) -> str:
+    if waiting := [name for name, member in status.members.items() if not member.ready]:
+        return f"Waiting for {', '.join(waiting)} to set up."
+    counts = ", ".join(f"{name} {max(total.values()):,}" for name, total in list(totals(status).items())[:8])
+    unpublished = "" if status.endless else " Nothing is published until the run ends."
+    return " ".join([f"So far: {counts}.{unpublished}", *_stall_notes(status)])
+
+
+def status_table(status: Status) -> str:
+    state = state_of(status)
+    rows = [
+        ["member", "state", "received", "sent", "per second", "backlog", "watermark", "set aside", "restarts", "saved"]
+    ]
+    for name, member in status.members.items():
+        beat = member.beat
+        first = name.partition(".")[2] in ("", "0")
+        numbers = [beat.counts.received, beat.counts.sent, round(member.rate), beat.backlog]
+        aside = f"{status.set_aside.get(member.component, 0):,}" if first else ""
+        row = [name, _doing(member, state), *(f"{number:,}" for number in numbers), _watermark(beat.watermark)]
+        rows.append([*row, aside, str(member.restarts), ", ".join(member.saved)])
+    ago = f"{time.time() - status.checkpoint_at:.0f} s ago" if status.checkpoint_at else "none yet"
+    title = f"{status.name}: {state} ({'endless' if status.endless else 'finite'}); last checkpoint: {ago}"
+    notes = _stall_notes(status) + ([status.verdict.message] if status.verdict and status.verdict.message else [])
+    if not status.endless and state != "finished":
+        notes.append("Nothing is published until the run ends.")
+    return "\n".join([title, _aligned(rows, text_columns={0, 1, 9}), *notes])
+
+
+def status_json(status: Status) -> str:
+    extras = {"state": state_of(status), "stalled": stalled(status), "components": totals(status)}
+    return msgspec.json.format(msgspec.json.encode(extras | msgspec.to_builtins(status))).decode()
+
+
+def _stall_notes(status: Status) -> list[str]:
+    return [
+        f"{name} is stalled: it has been on one packet for {seconds} s." for name, seconds in stalled(status).items()
+    ]
+
+
+def _doing(member: MemberStatus, state: str) -> str:
+    if member.beat.finished:
+        return "finished"
+    if state not in ("running", "starting"):
+        return "-"
+    if not member.ready:
+        return "setting up" if member.present else "away"
+    return "stalled" if member.beat.busy_for >= STALLED_AFTER else "running"
+
+
+def _watermark(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    plausible_date = 1e8 < seconds < 1e11
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}" if plausible_date else f"{seconds:g}"
+
+
+def _count_rows(status: Status) -> list[list[str]]:
+    rows = [[name, *(f"{count:,}" for count in total.values())] for name, total in totals(status).items()]
+    return [["component", "received", "sent", "set aside"], *rows]
+
+
+def _ending(status: Status, plan: Plan) -> list[str]:
+    assert status.verdict
+    outcome = status.verdict.outcome
+    if outcome in ("failed", "refused"):
+        return [f"The run {'failed' if outcome == 'failed' else 'did not start'}. {status.verdict.message}"]
+    lines = [
+        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see dead-letters/{name}.jsonl"
+        for name, count in status.set_aside.items()
+    ]
+    if outcome == "finished":
+        return [*lines, f"{status.name} finished."]
+    lines.append(f"{status.name} is stopped; the next start goes on with it.")
+    if not status.endless:
+        lines.append("It is finite, so it has published nothing yet.")
+        lines += [
+            f"{name} keeps what it has staged in {m.beat.staged_at}"
+            for name, m in status.members.items()
+            if m.beat.staged_at
+        ]
+        inlets = [
+            node for node in plan.blueprint.nodes if node.kind == "brick" and not plan.blueprint.inputs(node.name)
+        ]
+        lines += [
+            f'{node.name} starts over. If it never ends, mark it "live": true, and the run publishes as it goes.'
+            for node in inlets
+            if not status.members[node.member(0)].beat.finished
+        ]
+    return lines
+
+
+def _aligned(rows: list[list[str]], text_columns: frozenset[int] | set[int] = frozenset({0})) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[at]) if at in text_columns else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )
