@@ -48,6 +48,7 @@ class Mount(Struct, frozen=True):
     target: str
     rest: str = ""
     writable: bool = False
+    prefix: str = ""  # comes before the path in the setting, as "sqlite:///" does
 
 
 class OnError(Struct, frozen=True):

@@ -46,5 +46,5 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         settings = {key: fill(value, os.environ) for key, value in node.settings.items() if key not in mounted}
         for mount in node.mounts:
             base = Path(self.root, fill(mount.source, os.environ)).expanduser() if self.root else Path(mount.target)
-            settings[mount.setting] = str(base / fill(mount.rest, os.environ))
+            settings[mount.setting] = mount.prefix + str(base / fill(mount.rest, os.environ))
         return settings
