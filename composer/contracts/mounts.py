@@ -31,18 +31,19 @@ def is_pattern(root: Path, path: str) -> bool:
     return _has_wildcard(path) and (has_variable(path) or not os.path.lexists(on_host(root, path)))
 
 
-def mount_for(root: Path, component: str, setting: str, path: str, writable: bool = False) -> Mount:
+def mount_for(root: Path, component: str, setting: str, path: str, writable: bool = False, prefix: str = "") -> Mount:
     target = f"/data/{component}/{re.sub(r'[^A-Za-z0-9_-]', '_', setting)}"
     segments = [found[0] for found in _SEGMENT.finditer(path)] or ["."]
     if not writable and is_pattern(root, path):
         fixed = next(index for index, segment in enumerate(segments) if _has_wildcard(segment))
-    elif writable or (has_variable(segments[-1]) and len(segments) > 1):
+    elif writable or prefix or (has_variable(segments[-1]) and len(segments) > 1):
+        # A sink stages beside its file, and a database keeps its latest rows in a log beside its own.
         fixed = len(segments) - 1
     else:
         # A reader may go by the suffix, so the file keeps its name.
         name = PurePosixPath(REFERENCE.sub(lambda found: found["default"] or "file", segments[-1])).name
         return Mount(setting, _joined(path, segments), f"{target}/{name}" if name.strip(".~") else target)
-    return Mount(setting, _joined(path, segments[:fixed]), target, "/".join(segments[fixed:]), writable)
+    return Mount(setting, _joined(path, segments[:fixed]), target, "/".join(segments[fixed:]), writable, prefix)
 
 
 def check_readable(root: Path, path: str, at: Location, report: Report) -> bool:
@@ -66,8 +67,11 @@ def check_writable(root: Path, path: str, at: Location, report: Report) -> None:
         if len(_SEGMENT.findall(path)) == 1 and path.startswith("${"):
             report.notice(at, f"In containers, {path} must be a path within the solution's folder.")
         return
-    existing = next(folder for folder in on_host(root, path).parents if os.path.lexists(folder))
-    if not existing.is_dir():
+    written = on_host(root, path)
+    existing = next((folder for folder in written.parents if os.path.lexists(folder)), root)
+    if root.is_relative_to(written):
+        report.refuse(at, 'This folder holds the solution itself. Name a file, such as "out/result.csv".')
+    elif not existing.is_dir():
         report.refuse(at, f"{shown(existing)} is not a folder, so {path} cannot be written. Choose another path.")
 
 

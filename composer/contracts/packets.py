@@ -76,9 +76,7 @@ def _target_table(broker: Draft, drafts: Mapping[str, Draft], report: Report) ->
     if len(typed) == len(wanted):
         return table
     if table.kind != "record":
-        message = (
-            f"One receiver takes a bare {describe(table)}, and another whole rows. Give each a broker of its own."
-        )
+        message = f"One receiver takes a bare {describe(table)}, and another whole rows. Give each a broker of its own."
         report.refuse(typed[0][0].at, message)
     return replace(table, fields=(*table.fields, Field(REST, ANY, 0)))
 

@@ -15,7 +15,7 @@ from broker_runtime.plugins import PluginKind, available, built_in, load_plugin
 from broker_runtime.schema.types import Type
 from composer.contracts.credentials import refuse_secrets
 from composer.contracts.draft import Draft, Report
-from composer.contracts.mounts import check_readable, check_writable, has_variable, is_local, mount_for, on_host
+from composer.contracts.mounts import check_readable, check_writable, has_variable, mount_for, on_host
 from composer.environments import requirements_digest, uses_own_python
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.keys import KEYS_BY_KIND, BrokerKeys
@@ -46,7 +46,8 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
         return report.refuse(draft.at, str(error))
     draft.part = dataclasses.replace(draft.part, requirements=requirements)
     node.code_digest = requirements_digest(requirements)
-    draft.plugin, draft.describable = plugin, len(report.mistakes) == before and not has_variable(node.settings)
+    needed = [node.settings.get(key) for key in getattr(plugin, "DESCRIBED_BY", ()) or node.settings]
+    draft.plugin, draft.describable = plugin, len(report.mistakes) == before and not has_variable(needed)
 
 
 def source_table(draft: Draft, root: Path) -> Type | None:
@@ -54,7 +55,14 @@ def source_table(draft: Draft, root: Path) -> Type | None:
     node, plugin = draft.node, draft.plugin
     if not (draft.describable and plugin and issubclass(plugin, Broker) and uses_own_python(draft.part)):
         return None
-    settings = msgspec.convert(Placement(root=str(root)).settings_of(node), plugin.SETTINGS, strict=False)
+    unfilled = {key: value for key, value in node.settings.items() if has_variable(value)}
+    rest = {key: value for key, value in node.settings.items() if key not in unfilled}
+    known = msgspec.structs.replace(node, settings=rest, mounts=[it for it in node.mounts if it.setting in rest])
+    try:
+        values = Placement(root=str(root)).settings_of(known) | unfilled
+        settings = msgspec.convert(values, plugin.SETTINGS, strict=False)
+    except msgspec.ValidationError:  # a variable stands for a number
+        return None
     broker = plugin(settings, Context(node.name, takes=node.gives, mapping=node.mapping))
     try:
         return broker.describe()
@@ -99,11 +107,13 @@ def _secret_settings(plugin: type[Plugin[Any]]) -> set[str]:
 def _mount_paths(draft: Draft, plugin: type[Plugin[Any]], root: Path, report: Report) -> None:
     node = draft.node
     for setting in plugin.PATHS:
-        path, at = node.settings.get(setting), draft.at / setting
-        if not path or not isinstance(path, str) or not is_local(path):
+        value, at = node.settings.get(setting), draft.at / setting
+        found = plugin.locate(setting, value) if value and isinstance(value, str) else None
+        if found is None:
             continue
-        writable = node.kind == "sink"
-        node.mounts.append(mount_for(root, node.name, setting, path, writable))
+        path, writable = found.path, node.kind == "sink" and not found.only_read
+        mount = mount_for(root, node.name, setting, path, writable or bool(found.prefix))
+        node.mounts.append(msgspec.structs.replace(mount, writable=writable, prefix=found.prefix))
         (check_writable if writable else check_readable)(root, path, at, report)
         if writable and not has_variable(path) and on_host(root, path) == root:
             report.refuse(at, 'This is the solution\'s own folder. Name a file, such as "out/result.csv".')

@@ -42,7 +42,7 @@ def _settle_replicas(draft: Draft, default: int | None, report: Report) -> None:
     elif draft.findings and draft.is_source and not (node.live or draft.findings.knows_replica or draft.miswired):
         report.refuse(
             at,
-            f'Each replica of this inlet would send the same packets. Move "replicas" to the next brick, '
+            'Each replica of this inlet would send the same packets. Move "replicas" to the next brick, '
             'or have each pick its share by self.context["replica"] and self.context["replicas"].',
         )
 
@@ -141,6 +141,7 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
         (draft, mount, path)
         for draft in drafts.values()
         for mount in draft.node.mounts
+        if not mount.prefix  # a database has many tables, and its own locks
         if isinstance(path := draft.node.settings.get(mount.setting), str) and is_local(path)
     ]
     read = {_identity(root, path): (draft, path) for draft, mount, path in paths if not mount.writable}

@@ -10,7 +10,7 @@ from composer.errors import InvalidSolution
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.document import Document, Location
 from composer.spec.keys import FORMAT_VERSION, KEYS_BY_KIND, ConnectionKeys, FieldsGrouping, SolutionKeys
-from composer.spec.model import Component, Link, Solution
+from composer.spec.model import Component, Link, Solution, name_from_folder
 from composer.spec.wording import closest, quoted
 
 _END = re.compile(r"([^.\s,<>]+)(?:\.([^\s,<>]+))?")
@@ -22,7 +22,7 @@ def read_solution(file: Path, document: Document) -> Solution:
     keys = Converter(mistakes).struct(SolutionKeys, _without_anchors(document.value), at, "a solution")
     if keys is None:
         raise InvalidSolution(mistakes)
-    name = keys.name or re.sub(r"[^A-Za-z0-9]+", "-", file.parent.name).strip("-")[:63] or "solution"
+    name = keys.name or name_from_folder(file.parent)
     solution = Solution(file, name, at, defaults=keys, metrics_port=keys.metrics_port, mistakes=mistakes)
     solution.lost_links = not keys.connections and bool(mistakes)
 

@@ -1,5 +1,6 @@
 """The one model of a solution, as its author stated it. Front ends fill it, and `plan_of` checks it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,3 +44,7 @@ class Solution:
     @property
     def root(self) -> Path:
         return self.file.parent
+
+
+def name_from_folder(folder: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-")[:63] or "solution"

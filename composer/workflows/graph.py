@@ -1,0 +1,29 @@
+"""Draws a solution. No brick is imported and no data is read, so this works before either exists."""
+
+from pathlib import Path
+
+from broker_runtime.blueprint import Blueprint
+from composer.contracts.draft import Report, draft_of
+from composer.contracts.wiring import check_names, wire
+from composer.errors import InvalidSolution
+from composer.frontends import load
+from composer.pictures.svg import svg
+from composer.pictures.text import dot, mermaid
+from composer.spec.model import Solution
+
+FORMATS = {"dot": dot, "mermaid": mermaid, "svg": svg}
+
+
+def graph(path: Path, form: str = "dot") -> str:
+    return FORMATS[form](outline(load(path)))
+
+
+def outline(solution: Solution) -> Blueprint:
+    report = Report(list(solution.mistakes))
+    drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
+    check_names(solution, report)
+    links = wire(solution, drafts, report)
+    if report.mistakes:
+        raise InvalidSolution(report.mistakes)
+    nodes = [draft.node for draft in drafts.values()]
+    return Blueprint(name=solution.name, nodes=nodes, connections=[link.connection for link in links])
