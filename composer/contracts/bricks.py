@@ -14,9 +14,10 @@ from composer.contracts.imports import refuse_failure, refuse_unprovided, wanted
 from composer.contracts.mounts import check_readable, has_variable, is_pattern, on_host
 from composer.contracts.options import Options
 from composer.contracts.probe_format import Answer, Findings, Question
-from composer.contracts.probing import Probe, answer_all
+from composer.contracts.probing import Probe
 from composer.contracts.requirements import requirements_of
 from composer.contracts.sources import Code, NotABrick, files_under, find_code, is_secret, staged_name
+from composer.contracts.unavailable import answer_somehow
 from composer.environments import InstallError, requirements_digest
 from composer.spec.document import Location, shown
 from composer.spec.keys import BrickKeys
@@ -36,7 +37,7 @@ def check_bricks(drafts: list[Draft], root: Path, report: Report) -> None:
         if brick := _gather(draft, root, report):
             node = draft.node
             alike[node.code_digest, draft.part.python, brick.code.entry, draft.is_source, repr(node.env)].append(brick)
-    answers = answer_all([_probe_for(bricks) for bricks in alike.values()])
+    answers = answer_somehow([_probe_for(bricks) for bricks in alike.values()])
     for bricks, answer in zip(alike.values(), answers, strict=True):
         _take_answer(bricks, answer, report)
 
@@ -111,6 +112,9 @@ def _take_answer(bricks: list[_Brick], answer: Answer | InstallError, report: Re
     if answer.failure:
         return refuse_failure(bricks[0].draft, bricks[0].code, answer.failure, report)
     assert answer.findings
+    if answer.stand_ins:
+        only_there = "Its libraries do not work on this machine, so it was checked without them, and needs a container."
+        report.notice(bricks[0].draft.at / "brick", only_there)
     refuse_unprovided(bricks[0].draft, bricks[0].code, answer.findings.missing, report)
     refusals = iter(answer.findings.refusals)
     for brick in bricks:

@@ -14,6 +14,7 @@ class Question(Struct):
     env: dict[str, str]
     options: list[tuple[str, Any]]  # names and values to hold against the annotations
     imports: list[str]  # modules to look for
+    stand_ins: bool = False  # for all of those modules
     folder: str = ""  # a copy of the sources
     answer: str = ""  # the file to write
 
@@ -47,3 +48,4 @@ class Failure(Struct):
 class Answer(Struct):
     findings: Findings | None = None
     failure: Failure | None = None
+    stand_ins: bool = False

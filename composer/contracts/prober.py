@@ -53,8 +53,11 @@ def answer(question: form.Question) -> form.Answer:
     signal.alarm(PATIENCE)
     os.environ.update(question.env)
     os.chdir(question.folder)
+    if question.stand_ins:
+        runpy.run_path(str(Path(__file__).with_name("stand_ins.py")))["stand_in_for"](question.imports)
     try:
-        return form.Answer(findings=_findings(load_brick(question.entry, Path(question.folder)), question))
+        findings = _findings(load_brick(question.entry, Path(question.folder)), question)
+        return form.Answer(findings, stand_ins=question.stand_ins)
     except BaseException as error:
         return form.Answer(failure=_failure(error, question.folder))
 
@@ -68,7 +71,7 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
     names = set(_names_used(brick, question.folder, set()))
     emits = "emit_new_packet" in names or (shape.is_class and "emit" in names)
     return form.Findings(
-        takes=type_of(shape.packet),
+        takes=type_of(shape.packet, shape.batch),
         gives=ANY if emits else _gives(brick, shape),
         takes_packet=shape.takes_packet,
         batch=shape.batch,
@@ -95,7 +98,7 @@ def _gives(brick: Any, shape: Shape) -> Type:
     """The one type that `process` and the hooks give; ANY where they differ, or where one does not say."""
     hooks = filter(None, (_hook(brick, name) for name in _HOOKS))
     annotations = [shape.returns, *(typing.get_type_hints(hook).get("return", Any) for hook in hooks)]
-    types = {result_type(annotation) for annotation in annotations if annotation is not type(None)}
+    types = {result_type(annotation, shape.batch) for annotation in annotations if annotation is not type(None)}
     return types.pop() if len(types) == 1 else ANY
 
 

@@ -31,7 +31,7 @@ class Probe:
 
 
 def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
-    files = [cache_folder("probes") / f"{_key(probe)}.json" for probe in probes]
+    files = [_file_of(probe) for probe in probes]
     answers: dict[Path, Answer | InstallError] = {file: found for file in files if (found := _remembered(file))}
     by_environment: dict[object, dict[Path, Probe]] = defaultdict(dict)
     for file, probe in zip(files, probes, strict=True):
@@ -40,6 +40,14 @@ def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
     if by_environment:
         answers |= _ask_in_parallel(list(by_environment.values()))
     return [answers[file] for file in files]
+
+
+def remembered(probe: Probe) -> Answer | None:
+    return _remembered(_file_of(probe))
+
+
+def _file_of(probe: Probe) -> Path:
+    return cache_folder("probes") / f"{_key(probe)}.json"
 
 
 def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Answer | InstallError]:
@@ -98,6 +106,6 @@ def _key(probe: Probe) -> str:
 @functools.cache
 def _own_digest() -> str:
     """Answers also depend on the code that gives them."""
-    files = [PROBER, PROBER.with_name("probe_format.py")]
+    files = [PROBER, PROBER.with_name("probe_format.py"), PROBER.with_name("stand_ins.py")]
     files += sorted(file for folder in ("api", "bricks", "schema") for file in (RUNTIME / folder).glob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
