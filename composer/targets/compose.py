@@ -80,10 +80,10 @@ def _host_names(plan: Plan, out: Path) -> Callable[[str], str]:
     So the first solution to use a folder name keeps plain service names, and any other gets its own ID after them.
     """
     project = re.sub(r"[^a-z0-9_-]", "", out.resolve().name.lower()).lstrip("_-")
-    claim, file = cache_folder("projects") / f"{project}.txt", plan.file.resolve()
+    claim, file = cache_folder("projects") / f"{project}.txt", out.resolve() / FILE
     holder = Path(os.fsdecode(claim.read_bytes())) if claim.exists() else None
     if holder and holder != file and os.path.lexists(holder):
-        return lambda name: f"{name}-{names.solution_id(file)}"
+        return lambda name: f"{name}-{names.solution_id(plan.file)}"
     claim.write_bytes(os.fsencode(file))
     return str
 

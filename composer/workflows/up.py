@@ -25,7 +25,6 @@ def up(
     detach: bool = False,
     fresh: bool = False,
     json_logs: bool = False,
-    replay: bool = False,
 ) -> int:
     job = Build(path, settings)
     command = [*_compose_program(), "--file", str(job.out / compose.FILE), "up"]
@@ -35,7 +34,7 @@ def up(
     deployment = compose.write(job.plan, images, job.out)
     compose.remove_all_but(job.plan.file, [service.name for service in deployment.services])
 
-    launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, replay=replay, log_format="json" if json_logs else "text")
+    launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
     env = {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
     status, interrupted = _follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
@@ -45,7 +44,7 @@ def up(
     if detach:
         say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
         return 0
-    return conclude(job.plan, launch.launch)
+    return conclude(job.plan, launch.launch, json_logs)
 
 
 def _follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:

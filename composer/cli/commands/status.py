@@ -10,13 +10,19 @@ import click
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print it once, as JSON.")
 @click.option("--once", is_flag=True, help="Print the table once, also on a terminal.")
-def command(file: Path, as_json: bool, once: bool) -> None:
+@click.option("--on", "cluster", type=click.Choice(["kubernetes", "swarm"]), help="Ask the cluster that runs it.")
+@click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack.")
+def command(file: Path, as_json: bool, once: bool, cluster: str | None, namespace: str) -> None:
     """Show rates, backlog, watermarks, errors and restarts."""
     from broker_runtime.connector.records import Status
     from composer.errors import ComposerError
     from composer.workflows.status import state_of, status_json, status_table, stored_status
 
     def read() -> Status:
+        if cluster:
+            from composer.workflows.cluster_status import cluster_status
+
+            return cluster_status(cluster, file, namespace)
         if status := stored_status(file):
             return status
         raise ComposerError(f"{file} has not run yet. Start it with `compose run` or `compose up`.")
