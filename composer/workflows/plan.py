@@ -5,7 +5,7 @@ from pathlib import Path
 from broker_runtime.blueprint import Blueprint
 from composer.contracts.bricks import check_bricks
 from composer.contracts.credentials import refuse_secrets
-from composer.contracts.draft import Draft, Link, Report, draft_of
+from composer.contracts.draft import Draft, Report, draft_of
 from composer.contracts.packets import check_packets
 from composer.contracts.plugins import check_plugin
 from composer.contracts.runnable import check_runnable
@@ -13,7 +13,7 @@ from composer.contracts.wiring import check_names, wire
 from composer.errors import InvalidSolution
 from composer.frontends import load
 from composer.plan import Plan
-from composer.spec.model import Solution
+from composer.spec.model import Link, Solution
 
 __all__ = ["examine", "load", "plan", "plan_of"]
 
