@@ -1,0 +1,55 @@
+"""A broker's source table, its target table, the mapping between them, and its first rows."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from broker_runtime.mapping import Match, match
+from broker_runtime.mapping.preview import Preview, Request
+from broker_runtime.schema.types import Type
+from broker_runtime.variables import fill
+from composer.contracts.draft import Draft
+from composer.environments import interpreter_for
+from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
+from composer.spec.wording import quoted, suggestion
+from composer.workflows.plan import examine, load
+
+
+@dataclass(frozen=True)
+class Inspection:
+    target: Type
+    preview: Preview
+    match: Match  # empty where the source shows no table
+    mistakes: list[Mistake]  # anywhere in the solution
+
+
+def inspect(path: Path, component: str, rows: int = 5) -> Inspection:
+    """Works in spite of mistakes, as a wrong mapping is the usual reason to look."""
+    solution = load(path)
+    drafts, _, report = examine(solution)
+    brokers = [name for name, draft in drafts.items() if draft.node.kind == "broker"]
+    if component not in brokers:
+        raise UsageError(
+            f"{path} has no broker {quoted(component)}.{suggestion(component, brokers, 'Its brokers are')}"
+        )
+    node = drafts[component].node
+    if drafts[component].plugin is None:
+        raise InvalidSolution(report.mistakes)
+    preview = _preview(drafts[component], solution.root, rows)
+    matched = match(preview.source, node.gives, node.mapping) if preview.source else Match()
+    return Inspection(node.gives, preview, matched, report.mistakes)
+
+
+def _preview(broker: Draft, root: Path, rows: int) -> Preview:
+    answer = subprocess.run(
+        [interpreter_for(broker.part), "-P", "-m", Preview.__module__],
+        input=msgspec.json.encode(Request(broker.node, str(root), rows)),
+        stdout=subprocess.PIPE,
+        env=os.environ | fill(broker.node.env, os.environ),
+    )
+    if answer.returncode:
+        raise ComposerError(f"The broker {broker.name} failed while it was read; see above.")
+    return msgspec.json.decode(answer.stdout, type=Preview)
