@@ -3,7 +3,7 @@
 import enum
 import functools
 import sys
-from collections import abc, deque
+from collections import UserString, abc
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -28,13 +28,15 @@ Simplifier = Callable[[Any], Any]
 
 def simplify(value: Any) -> Any:
     """One step towards what MessagePack has. This raises TypeError for a value that cannot travel."""
-    return _simplifier(type(value))(value)
+    cls: type = type(value)
+    return _simplifier(cls)(value)
 
 
 def restore(code: int, data: memoryview) -> Any:
     if code == ARRAY:
         start = 2 + int.from_bytes(data[:2])
-        return arrays.from_buffer(*msgspec.msgpack.decode(data[2:start]), data[start:])
+        dtype, shape = msgspec.msgpack.decode(data[2:start])
+        return arrays.from_buffer(dtype, shape, data[start:])
     if code in _FROM_TEXT:
         return _FROM_TEXT[code](str(data, "utf-8"))
     if code == UUID_BYTES:
@@ -104,7 +106,7 @@ def _integer(number: int) -> Any:
 def _datetime(moment: datetime) -> Ext:
     text = datetime.isoformat(moment)
     zone = moment.tzinfo and (getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None))
-    nanosecond = getattr(moment, "nanosecond", 0)
+    nanosecond = 0 if type(moment) is datetime else getattr(moment, "nanosecond", 0)
     if zone or nanosecond:
         return Ext(RICH_DATETIME, f"{text} {nanosecond} {zone or ''}".encode())
     return Ext(DATETIME, text.encode())
@@ -152,13 +154,11 @@ _BY_BASE: dict[type, Simplifier] = {
     bytearray: bytes,
     memoryview: bytes,
     PurePath: str,
+    UserString: str,
     abc.Mapping: lambda mapping: dict(mapping.items()),
     abc.Set: _set,
     abc.ValuesView: list,
-    list: list,
-    tuple: list,
-    deque: list,
-    range: list,
+    abc.Sequence: list,
 }
 _FROM_TEXT: dict[int, Callable[[str], Any]] = {
     BIG_INT: lambda text: int(text, 16),

@@ -141,7 +141,8 @@ def _canonical(key: Any) -> bytes:
         is_nan = key.is_nan() if isinstance(key, Decimal) else key != key
         return b"nan" if is_nan else b"%d" % hash(key)
     if isinstance(key, datetime | timedelta):
-        return b"%d" % (nanoseconds_of(key) // 1000)  # Python compares no finer
+        # Python's equality sees neither nanoseconds nor which of a repeated hour is meant.
+        return b"%d" % (nanoseconds_of(key.replace(fold=0) if isinstance(key, datetime) else key) // 1000)
     if isinstance(key, time):
         return _canonical(datetime.combine(date(1970, 1, 1), key))
     if type(key) in (list, tuple):

@@ -2,21 +2,22 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 
 from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.codec.arrays import to_list
 from broker_runtime.codec.columns import row_maker, to_rows
+from broker_runtime.codec.converting import Custom, build_custom, cause_of, convert
+from broker_runtime.codec.declared import declared_target
 from broker_runtime.codec.extensions import restore
-from broker_runtime.codec.targets import Custom, build_custom, cause_of, convert, declared_target, target_of
+from broker_runtime.codec.targets import packet_target, target_of
 from broker_runtime.codec.values import decode
 from broker_runtime.schema.annotations import type_of
-from broker_runtime.schema.records import bare, is_typed_dict, members_of
+from broker_runtime.schema.records import bare, is_typed_dict, members_of, positional_of
 from broker_runtime.schema.types import ANY, Type
 
 Read = tuple[list[Any], list[Rejected]]
@@ -26,11 +27,11 @@ class Reader:
     """Each frame is tried whole, the fastest way first; only a frame with a misfit is read packet by packet."""
 
     def __init__(self, annotation: Any, declared: Type = ANY) -> None:
-        self._annotation = bare(annotation)
+        self._annotation = annotation
         # `declared` checks the packets of a brick whose annotation does not.
         self._declared = declared if declared != ANY and type_of(annotation, batch=False) == ANY else None
         self._target = self._make_target(careful=False)
-        self._finish: Callable[[Any], Any] | None = None
+        self._finish: Callable[[list[Any]], list[Any]] | None = None
         item = self._target
         if isinstance(item, Custom) and item.record:
             item, self._finish = item.record.stand_in(), item.record.finish
@@ -77,15 +78,15 @@ class Reader:
         return self._make_target(careful=True)
 
     def _make_target(self, careful: bool) -> Any:
-        return declared_target(self._declared, careful) if self._declared else target_of(self._annotation, careful)
+        return declared_target(self._declared, careful) if self._declared else packet_target(self._annotation, careful)
 
     def _finished(self, packets: list[Any]) -> list[Any]:
-        return list(map(self._finish, packets)) if self._finish else packets
+        return self._finish(packets) if self._finish else packets
 
     def _make_plan(self, names: tuple[str, ...]) -> tuple[list[tuple[str, Any]], Callable[..., list[Any]]] | None:
         """How to check each column as a whole, and make records of them with no dict in between."""
-        cls = self._annotation
-        members = members_of(cls) or []
+        record = bare(self._annotation)
+        cls, members = get_origin(record) or record, members_of(record) or []
         given = [member for member in members if member.name in names]
         if not given or any(member.required and member.name not in names for member in members):
             return None
@@ -95,15 +96,8 @@ class Reader:
             return targets, row_maker(tuple(attributes))
         if dataclasses.is_dataclass(cls) and not all(field.init for field in dataclasses.fields(cls)):
             return None
-        if _positional(cls)[: len(attributes)] == attributes:
+        if positional_of(cls)[: len(attributes)] == attributes:
             return targets, lambda *lists: list(map(cls, *lists))
         keywords = ", ".join(f"{attribute}=v{index}" for index, attribute in enumerate(attributes))
         variables = "".join(f"v{index}, " for index in range(len(attributes)))
         return targets, eval(f"lambda *lists: [cls({keywords}) for {variables} in zip(*lists)]", {"cls": cls})
-
-
-def _positional(cls: Any) -> list[str]:
-    if issubclass(cls, msgspec.Struct):
-        return list(cls.__match_args__)
-    parameters = inspect.signature(cls).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]

@@ -1,234 +1,143 @@
-"""Rewrites an annotation as one that msgspec can decode to.
+"""Rewrites an annotation as a target: one that msgspec can decode to.
 
-msgspec builds most annotations by itself, in C. Each part that it cannot is replaced with a Custom class, for which
-msgspec calls `build_custom`.
+msgspec builds most annotations by itself, in C. Each part that it cannot is replaced with a Custom class.
+A careful target is slower, and takes what msgspec refuses: arrays as lists, and times with nanoseconds.
 """
 
 import dataclasses
 import enum
 import functools
 import operator
-import re
 from collections import abc
-from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from broker_runtime.codec.arrays import values_of
+from broker_runtime.codec import tables
+from broker_runtime.codec.converting import careful_list, careful_scalar, convert, custom, custom_record
+from broker_runtime.codec.declared import declared_target
 from broker_runtime.schema import protobuf, records
-from broker_runtime.schema.annotations import SCALARS
-from broker_runtime.schema.records import Member, alternatives, bare, is_array, is_instance, members_of
-from broker_runtime.schema.types import ANY, Type
+from broker_runtime.schema.annotations import SCALARS, type_of
+from broker_runtime.schema.records import Member, alternatives, is_subclass, members_of
+from broker_runtime.schema.types import ANY
 
-_CLASSES = {kind: cls for cls, kind in reversed(SCALARS.items())}
 _NATIVE_CONTAINERS = (list, tuple, set, frozenset, dict, abc.Sequence, abc.Collection, abc.Mapping, abc.Set)
-_UNSET = msgspec.UNSET
 
 
-class Custom(type):
-    """A class that stands for a function from a plain value to what the annotation wants."""
-
-    build: Callable[[Any], Any]
-    record: "Record | None"
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return True
-
-
-class Record(NamedTuple):
-    """A record that is decoded to a Struct that stands in for it, and then made from that."""
-
-    stand_in: Callable[[], Any]  # lazy, as a record may contain itself
-    finish: Callable[[Any], Any]
+def packet_target(annotation: Any, careful: bool) -> Any:
+    """The target of a whole packet."""
+    members = members_of(annotation) if dataclasses.is_dataclass(annotation) else None
+    if members and records.positional_of(annotation) == [member.attribute for member in members]:
+        # A dataclass that its own __init__ made is faster to make, to use and to encode than one that msgspec made.
+        return _record(annotation, careful)
+    return target_of(annotation, careful)
 
 
-def convert(value: Any, target: Any) -> Any:
-    # Without builtin_types, text would be read as Base64 where bytes are wanted.
-    return msgspec.convert(value, target, dec_hook=build_custom, builtin_types=(bytes, bytearray))
+def target_of(annotation: Any, careful: bool = False) -> Any:
+    return _Rewriter(careful).target(annotation)
 
 
-def build_custom(custom: Any, value: Any) -> Any:
-    try:
-        return custom.build(value)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None  # msgspec adds the outer path to this, but not to its own errors
+@dataclasses.dataclass(frozen=True)
+class _Rewriter:
+    careful: bool
+    containers: tuple[Any, ...] = ()  # those around this annotation; an alias may contain itself
+    checked: set[Any] | None = None  # while asking whether a record can stay as it is: the records met so far
+
+    def target(self, annotation: Any) -> Any:
+        if get_origin(annotation) is Annotated:
+            constrained = Annotated[(self.target(annotation.__origin__), *annotation.__metadata__)]  # type: ignore[valid-type]
+            return constrained if _is_supported(constrained) else get_args(constrained)[0]
+        members = alternatives(annotation)
+        targets = [self._single(member) for member in members]
+        union = functools.reduce(operator.or_, targets)
+        if len(members) == 1 or _is_supported(union):
+            return union
+        names = [{field.name for field in members_of(member) or ()} for member in members]
+        return custom(functools.partial(_best_fitting, targets, names))
+
+    def _single(self, annotation: Any) -> Any:
+        cls = get_origin(annotation) or annotation
+        if cls is Literal:
+            return annotation if _is_supported(annotation) else custom(functools.partial(_one_of, get_args(annotation)))
+        if not isinstance(cls, type) or cls is Any or cls is object or annotation in self.containers:
+            return Any
+        if records.is_array(cls):
+            return custom(functools.partial(_array, records.dtype_of(annotation)))
+        if records.is_message(cls):
+            checked = declared_target(type_of(cls), self.careful)
+            return custom(lambda value: protobuf.fill(cls(), convert(value, checked)))
+        if (members := members_of(annotation)) is not None:
+            return annotation if self._stays(annotation, members) else _record(annotation, self.careful)
+        if issubclass(cls, enum.Enum):
+            return cls if _is_supported(cls) else custom(cls)
+        if issubclass(cls, abc.Iterable) and not issubclass(cls, tuple(SCALARS)):
+            return self._container(annotation)
+        return self._scalar(cls)
+
+    def _stays(self, record: Any, members: list[Member]) -> bool:
+        checked = set() if self.checked is None else self.checked
+        if record in checked:
+            return True
+        checked.add(record)
+        inner = _Rewriter(self.careful, checked=checked)
+        return _is_native(record) and all(inner.target(member.annotation) == member.annotation for member in members)
+
+    def _container(self, annotation: Any) -> Any:
+        cls: Any = get_origin(annotation) or annotation
+        arguments = get_args(annotation)
+        inner = dataclasses.replace(self, containers=(*self.containers, annotation))
+        targets = tuple(item if item is Ellipsis else inner.target(item) for item in arguments)
+        is_map = issubclass(cls, abc.Mapping)
+        if cls in _NATIVE_CONTAINERS:
+            target = annotation if targets == arguments else cls[targets]
+        else:
+            target = dict[(*targets, Any, Any)[:2]] if is_map else list[(*targets, Any)[0]]  # type: ignore[misc]
+        if self.careful and not is_map:
+            target = careful_list(target)
+        if cls in _NATIVE_CONTAINERS or cls.__module__ == "collections.abc":
+            return target
+        make = functools.partial(cls, None) if cls.__name__ == "defaultdict" else cls
+        return custom(lambda value: make(convert(value, target)))
+
+    def _scalar(self, cls: type) -> Any:
+        if cls in (type(None), msgspec.UnsetType) or (cls in SCALARS and cls is not memoryview):
+            return careful_scalar(cls) if self.careful else cls
+        if is_subclass(cls, "pathlib", "PurePath"):
+            return custom(lambda value: cls(convert(value, str)))
+        if type_of(cls) == ANY:
+            return custom(functools.partial(_instance, cls))
+        # Such as numpy.int64 or pandas.Timestamp: checked as the plain type, and then made from it.
+        plain = declared_target(type_of(cls), careful=True)
+        if cls.__module__.startswith("pandas"):
+            return custom(lambda value: cls(tables.to_pandas_time(convert(value, plain))))
+        return custom(lambda value: cls(convert(value, plain)))
 
 
-def cause_of(error: Exception) -> str:
-    """msgspec's message, as a sentence that starts with the field."""
-    if not isinstance(error, msgspec.ValidationError):
-        return f"{type(error).__name__}: {error}"
-    problem, *paths = re.split(r" - at (?:`key` in )?`\$", str(error))
-    path = "".join(part.removesuffix("`") for part in reversed(paths))
-    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
-        return f'The field "{f"{path}.{missing[1]}".removeprefix(".")}" is missing.'
-    problem = problem.replace("`null`", "None").replace("`object`", "a record").replace("`array`", "a list")
-    place = f'The field "{path.removeprefix(".")}"' if path else "The packet"
-    return f"{place} does not fit: {problem.replace('`', '').rstrip('.')}."
-
-
-def target_of(annotation: Any, careful: bool = False, within: tuple[Any, ...] = ()) -> Any:
-    """`careful` is slower, and takes what msgspec refuses: arrays as lists, and times with nanoseconds."""
-    if get_origin(annotation) is Annotated:
-        inner = target_of(annotation.__origin__, careful, within)
-        return annotation if inner == annotation.__origin__ else _checked(annotation, inner)
-    if annotation in within:
-        return annotation if _is_record(annotation) else Any
-    members = alternatives(annotation)
-    targets = [_single(member, careful, (*within, annotation)) for member in members]
-    if len(members) == 1:
-        return targets[0]
-    union = functools.reduce(operator.or_, targets)
-    return union if _is_supported(union) else _custom(functools.partial(_first_fitting, targets))
-
-
-def declared_target(type: Type, careful: bool = False) -> Any:
-    """The target that checks plain data against a Type, and fills in the defaults of a .proto file."""
-    target = _declared(type, careful)
-    return target | None if type.nullable and target is not Any else target
-
-
-def _single(annotation: Any, careful: bool, within: tuple[Any, ...]) -> Any:
-    cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if cls is Literal:
-        return annotation if _is_supported(annotation) else _custom(functools.partial(_one_of, arguments))
-    if not isinstance(cls, type) or cls is Any or cls is object:
-        return Any
-    if is_array(cls):
-        return _custom(functools.partial(_array, records.dtype_of(annotation)))
-    if records.is_message(cls):
-        from broker_runtime.schema.protobuf import descriptor_type
-
-        checked = declared_target(descriptor_type(cls.DESCRIPTOR), careful)  # type: ignore[attr-defined]
-        return _custom(lambda value: protobuf.fill(cls(), convert(value, checked)))
-    if (members := members_of(cls)) is not None:
-        within = (*within, annotation)
-        same = all(target_of(member.annotation, careful, within) == member.annotation for member in members)
-        return annotation if same and _is_native(cls) else _record(cls, members, careful)
-    if issubclass(cls, enum.Enum):
-        return cls if _is_supported(cls) else _custom(cls)
-    if issubclass(cls, abc.Collection | abc.Iterable) and not issubclass(cls, str | bytes | bytearray | memoryview):
-        return _container(annotation, careful, within)
-    return _scalar(cls, careful)
-
-
-def _container(annotation: Any, careful: bool, within: tuple[Any, ...]) -> Any:
-    cls: Any = get_origin(annotation) or annotation
-    arguments = get_args(annotation)
-    targets = tuple(item if item is Ellipsis else target_of(item, careful, within) for item in arguments)
-    is_map = issubclass(cls, abc.Mapping)
-    if cls in _NATIVE_CONTAINERS:
-        target = annotation if targets == arguments else cls[targets]
-        return _custom(lambda value: convert(_listed(value), target)) if careful and not is_map else target
-    plain: Any = dict[(*targets, Any, Any)[:2]] if is_map else list[(*targets, Any)[0]]  # type: ignore[misc]
-    if cls.__module__ == "collections.abc":
-        return plain
-    make = functools.partial(cls, None) if cls.__name__ == "defaultdict" else cls
-    return _custom(lambda value: make(convert(_listed(value), plain)))
-
-
-def _scalar(cls: type, careful: bool) -> Any:
-    if careful and cls in (datetime, timedelta):
-        return _custom(lambda value: value if isinstance(value, cls) else convert(value, cls))
-    if cls in (type(None), msgspec.UnsetType) or (cls in SCALARS and cls is not memoryview):
-        return cls
-    if records.is_subclass(cls, "pandas", "Timestamp") or records.is_subclass(cls, "pandas", "Timedelta"):
-        from broker_runtime.codec.tables import to_pandas_time
-
-        return _custom(lambda value: cls(to_pandas_time(value)))
-    if cls.__module__ in ("numpy", "pathlib", "pathlib._local") or issubclass(cls, (*SCALARS, complex)):
-        return _custom(cls)
-    return _custom(functools.partial(_instance, cls))
-
-
-def _declared(type: Type, careful: bool) -> Any:
-    if type.kind == "record":
-        defaults: dict[str, Callable[[], Any]] = {
-            field.name: {"list": list, "map": dict}.get(field.type.kind, lambda: None)
-            for field in type.fields
-            if not field.required and (type.proto or field.type.nullable or field.type.kind in ("list", "map"))
-        }
-        members = [Member(f.name, f.name, declared_target(f.type, careful), f.required) for f in type.fields]
-        return _stood_in(lambda: members, [member.name for member in members], dict, defaults)
-    if type.kind == "list":
-        items: Any = list[declared_target(type.item or ANY, careful)]  # type: ignore[misc]
-        return _custom(lambda value: convert(_listed(value), items)) if careful else items
-    if type.kind == "map":
-        return dict[declared_target(type.key or ANY, careful), declared_target(type.item or ANY, careful)]  # type: ignore[misc]
-    if type.kind == "enum":
-        values = Literal[tuple(value for _, value in type.choices)]  # type: ignore[valid-type]
-        names = dict(type.choices) if type.proto else {}
-        return _custom(lambda value: convert(names.get(value, value) if isinstance(value, str) else value, values))
-    if type.kind == "int" and type.proto:
-        least, most = protobuf.bounds(type.proto)
-        return Annotated[int, msgspec.Meta(ge=least, le=most if most < 2**63 else None)]
-    return _scalar(_CLASSES[type.kind], careful) if type.kind in _CLASSES else Any
-
-
-def _record(cls: Any, members: list[Member], careful: bool) -> Any:
+@functools.lru_cache(maxsize=1024)
+def _record(annotation: Any, careful: bool) -> Any:
+    cls = get_origin(annotation) or annotation
     late = [field.name for field in dataclasses.fields(cls) if not field.init] if dataclasses.is_dataclass(cls) else []
-
-    def make(fields: dict[str, Any]) -> Any:
-        afterwards = [(name, fields.pop(name)) for name in late if name in fields]
-        record = cls(**fields)
-        for name, value in afterwards:
-            object.__setattr__(record, name, value)
-        return record
-
-    def targets() -> list[Member]:
-        return [member._replace(annotation=target_of(member.annotation, careful)) for member in members]
-
-    return _stood_in(
-        targets, [member.attribute for member in members], make, {}, getattr(cls, "__struct_config__", None)
-    )
+    make = dict if records.is_typed_dict(cls) else functools.partial(_with_late_fields, cls, late) if late else cls
+    config = getattr(cls, "__struct_config__", None)
+    return custom_record(make, members_of(annotation) or [], lambda field: target_of(field, careful), {}, config)
 
 
-def _stood_in(
-    members: Callable[[], list[Member]],
-    attributes: list[str],
-    make: Callable[[dict[str, Any]], Any],
-    defaults: dict[str, Callable[[], Any]],
-    config: Any = None,
-) -> Custom:
-    def default(member: Member) -> Any:
-        if member.name in defaults:
-            return msgspec.field(name=member.name, default_factory=defaults[member.name])
-        return msgspec.field(name=member.name, default=msgspec.NODEFAULT if member.required else _UNSET)
-
-    @functools.cache
-    def stand_in() -> Any:
-        fields = [(f"f{index}", member.annotation, default(member)) for index, member in enumerate(members())]
-        tag = {"tag": config.tag, "tag_field": config.tag_field} if config else {}
-        return msgspec.defstruct("Record", fields, kw_only=True, **tag)
-
-    def finish(struct: Any) -> Any:
-        values = zip(attributes, msgspec.structs.astuple(struct), strict=True)
-        return make({attribute: value for attribute, value in values if value is not _UNSET})
-
-    return _custom(lambda value: finish(convert(value, stand_in())), Record(stand_in, finish))
+def _with_late_fields(cls: Any, late: list[str], /, **fields: Any) -> Any:
+    """A dataclass with fields that its `__init__` does not take."""
+    afterwards = {name: fields.pop(name) for name in late if name in fields}
+    record = cls(**fields)
+    for name, value in afterwards.items():
+        object.__setattr__(record, name, value)
+    return record
 
 
-def _custom(build: Callable[[Any], Any], record: Record | None = None) -> Custom:
-    return Custom("Custom", (), {"build": staticmethod(build), "record": record})
-
-
-def _checked(annotation: Any, inner: Any) -> Any:
-    """Keeps the constraints of msgspec.Meta, where what they constrain has been replaced."""
-    constrained = Annotated[(inner, *annotation.__metadata__)]
-    return constrained if _is_supported(constrained) else inner
-
-
-def _is_record(annotation: Any) -> bool:
-    return any(records.attributes_of(member) or records.is_typed_dict(member) for member in alternatives(annotation))
-
-
-def _is_native(cls: Any) -> bool:
+def _is_native(record: Any) -> bool:
+    cls = get_origin(record) or record
     if dataclasses.is_dataclass(cls):
-        return all(field.init for field in dataclasses.fields(cls)) and _is_supported(cls)
+        return all(field.init for field in dataclasses.fields(cls)) and _is_supported(record)
     array_like = records.is_named_tuple(cls) or (issubclass(cls, msgspec.Struct) and cls.__struct_config__.array_like)
-    return not array_like and _is_supported(cls)
+    return not array_like and _is_supported(record)
 
 
 def _is_supported(annotation: Any) -> bool:
@@ -239,16 +148,16 @@ def _is_supported(annotation: Any) -> bool:
     return True
 
 
-def _first_fitting(targets: list[Any], value: Any) -> Any:
+def _best_fitting(targets: list[Any], names: list[set[str]], value: Any) -> Any:
+    """The value as one member of a union; of several records, as the one that keeps the most fields."""
     if type(value) in targets:
         return value
-    errors = []
-    for target in targets:
-        try:
+    keys = value.keys() if isinstance(value, dict) else set()
+    ranked = sorted(zip(targets, names, strict=True), key=lambda pair: (-len(pair[1] & keys), len(pair[1])))
+    for target, _ in ranked:
+        with suppress(msgspec.ValidationError):
             return convert(value, target)
-        except msgspec.ValidationError as error:
-            errors.append(error)
-    raise errors[0]
+    return convert(value, ranked[0][0])
 
 
 def _one_of(choices: tuple[Any, ...], value: Any) -> Any:
@@ -260,20 +169,14 @@ def _one_of(choices: tuple[Any, ...], value: Any) -> Any:
 
 
 def _instance(cls: type, value: Any) -> Any:
-    if not isinstance(value, bare(cls)):
+    if not isinstance(value, cls):
         raise ValueError(f"Expected `{cls.__name__}`, got `{type(value).__name__}`")
     return value
-
-
-def _listed(value: Any) -> Any:
-    return values_of(value) if is_instance(value, "numpy", "ndarray") else value
 
 
 def _array(dtype: Any, value: Any) -> Any:
     import numpy
 
-    from broker_runtime.codec.tables import cast
-
     if not isinstance(value, list | numpy.ndarray):
         raise ValueError(f"Expected `array`, got `{type(value).__name__}`")
-    return cast(numpy.asarray(value), dtype)
+    return tables.cast(numpy.asarray(value), dtype)

@@ -10,6 +10,7 @@ from uuid import UUID
 from msgspec import UnsetType
 from msgspec.structs import replace
 
+from broker_runtime.schema.protobuf import descriptor_type
 from broker_runtime.schema.records import (
     alternatives,
     bare,
@@ -20,6 +21,7 @@ from broker_runtime.schema.records import (
     is_typed_dict,
     members_of,
 )
+from broker_runtime.schema.trail import Trail
 from broker_runtime.schema.types import ANY, Field, Kind, Type
 
 # A subclass comes before its base: bool before int, and datetime before date.
@@ -41,7 +43,7 @@ def type_of(annotation: Any, batch: bool | None = None) -> Type:
     Where `batch` is not given, a list or a table counts as one.
     """
     row = None if batch is False else _row_type(bare(annotation))
-    return row or _type(annotation, ())
+    return row or _type(annotation, Trail())
 
 
 def result_type(annotation: Any, batch: bool | None = None) -> Type:
@@ -83,38 +85,35 @@ def _payloads(annotation: Any, batch: bool | None) -> abc.Iterator[Any]:
 
 
 def _is_port(annotation: Any) -> bool:
-    type = _type(annotation, ())
+    type = _type(annotation, Trail())
     return type.kind == "str" or (type.kind == "enum" and all(isinstance(value, str) for _, value in type.choices))
 
 
 def _row_type(annotation: Any) -> Type | None:
     if table_kind(annotation) is None:
         is_list = (get_origin(annotation) or annotation) in (list, abc.Sequence, abc.Iterable, abc.Collection)
-        return _type(item_of(annotation), ()) if is_list else None
+        return _type(item_of(annotation), Trail()) if is_list else None
     if not is_typed_dict(annotation):
         return ANY
     fields = (
-        Field(member.name, _type(dtype_of(member.annotation), ()), tag, member.required)
+        Field(member.name, _type(dtype_of(member.annotation), Trail()), tag, member.required)
         for tag, member in enumerate(members_of(annotation) or (), 1)
     )
     return Type("record", name=annotation.__name__, fields=tuple(fields))
 
 
-def _type(annotation: Any, within: tuple[Any, ...]) -> Type:
-    if annotation in within:
-        return ANY  # a recursive type is described down to where it meets itself
+def _type(annotation: Any, within: Trail) -> Type:
     members = alternatives(annotation)
-    found = {_single(member, (*within, annotation)) for member in members if member not in (_NONE, UnsetType, *within)}
+    found = {_single(member, within) for member in members if member not in (_NONE, UnsetType)}
     if found == {Type("int"), Type("float")}:
         found = {Type("float")}
-    if len(found) != 1 or ANY in found or any(member in within for member in members):
+    if len(found) != 1 or ANY in found:
         return ANY
     return replace(found.pop(), nullable=True) if _NONE in members else found.pop()
 
 
-def _single(annotation: Any, within: tuple[Any, ...]) -> Type:
+def _single(annotation: Any, within: Trail) -> Type:
     cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    within = (*within, annotation)
     if cls is Literal:
         choices = _enum("", [(str(getattr(value, "name", value)), value) for value in arguments if value is not None])
         return replace(choices, nullable=True) if None in arguments and choices != ANY else choices
@@ -125,16 +124,22 @@ def _single(annotation: Any, within: tuple[Any, ...]) -> Type:
     if issubclass(cls, enum.Enum):
         return _enum(cls.__name__, [(member.name, member) for member in cls])
     if is_message(cls):
-        from broker_runtime.schema.protobuf import descriptor_type
-
-        return descriptor_type(cls.DESCRIPTOR)  # type: ignore[attr-defined]
-    if (members := members_of(cls)) is not None:
-        fields = (Field(m.name, _type(m.annotation, within), tag, m.required) for tag, m in enumerate(members, 1))
-        return Type("record", name=cls.__name__, fields=tuple(fields))
+        return descriptor_type(cls.DESCRIPTOR, within)  # type: ignore[attr-defined]
     if is_array(cls):
         return Type("array")
-    if kind := _scalar_kind(cls):
-        return Type(kind)
+    kind = _scalar_kind(cls)
+    return Type(kind) if kind else _compound(annotation, within)
+
+
+def _compound(annotation: Any, outer: Trail) -> Type:
+    cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    members = members_of(annotation)
+    within = outer.enter(annotation, len(members or ()))
+    if within is None:
+        return ANY
+    if members is not None:
+        fields = (Field(m.name, _type(m.annotation, within), tag, m.required) for tag, m in enumerate(members, 1))
+        return Type("record", name=cls.__name__, fields=tuple(fields))
     if issubclass(cls, abc.Mapping):
         key, item = (_type(argument, within) for argument in (arguments if len(arguments) == 2 else (Any, Any)))
         # dict and dict[str, Any] are how people say that a record is untyped.

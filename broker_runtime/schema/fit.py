@@ -31,8 +31,8 @@ def _misfits(sent: Type, wanted: Type, place: str) -> Iterator[str]:
     kinds = sent.kind, wanted.kind
     if "any" in kinds:
         return
-    if sent.nullable and not wanted.nullable and sent.proto != "message":
-        yield f"{place} is {describe(wanted)}, but is sent as {describe(sent)}. Declare it as {describe(wanted)} | None."
+    if sent.nullable and not wanted.nullable:
+        yield f"{place} is {describe(wanted)}, but may be sent None. Declare it as {describe(wanted)} | None."
     if kinds == ("record", "record"):
         yield from _fields(sent, wanted, place)
     elif kinds == ("record", "map"):

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker_runtime.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds, nanoseconds_of
+from broker_runtime.schema.trail import Trail
 from broker_runtime.schema.types import ANY, Field, Kind, Type
 
 # By FieldDescriptor.type.
@@ -23,15 +24,16 @@ _JSON = ("google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.Lis
 _BILLION = 10**9
 
 
-def descriptor_type(message: Any, within: tuple[str, ...] = ()) -> Type:
+def descriptor_type(message: Any, within: Trail | None = None) -> Type:
     name = message.full_name
-    if name in within or name in _JSON:
+    within = (within or Trail()).enter(name, len(message.fields))
+    if within is None or name in _JSON:
         return ANY
     if name in (_TIMESTAMP, _DURATION):
         return Type("datetime" if name == _TIMESTAMP else "duration")
     if _is_wrapper(message):
         return _item_type(message.fields[0], within)
-    fields = (_field(field, (*within, name)) for field in message.fields)
+    fields = (_field(field, within) for field in message.fields)
     return Type("record", name=message.name, fields=tuple(fields))
 
 
@@ -51,7 +53,19 @@ def is_map(field: Any) -> bool:
 
 
 def may_be_unset(field: Any) -> bool:
-    return field.containing_oneof is not None or (field.message_type is not None and not is_repeated(field))
+    if is_repeated(field):
+        return False
+    # Before protobuf 4, a field does not say; there, all of proto2 has presence, and of proto3 these two kinds.
+    if hasattr(field, "has_presence"):
+        return bool(field.has_presence) and not _is_required(field)
+    is_proto2 = field.containing_type.file.syntax != "proto3"
+    return (is_proto2 or field.containing_oneof is not None or field.message_type is not None) and not _is_required(
+        field
+    )
+
+
+def _is_required(field: Any) -> bool:
+    return bool(field.is_required if hasattr(field, "is_required") else field.label == field.LABEL_REQUIRED)
 
 
 def to_plain(message: Any) -> Any:
@@ -99,7 +113,7 @@ def _is_wrapper(message: Any) -> bool:
     return bool(message.file.name == "google/protobuf/wrappers.proto")
 
 
-def _field(field: Any, within: tuple[str, ...]) -> Field:
+def _field(field: Any, within: Trail) -> Field:
     if is_map(field):
         key, item = (_item_type(part, within) for part in field.message_type.fields)
         return Field(field.name, Type("map", key=key, item=item), field.number, required=False)
@@ -109,14 +123,10 @@ def _field(field: Any, within: tuple[str, ...]) -> Field:
     if not may_be_unset(field):
         # Were it optional, a misspelt column would reach the brick as zero.
         return Field(field.name, type, field.number)
-    if type != ANY:
-        # Any nested message may be unset, so there that is no statement of the sender's, and `misfits` lets it pass.
-        by_default = field.containing_oneof is None and field.message_type and not _is_wrapper(field.message_type)
-        type = replace(type, nullable=True, proto="message" if by_default else type.proto)
-    return Field(field.name, type, field.number, required=False)
+    return Field(field.name, type if type == ANY else replace(type, nullable=True), field.number, required=False)
 
 
-def _item_type(field: Any, within: tuple[str, ...]) -> Type:
+def _item_type(field: Any, within: Trail) -> Type:
     if field.message_type is not None:
         return descriptor_type(field.message_type, within)
     if field.enum_type is not None:

@@ -1,6 +1,7 @@
 """Reads the classes that users declare records with: dataclasses, TypedDicts, NamedTuples and Structs."""
 
 import dataclasses
+import inspect
 import sys
 import types
 import typing
@@ -88,8 +89,9 @@ def attributes_of(cls: Any) -> dict[str, str] | None:
     return None
 
 
-def members_of(cls: Any) -> list[Member] | None:
+def members_of(annotation: Any) -> list[Member] | None:
     """The fields of a record class, or None for any other annotation."""
+    cls = get_origin(annotation) or annotation
     attributes = {name: name for name in cls.__annotations__} if is_typed_dict(cls) else attributes_of(cls)
     if attributes is None:
         return None
@@ -98,10 +100,20 @@ def members_of(cls: Any) -> list[Member] | None:
     except NameError as error:
         raise RunError(f"An annotation of {cls.__name__} cannot be read: {error}. Import that name.") from None
     optional = _optional(cls, hints)
+    arguments = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
+    hints = {name: _specialised(hint, arguments) for name, hint in hints.items()}
     return [
         Member(name, attribute, _unqualified(hints.get(attribute, Any)), attribute not in optional)
         for name, attribute in attributes.items()
     ]
+
+
+def _specialised(hint: Any, arguments: dict[Any, Any]) -> Any:
+    """The annotation of a generic record's field, with its type variables filled in."""
+    if isinstance(hint, typing.TypeVar):
+        return arguments.get(hint, Any)
+    variables = getattr(hint, "__parameters__", ()) if get_origin(hint) and arguments else ()
+    return hint[tuple(arguments.get(variable, Any) for variable in variables)] if variables else hint
 
 
 def _unqualified(hint: Any) -> Any:
@@ -126,3 +138,11 @@ def _optional(cls: Any, hints: dict[str, Any]) -> set[str]:
         or field.default is not dataclasses.MISSING
         or field.default_factory is not dataclasses.MISSING
     }
+
+
+def positional_of(cls: Any) -> list[str]:
+    """The fields that a record class takes by position, which is faster than by keyword."""
+    if issubclass(cls, msgspec.Struct):
+        return list(cls.__match_args__)
+    parameters = inspect.signature(cls).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]

@@ -91,7 +91,7 @@ class Contract:
             self.shared |= dict.fromkeys(["value.proto.j2"] * (type.kind == "any") + ["array.proto.j2"])
             return "Value" if type.kind == "any" else "Array"
         if type.kind == "record":
-            type = replace(type, nullable=False, proto="")
+            type = replace(type, nullable=False)
             return self._message(type, type.name or hint, lambda: self._lines(type.fields))
         if type.kind == "enum":
             return "string" if isinstance(type.choices[0][1], str) else type.proto or "int64"
