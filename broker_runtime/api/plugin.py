@@ -9,7 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -59,6 +59,12 @@ class Chunk:
     rejected: list[Rejected] = field(default_factory=list)
 
 
+class Located(NamedTuple):
+    path: str
+    prefix: str = ""  # makes the path a database's URL; its folder is then mounted, and others may use it too
+    only_read: bool = False  # by a sink, as a certificate is
+
+
 class Plugin(Generic[S]):
     SETTINGS: ClassVar[type[Settings]]
     PATHS: ClassVar[Sequence[str]] = ()  # the settings that may name a local file, folder or pattern
@@ -74,9 +80,9 @@ class Plugin(Generic[S]):
         return []
 
     @classmethod
-    def locate(cls, setting: str, value: str) -> tuple[str, str] | None:
-        """Split one of PATHS into a prefix and the path, as in a `sqlite:///` URL. None where it names no file."""
-        return "", value
+    def locate(cls, setting: str, value: str) -> Located | None:
+        """The local path in one of PATHS, or None where it names none."""
+        return None if "://" in value else Located(value)
 
     def close(self) -> None:
         """Release what is open. A sink keeps what it has staged."""
@@ -84,6 +90,7 @@ class Plugin(Generic[S]):
 
 class Broker(Plugin[S], ABC):
     REPLAYS: ClassVar[bool] = True  # False for a live source that cannot be read again from a position
+    DESCRIBED_BY: ClassVar[Sequence[str]] = ()  # if set, `describe` works while other settings hold a ${VARIABLE}
 
     @classmethod
     def is_live(cls, settings: S) -> bool:

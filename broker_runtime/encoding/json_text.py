@@ -3,24 +3,28 @@
 import math
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from broker_runtime.api.plugin import Columns
-from broker_runtime.encoding.rows import as_list
+from broker_runtime.codec.arrays import to_list, values_of
+from broker_runtime.schema.nanoseconds import nanoseconds_of
 
 NOT_FINITE_IN_MSGPACK = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "dtype"):
-        return as_list(value) if value.ndim else as_list(value.reshape(1))[0]
+        return values_of(value) if value.ndim else values_of(value.reshape(1))[0]
     if isinstance(value, datetime):
         return value.isoformat()
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    if isinstance(value, timedelta):
+        seconds, rest = divmod(abs(nanoseconds_of(value)), 10**9)
+        return f"{'-' * (nanoseconds_of(value) < 0)}PT{seconds}.{rest:09}S"
+    raise TypeError(f"JSON cannot hold a value of the type {type(value).__name__}")
 
 
 _json = msgspec.json.Encoder(enc_hook=_plain)
@@ -38,7 +42,7 @@ def encode_lines(packets: list[Any]) -> bytes:
 def encode_columns(columns: Columns) -> bytes | None:
     """The columns as JSON Lines, or None where a name or a value needs the packets to be taken one by one."""
     try:
-        return encode_lines(list(map(_row_class(tuple(columns)), *map(as_list, columns.values()))))
+        return encode_lines(list(map(_row_class(tuple(columns)), *map(to_list, columns.values()))))
     except (TypeError, ValueError):
         return None
 

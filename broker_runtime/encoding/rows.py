@@ -12,19 +12,6 @@ R = TypeVar("R")
 UNWRITABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
-def as_list(column: Any) -> list[Any]:
-    """A list or a NumPy array as a list of Python values."""
-    if isinstance(column, list):
-        return column
-    if column.dtype.kind in "mM" and column.dtype.name.endswith("[ns]"):
-        # `tolist` would turn these into bare integers.
-        coarse = column.astype(column.dtype.name.replace("[ns]", "[us]"))
-        if (coarse.astype(column.dtype).view("i8") != column.view("i8")).any():
-            return list(column.astype(str).tolist())
-        column = coarse
-    return list(column.tolist())
-
-
 def as_record(packet: Any) -> dict[Any, Any]:
     return packet if isinstance(packet, dict) else {"value": packet}
 

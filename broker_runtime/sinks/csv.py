@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from broker_runtime.api.plugin import Columns, Context, Rejected
+from broker_runtime.codec.arrays import to_list
 from broker_runtime.encoding.csv_text import CsvText
-from broker_runtime.encoding.rows import UNWRITABLE, as_list, as_record, sift, transpose
+from broker_runtime.encoding.rows import UNWRITABLE, as_record, sift, transpose
 from broker_runtime.errors import RunError
 from broker_runtime.staging.line_sink import FileSettings, LineSink
 
@@ -57,7 +58,7 @@ class CsvSink(LineSink[CsvSettings]):
         if set(columns) != set(self.names):
             return None
         try:
-            rows = self.text.rows([as_list(columns[name]) for name in self.names])
+            rows = self.text.rows([to_list(columns[name]) for name in self.names])
         except UNWRITABLE:
             return None
         self.write_lines([rows])

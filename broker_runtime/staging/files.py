@@ -47,6 +47,12 @@ class StagingArea:
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
 
+    def put_in_place(self, part: str, target: Path) -> None:
+        with suppress(FileNotFoundError):
+            self.path(part).chmod(target.stat().st_mode & 0o777)
+        self.path(part).replace(target)
+        self.sync()
+
     def sync(self) -> None:
         folder = os.open(self.folder, os.O_RDONLY)
         try:

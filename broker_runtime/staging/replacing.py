@@ -2,7 +2,6 @@
 
 import os
 import zlib
-from contextlib import suppress
 from io import FileIO
 from typing import Any
 
@@ -57,11 +56,8 @@ class ReplacingFile:
         if not receipt["length"]:
             self.file.seek(0)
             write_all(self.file, header)
-        with suppress(FileNotFoundError):
-            self.path.chmod(self.area.target.stat().st_mode & 0o777)
         os.fsync(self.file.fileno())
-        self.path.replace(self.area.target)
-        self.area.sync()
+        self.area.put_in_place(PART, self.area.target)
         self.close()
 
     def staged_at(self) -> str:

@@ -1,0 +1,1 @@
+"""What the brokers and sinks that reach over a network share."""

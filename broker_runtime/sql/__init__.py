@@ -1,0 +1,1 @@
+"""What the SQL broker and sink share. Only the three dialect modules import a driver."""

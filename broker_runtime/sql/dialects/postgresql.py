@@ -1,0 +1,132 @@
+"""PostgreSQL, through psycopg."""
+
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from psycopg.types.datetime import IntervalLoader
+from psycopg.types.json import set_json_loads
+from psycopg.types.string import TextLoader
+
+from broker_runtime.errors import RunError
+from broker_runtime.net.retries import Unavailable
+from broker_runtime.sql.columns import Column
+from broker_runtime.sql.database import CONNECT_SECONDS, LOCK_SECONDS, Database, Refused
+
+PASSING = ("08", "40", "53300", "55P03", "57P", "25P03")  # connection, deadlock, too many clients, lock, shutdown
+OF_THE_VALUES = ("22", "23", "P0001", "54000")
+LASTING = re.compile(r"authentication failed|does not exist|no pg_hba.conf entry|no password supplied")
+RANGES = [f"{of}{multi}range" for of in ("int4", "int8", "num", "date", "ts", "tstz") for multi in ("", "multi")]
+LOCK_CLASS = 0x436F6D70
+COLUMNS = """
+    SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod)),
+           NOT attnotnull, atthasdef OR attidentity <> '' OR typdefault IS NOT NULL
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+UNIQUE_KEYS = """
+    SELECT array_agg(attname::text) FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+    WHERE indrelid = to_regclass(?) AND indisunique AND indpred IS NULL
+      AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])
+    GROUP BY indexrelid"""
+HOLDERS = f"""
+    FROM pg_locks WHERE locktype = 'advisory' AND classid = {LOCK_CLASS} AND objid = ?::bigint::oid AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+class ExactIntervalLoader(IntervalLoader):
+    def load(self, data: Any) -> Any:
+        """Months and years have no length in days, so they stay text."""
+        text = bytes(data).decode()
+        return text if "mon" in text or "year" in text else super().load(data)
+
+
+class PostgreSql(Database):
+    ERROR = psycopg.Error
+    TYPES = {
+        "bool": "boolean", "int": "bigint", "float": "double precision", "decimal": "numeric", "str": "text",
+        "key": "text", "bytes": "bytea", "bytes key": "bytea", "date": "date", "time": "time", "datetime": "timestamp",
+        "zoned": "timestamptz", "duration": "interval", "uuid": "uuid", "json": "jsonb", "any": "text",
+    }  # fmt: skip
+
+    def connect(self, writes: bool) -> Any:
+        address, options = self.address, dict(self.address.options)
+        schema = options.pop("currentSchema", "")
+        if options.pop("ssl", "") == "true":
+            options.setdefault("sslmode", "verify-full")
+        parameters: dict[str, Any] = {
+            "host": address.host, "port": address.port, "dbname": address.database, "user": address.user,
+            "password": address.password, "connect_timeout": CONNECT_SECONDS, "client_encoding": "utf8",
+            "application_name": "composer", "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 60_000,
+        }  # fmt: skip
+        given: dict[str, Any] = {name: value for name, value in (parameters | options).items() if value}
+        connection = psycopg.connect(autocommit=True, **given)
+        connection.execute(
+            f"SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3;"
+            f"SET lock_timeout = '{LOCK_SECONDS}s'; SET idle_in_transaction_session_timeout = 0;"
+            "SET tcp_keepalives_idle = 30; SET cursor_tuple_fraction = 1"
+        )
+        if schema:
+            connection.execute("SELECT set_config('search_path', %s, false)", [schema])
+        for name in ("inet", "cidr", *RANGES):
+            connection.adapters.register_loader(name, TextLoader)
+        connection.adapters.register_loader("interval", ExactIntervalLoader)
+        set_json_loads(_exact_json, connection)
+        return connection
+
+    def judge(self, error: psycopg.Error) -> tuple[type[Exception], str]:
+        state = error.sqlstate or ""
+        text = ". ".join(filter(None, (error.diag.message_primary, error.diag.message_detail))) or str(error)
+        if state.startswith(OF_THE_VALUES) or isinstance(error, psycopg.DataError):
+            return Refused, text
+        unreached = not state and isinstance(error, psycopg.OperationalError) and not LASTING.search(text)
+        return Unavailable if unreached or state.startswith(PASSING) else RunError, text
+
+    def columns(self, table: str) -> list[Column]:
+        return [Column(*row) for row in self.run(COLUMNS, self._plain_table(table))]
+
+    def unique_keys(self, table: str) -> list[set[str]]:
+        return [set(names) for (names,) in self.run(UNIQUE_KEYS, self._plain_table(table))]
+
+    def take_over(self, name: str) -> None:
+        self.run(f"SELECT pg_terminate_backend(pid) {HOLDERS}", _number(name))
+        self.run(f"SELECT pg_advisory_lock({LOCK_CLASS}, ?::int)", _number(name))
+
+    def is_held(self, name: str) -> bool:
+        return bool(self.run(f"SELECT pid {HOLDERS}", _number(name)))
+
+    def retype(self, table: str, column: str, declared: str) -> None:
+        name = self.name(column)
+        self.run(f"ALTER TABLE {self.table(table)} ALTER {name} TYPE {declared} USING {name}::{declared}")
+
+    def stream(self, sql: str, values: Sequence[Any], is_query: bool) -> Any:
+        cursor = self.connection.cursor(name="composer" if is_query else "")
+        return cursor.execute(sql, values)
+
+    def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
+        if key:
+            return super().insert(table, names, columns, key)
+        sql = f"COPY {self._plain_table(table)} ({', '.join(map(self.quoted, names))}) FROM STDIN"
+        with self.explained(), self.connection.cursor().copy(sql) as copy:
+            for row in self.rows(columns):
+                copy.write_row(row)
+
+    def _plain_table(self, table: str) -> str:
+        return ".".join(map(self.quoted, table.split(".")))
+
+
+def _number(name: str) -> int:
+    return zlib.crc32(name.encode()) >> 1
+
+
+def _exact_json(text: str | bytes) -> Any:
+    def number(digits: str) -> float | Decimal:
+        return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else Decimal(digits)
+
+    return json.loads(text, parse_float=number)
+
+
+DATABASE = PostgreSql
