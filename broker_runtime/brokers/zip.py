@@ -52,7 +52,7 @@ class ZipBroker(FileBroker[ZipSettings]):
 
     @cached_property
     def reader(self) -> Reader[Any]:
-        return READERS[self._format](self.settings, self.context)
+        return READERS[self._format](self.settings, self.context, self.files)
 
     @contextmanager
     def reading(self, file: DataFile) -> Iterator[None]:

@@ -24,17 +24,13 @@ class FileBroker(Broker[S]):
     def requirements(cls, settings: S) -> list[str]:
         return [*cls.READER.REQUIREMENTS, *remote_requirements(settings.path, settings.storage)]
 
-    @classmethod
-    def locate(cls, setting: str, value: str) -> tuple[str, str] | None:
-        return None if is_remote(value) else ("", value)
-
     @cached_property
     def files(self) -> list[DataFile]:
         return self.find(self.READER.SUFFIXES)
 
     @cached_property
     def reader(self) -> Reader[Any]:
-        return self.READER(self.settings, self.context)
+        return self.READER(self.settings, self.context, self.files)
 
     def find(self, suffixes: tuple[str, ...]) -> list[DataFile]:
         if is_remote(self.settings.path):

@@ -125,16 +125,19 @@ def _commonest(counts: Iterable[int]) -> int:
 
 
 def _find_delimiter(lines: list[str], settings: CsvSettings) -> str:
-    """The one that gives the most rows of one length, the first row counting most."""
+    """The one that gives the largest share of rows of one length."""
     scores = {}
     for delimiter in DELIMITERS.replace(settings.quote or "\0", ""):
-        rows = _rows(lines, Dialect(delimiter, settings.quote))
-        lengths = [len(row.cells) for row in rows if len(row.cells) > 1]
-        if lengths and (len(rows[0].cells) > 1 or len(lengths) > max(1, len(rows) / 2 - 1)):
-            width = _commonest(lengths)
-            stray_quotes = sum(cell.count(settings.quote or "\0") % 2 for row in rows for cell in row.cells)
-            scores[delimiter] = lengths.count(width) + 1.5 * (len(rows[0].cells) > 1) * (len(lengths) > len(rows) / 2)
-            scores[delimiter] -= min(stray_quotes, len(rows)) / 4
+        lengths = [len(row.cells) for row in _rows(lines, Dialect(delimiter, settings.quote))]
+        split = [length for length in lengths if length > 1]
+        if split and (lengths[0] > 1 or len(split) > max(1, len(lengths) / 2 - 1)):
+            width = _commonest(split)
+            from_the_top = lengths[0] == width and 1 not in lengths[1:2]
+            scores[delimiter] = (split.count(width) + from_the_top / 2) / (len(lengths) + 0.5)
+    # A quoted cell may hold many lines that look like a table with another delimiter.
+    before, quote, _ = "".join(lines).partition(settings.quote or "\0")
+    if quote and before[-1:] in scores:
+        scores[before[-1]] += 0.5
     filled = [line.strip() for line in lines[:SAMPLED_ROWS] if line.strip()]
     if len(filled) > 1 and "," not in filled[0] and all("," in marks_that_fit(line) for line in filled[1:]):
         return ";"  # one column of numbers with decimal commas

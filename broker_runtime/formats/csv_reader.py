@@ -16,7 +16,7 @@ from broker_runtime.formats.csv_rows import Cells, Rows
 from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
 from broker_runtime.formats.settings import CsvSettings
-from broker_runtime.formats.text import Text, open_text
+from broker_runtime.formats.text import Text, at_lines, open_text
 from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows
 from broker_runtime.schema.cells import Ambiguous, Notation, column_reader
 from broker_runtime.schema.cells.notation import NULL_WORDS, loose
@@ -53,7 +53,7 @@ class CsvReader(Reader[CsvSettings]):
             text.seek(position or survey.start)
             for cells in Rows(text, survey.layout):
                 columns = dict(zip(survey.layout.names, cells.columns, strict=True))
-                chunk = mapper.columns(columns, lambda row, lines=cells.lines: f"{file.name}:{lines[row]}")  # type: ignore[misc]
+                chunk = mapper.columns(columns, at_lines(file.name, cells.lines))
                 yield Chunk(chunk.packets, text.position, cells.rejected + chunk.rejected)
 
     @cached_property

@@ -89,7 +89,7 @@ def is_remote(path: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     """Such as .DS_Store, __MACOSX/, Spark's _SUCCESS and _temporary/, and Excel's ~$ lock files."""
-    return re.search(r"(^|/)(\.|~\$|__MACOSX/|_[^/]*/|_[^/.]*$)", name) is not None
+    return re.search(r"(^|/)(\.(?!\./)|~\$|__MACOSX/|_[^/]*/|_[^/.]*$)", name) is not None
 
 
 def fixed_part(pattern: str) -> str:

@@ -14,11 +14,13 @@ from broker_runtime.api.plugin import Chunk, Rejected
 from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
 from broker_runtime.formats.settings import TextSettings
-from broker_runtime.formats.text import Text, has_undecoded, open_text, refuse_undecoded, undecoded_record
-from broker_runtime.mapping import Mapper, table_of_records
+from broker_runtime.formats.text import Text, at_lines, has_undecoded, open_text, refuse_undecoded, undecoded_record
+from broker_runtime.mapping import Mapper, Notation, table_of_records
+from broker_runtime.schema.cells.numbers import float_unless_lossy, read_decimal
 from broker_runtime.schema.types import Type
 
 SAMPLED_BLOCKS = 8  # about 1 MB
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 
 S = TypeVar("S", bound=TextSettings)
 
@@ -46,7 +48,7 @@ class JsonRecordReader(Reader[S]):
         with open_text(file, self.settings.encoding) as text:
             for block in self.split(text, position):
                 records, lines, rejected = self._decoded(file, block)
-                chunk = self._mapper.records(records, [f"{file.name}:{line}" for line in lines].__getitem__)
+                chunk = self._mapper.records(records, at_lines(file.name, lines))
                 yield Chunk(chunk.packets, block.position, rejected + chunk.rejected)
 
     @cached_property
@@ -54,12 +56,18 @@ class JsonRecordReader(Reader[S]):
         return Mapper(self.context.takes, self.context.mapping, self.settings.notation())
 
     @cached_property
-    def _decode(self) -> Callable[[str], Any]:
-        return json_decoder(self.context.takes).decode
+    def _float_hook(self) -> Callable[[str], float | Decimal] | None:
+        """A Decimal field gets a number as it is written, 1.10 with its zero."""
+        kinds = _kinds_in(self.context.takes)
+        return None if "decimal" not in kinds else float_unless_lossy if "any" in kinds else _as_written
 
     def _decoded(self, file: DataFile, block: Texts) -> tuple[list[Any], Sequence[int], list[Rejected]]:
+        # A hook slows the parser, so it is used only where it may matter.
+        has_long_number = b"0" * 21 in "".join(block.records).encode(errors="replace").translate(_DIGITS_AS_ZEROS)
+        needs_hook = has_long_number and not _kinds_in(self.context.takes).isdisjoint(("any", "int", "str"))
+        decoder = msgspec.json.Decoder(float_hook=self._float_hook or (float_unless_lossy if needs_hook else None))
         try:
-            records = list(map(self._decode, block.records))
+            records = list(map(decoder.decode, block.records))
             if None not in records:
                 return records, block.lines, []
         except (ValueError, RecursionError):
@@ -67,7 +75,7 @@ class JsonRecordReader(Reader[S]):
         records, lines, rejected = [], [], []
         for written, line in zip(block.records, block.lines, strict=True):
             if written.strip():
-                record = self._decode_one(written.strip(), f"{file.name}:{line}")
+                record = _decode_one(written.strip(), decoder, f"{file.name}:{line}")
                 if isinstance(record, Rejected):
                     rejected.append(record)
                 else:
@@ -75,32 +83,27 @@ class JsonRecordReader(Reader[S]):
                     lines.append(line)
         return records, lines, rejected
 
-    def _decode_one(self, written: str, place: str) -> Any:
-        if has_undecoded(written):
-            return undecoded_record(written, place)
-        try:
-            # Python's json module writes NaN and Infinity, so files have them, though JSON does not.
-            lenient = "NaN" in written or "Infinity" in written
-            hook = json_decoder(self.context.takes).float_hook if lenient else None
-            record = json.loads(written, parse_float=hook) if lenient else self._decode(written.lstrip("\ufeff"))
-        except RecursionError:
-            return Rejected(written, "The record is nested too deeply.", place)
-        except ValueError as error:
-            return Rejected(
-                written, f"The record is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.", place
-            )
-        return Rejected(written, "The record is null.", place) if record is None else record
+
+def _decode_one(written: str, decoder: msgspec.json.Decoder[Any], place: str) -> Any:
+    if has_undecoded(written):
+        return undecoded_record(written, place)
+    try:
+        if "NaN" in written or "Infinity" in written:  # not JSON, but Python's json module writes them
+            record = json.loads(written, parse_float=decoder.float_hook or float_unless_lossy)
+        else:
+            record = decoder.decode(written.lstrip("\ufeff"))
+    except RecursionError:
+        return Rejected(written, "The record is nested too deeply.", place)
+    except ValueError as error:
+        complaint = str(error).removeprefix("JSON is malformed: ").rstrip(".")
+        return Rejected(written, f"The record is not valid JSON: {complaint}.", place)
+    return Rejected(written, "The record is null.", place) if record is None else record
 
 
-def json_decoder(target: Type) -> msgspec.json.Decoder[Any]:
-    """A decoder that keeps all the digits of a number where `target` has a Decimal to put them in."""
-    return msgspec.json.Decoder(float_hook=_exact_number if _has_decimal(target) else None)
+def _as_written(text: str) -> float | Decimal:
+    return number if repr(number := float(text)) == text else read_decimal(text, Notation())
 
 
-def _exact_number(text: str) -> float | Decimal:
-    return number if repr(number := float(text)) == text else Decimal(text)
-
-
-def _has_decimal(type_: Type) -> bool:
+def _kinds_in(type_: Type) -> set[str]:
     inner = [field.type for field in type_.fields] + ([type_.item] if type_.item else [])
-    return type_.kind == "decimal" or any(map(_has_decimal, inner))
+    return {type_.kind}.union(*map(_kinds_in, inner))

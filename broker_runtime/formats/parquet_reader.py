@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
 from broker_runtime.formats.settings import TableSettings
 from broker_runtime.mapping import Mapper, Notation, match, source_table
+from broker_runtime.schema.cells.numbers import lossless_number
 from broker_runtime.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds
 from broker_runtime.schema.types import ANY, Kind, Type
 
@@ -43,7 +45,7 @@ class ParquetReader(Reader[TableSettings]):
         with _opened(file) as parquet:
             table, stored = _table(file, parquet), parquet.schema_arrow.names
             folders = {name: value for name, value in _partitions(file).items() if name not in stored}
-            as_text = {name: Notation(holds="int") for name in folders}
+            as_text = {name: Notation(holds="str" if name in self._text_partitions else "int") for name in folders}
             mapper = Mapper(takes, mapping, self.settings.notation(), source=file.name, notations=as_text)
             mapper.check(table)
             needed = {pair.source[0] for pair in match(table, takes, mapping).pairs}
@@ -55,6 +57,11 @@ class ParquetReader(Reader[TableSettings]):
                 for rejected in chunk.rejected:
                     rejected.payload = {name: value for name, value in rejected.payload.items() if name in needed}
                 yield Chunk(chunk.packets, done + len(batch), chunk.rejected)
+
+    @cached_property
+    def _text_partitions(self) -> set[str]:
+        values = {pair for file in self.files for pair in _partitions(file).items()}
+        return {name for name, value in values if value and type(lossless_number(value, Notation())) is not int}
 
 
 @contextmanager

@@ -16,9 +16,10 @@ class Reader(ABC, Generic[S]):
     SUFFIXES: ClassVar[tuple[str, ...]] = ()  # of the files that it takes from a folder; none means all
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, settings: S, context: Context) -> None:
+    def __init__(self, settings: S, context: Context, files: list[DataFile]) -> None:
         self.settings = settings
         self.context = context
+        self.files = files
 
     @abstractmethod
     def describe(self, file: DataFile) -> Type | None:

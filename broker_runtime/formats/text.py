@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.errors import RunError
 from broker_runtime.formats.files import MAX_RECORD, DataFile, too_large
+from broker_runtime.mapping import Where
 
 BLOCK = 1 << 17  # characters: a few thousand usual records
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -66,6 +67,10 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
             yield Text(file.name, io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""))
         except UnicodeError:
             raise RunError(f"{file.name} is not {encoding} text. {_ENCODING_MEND}") from None
+
+
+def at_lines(name: str, lines: Sequence[int]) -> Where:
+    return lambda row: f"{name}:{lines[row]}"
 
 
 def has_undecoded(text: str) -> bool:

@@ -57,7 +57,7 @@ class Mapper:
         plan = self._plan(tuple(columns))
         if plan.match.problems:
             raise RunError("\n".join(plan.match.problems))
-        packets, failures = plan.convert(columns)
+        packets, failures = plan.convert(columns, len(next(iter(columns.values()), ())))
         rejected = [
             _rejected({name: cells[row] for name, cells in columns.items()}, row, failures[row], where)
             for row in sorted(failures)
@@ -106,7 +106,7 @@ class Mapper:
         if plan.match.problems:
             error = Unreadable(MISSING, plan.match.problems[0].replace("\n", " "))
             return [], dict.fromkeys(range(len(records)), ("", error))
-        return plan.convert(dict(zip(names, cells, strict=True))) if plan.match.pairs else ([{} for _ in records], {})
+        return plan.convert(dict(zip(names, cells, strict=True)), len(records))
 
     def _make_plan(self, names: tuple[str, ...], of_record: bool = False) -> "_Plan":
         source = source_table(names, "this record" if of_record else self._source)
@@ -140,8 +140,7 @@ class _Plan:
             for pair, notation in zip(found.pairs, notations, strict=True)
         ]
 
-    def convert(self, source: Mapping[str, Sequence[Any]]) -> tuple[list[Any] | Columns, Failures]:
-        count = len(next(iter(source.values()), ()))
+    def convert(self, source: Mapping[str, Sequence[Any]], count: int) -> tuple[list[Any] | Columns, Failures]:
         failures: Failures = {}
         read: dict[Path, Column] = {}
         for pair, read_column in zip(self.match.pairs, self._readers, strict=True):

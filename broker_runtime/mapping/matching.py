@@ -81,15 +81,15 @@ class _Matcher:
         self._fill([field for field in target.fields if field.name != REST], ())
         if rest is not None:
             self._bring_along(added, rest)
-        elif target.fields and not self.result.pairs and not self.result.problems:
+        elif target.fields and self.columns.names and not self.result.pairs and not self.result.problems:
             self._complain(
                 f"No field of {self.receiver} ({listing(self.leaves)}) is a column of {self.called}.\n"
                 f'Its columns are {listing(self.columns.names)}. Pair them with "mapping".'
             )
 
     def match_bare(self, target: Type, mapping: Mapping[str, str | int]) -> None:
-        alike = [field.name for field in self.source.fields if field.type.kind == target.kind == "bytes"]
-        choices = list(mapping.values()) or alike or self.columns.names
+        content = ["content"] if "content" in self.columns.names and target.kind in ("bytes", "str") else []
+        choices = list(mapping.values()) or content or self.columns.names
         if len(choices) != 1:
             self._complain(
                 f"The receiver takes one {describe(target)}, but {self.called} has the columns "

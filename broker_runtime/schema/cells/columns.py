@@ -124,7 +124,7 @@ def _numbers(cells: list[str], kind: str, type_: Type, notation: Notation) -> li
         return None
     if kind == "int":
         return values if _is_within(values, type_.proto) else None
-    may_have_underflowed = ("e" in text or "E" in text) and 0.0 in values
+    may_have_underflowed = ("e" in text or "E" in text or "0" * 300 in text) and 0.0 in values
     return values if _is_exact(values) and not may_have_underflowed else None
 
 

@@ -131,13 +131,25 @@ def lossless_number(text: str, notation: Notation) -> int | float | None:
         plain = _plain(text, notation)
         if plain.lstrip("+-").isdigit():
             return int(plain) if len(plain) <= 20 and -(2**63) <= int(plain) < 2**64 else None
-        number, exact = float(plain), Decimal(plain)
+        return float(plain) if _survives_as_float(Decimal(plain)) else None
     except (Unreadable, InvalidOperation):
         return None
-    # Programs print a float with up to 19 digits, of which the last few say nothing.
-    digits = len(exact.as_tuple().digits)
-    same = not exact.is_finite() or Decimal(repr(number)) == exact
-    return number if same or (digits <= 19 and Decimal(f"{number:.{digits}g}") == exact) else None
+
+
+def float_unless_lossy(text: str) -> float | Decimal:
+    """For a JSON parser: a number with more digits than a float holds becomes a Decimal."""
+    if len(text) < 17 and "e" not in text and "E" not in text:
+        return float(text)
+    exact = read_decimal(text, Notation())
+    return float(text) if _survives_as_float(exact) else exact
+
+
+def _survives_as_float(exact: Decimal) -> bool:
+    """Programs print a float with up to 19 digits, of which the last few say nothing."""
+    number, digits = float(exact), len(exact.as_tuple().digits)
+    if not exact.is_finite() or Decimal(repr(number)) == exact:
+        return True
+    return digits <= 19 and Decimal(f"{number:.{digits}g}") == exact
 
 
 def read_untyped(text: str, notation: Notation) -> Any:

@@ -44,6 +44,8 @@ def looks_like_date(text: str) -> bool:
 def _spelled_moment(text: str, notation: Notation) -> datetime:
     found = _DATE.fullmatch(text)
     if not found:
+        if not text[:8].isdigit():  # of ISO 8601's other forms, a week is no date
+            raise ValueError(text)
         return datetime.fromisoformat(text)
     first, separator, second, last, clock = found.groups()
     if len(first) == 4 and first.isdigit():

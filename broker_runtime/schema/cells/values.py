@@ -17,6 +17,8 @@ from broker_runtime.schema.types import ANY, Type
 
 Reader = Callable[[Any], Any]
 
+_JSON = msgspec.json.Decoder(float_hook=numbers.float_unless_lossy)
+
 
 def field_reader(type_: Type, notation: Notation, required: bool = True) -> Reader:
     """From a source's value to a plain value of `type_`, or MISSING where a default applies. It raises Unreadable."""
@@ -134,8 +136,8 @@ def _has_digits(name: str) -> bool:
 def _decoded(value: Any) -> Any:
     """A cell of text may hold JSON."""
     try:
-        return msgspec.json.decode(value) if isinstance(value, str) else value
-    except (msgspec.DecodeError, RecursionError):
+        return _JSON.decode(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
         return value
 
 
