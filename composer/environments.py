@@ -102,7 +102,17 @@ def _create(folder: Path, part: Part) -> None:
     listing.write_text("\n".join((*part.requirements, *RUNTIME_REQUIREMENTS)) + "\n")
     local = [line for line in part.requirements if line.startswith("/")]
     failure = f"The requirements of {part.name} cannot be installed beside {', '.join(RUNTIME_REQUIREMENTS)}."
-    _uv(failure, "pip", "install", "--compile-bytecode", "--python", folder, "-r", listing, *(["--refresh"] if local else []))
+    _uv(
+        failure,
+        "pip",
+        "install",
+        "--compile-bytecode",
+        "--python",
+        folder,
+        "-r",
+        listing,
+        *(["--refresh"] if local else []),
+    )
 
     # The runtime's parent may be Composer's site-packages, so the link is to the package alone.
     site_packages = next(folder.glob("lib/*/site-packages"))

@@ -16,7 +16,7 @@ from composer.contracts.options import Options
 from composer.contracts.probe_format import Answer, Findings, Question
 from composer.contracts.probing import Probe
 from composer.contracts.requirements import requirements_of
-from composer.contracts.sources import Code, NotABrick, files_under, find_code, is_secret, staged_name
+from composer.contracts.sources import Code, NotABrick, files_under, find_code, is_made, is_secret, staged_name
 from composer.contracts.unavailable import answer_somehow
 from composer.environments import InstallError, requirements_digest
 from composer.spec.document import Location, shown
@@ -83,7 +83,7 @@ def _included(keys: BrickKeys, root: Path, at: Location, report: Report) -> set[
             continue
         elif is_pattern(root, path):
             found = (Path(os.path.normpath(root / name)) for name in glob.iglob(path, root_dir=root, recursive=True))  # noqa: PTH207
-            files.update(file for file in found if file.is_file() and not is_secret(file) and file.suffix != ".pyc")
+            files.update(file for file in found if file.is_file() and not is_secret(file) and not is_made(file, root))
         elif is_secret(named := on_host(root, path)):
             report.refuse(at / index, f'{path} may hold secrets, and must stay out of images. Mount it with "files".')
         else:
@@ -142,7 +142,7 @@ def _check_role(draft: Draft, keys: BrickKeys, findings: Findings, report: Repor
         report.refuse(at / "live", f'Only an inlet can be live, and {draft.name} has inputs. Remove "live".')
     if keys.batch_size and not findings.batch:
         report.refuse(at / "batch_size", f'{uses} has no process_batch. Define it, or remove "batch_size".')
-    if keys.tick == 0:
+    if keys.tick is not None and keys.tick <= 0:
         report.refuse(at / "tick", 'Expected a duration above zero, such as "1s".')
     elif keys.tick and not findings.ticks:
         report.refuse(at / "tick", f'{uses} has no on_tick. Define it on a BrickBase class, or remove "tick".')

@@ -51,7 +51,7 @@ def _read_messages(draft: Draft, keys: BrickKeys, root: Path, report: Report) ->
             try:
                 setattr(draft.node, key, message_type(on_host(root, keys.proto), name))
             except (ComposerError, RunError) as error:
-                report.mistakes += getattr(error, "mistakes", None) or [(draft.at / key).mistake(str(error))]
+                report.refuse(draft.at / key, str(error).replace(f"{root}/", "").removeprefix(f"{keys.proto}:1: "))
 
 
 def _is_open(type_: Type) -> bool:

@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.api.plugin import Broker, Context, Plugin
+from broker_runtime.api.plugin import Broker, Context, Plugin, Settings
 from broker_runtime.errors import RunError
 from broker_runtime.placement import Placement
 from broker_runtime.plugins import PluginKind, available, built_in, load_plugin
 from broker_runtime.schema.types import Type
 from composer.contracts.credentials import refuse_secrets
 from composer.contracts.draft import Draft, Report
-from composer.contracts.mounts import check_readable, check_writable, has_variable, mount_for, on_host
+from composer.contracts.mounts import check_readable, check_writable, has_variable, mount_for
 from composer.environments import requirements_digest, uses_own_python
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.keys import KEYS_BY_KIND, BrokerKeys
@@ -37,13 +37,16 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
     refuse_secrets(node.settings, draft.at, report, _secret_settings(plugin))
     _mount_paths(draft, plugin, root, report)
     try:
-        settings = build(plugin.SETTINGS, values)
+        settings = _unfilled(plugin.SETTINGS, values)
         if settings is None:
             return
         requirements = (*plugin.requirements(settings), *_own_distribution(kind, node.uses))
         node.live = issubclass(plugin, Broker) and plugin.is_live(settings)
     except (RunError, ValueError, TypeError) as error:
-        return report.refuse(draft.at, str(error))
+        # A rule over several settings may trip on the default that stands in for a refused one.
+        if values.keys() == draft.component.settings.keys():
+            report.refuse(draft.at, str(error))
+        return
     draft.part = dataclasses.replace(draft.part, requirements=requirements)
     node.code_digest = requirements_digest(requirements)
     needed = [node.settings.get(key) for key in getattr(plugin, "DESCRIBED_BY", ()) or node.settings]
@@ -85,6 +88,17 @@ def _find(kind: PluginKind, draft: Draft, report: Report) -> type[Plugin[Any]] |
 _load = functools.cache(load_plugin)
 
 
+def _unfilled(declared: type[Settings], values: dict[str, Any]) -> Settings | None:
+    """The settings as `requirements` and `is_live` see them."""
+    try:
+        return build(declared, values)
+    except TypeError:
+        if not has_variable(values):
+            raise
+        # A rule met ${NAME} in place of a number, and waits for the start.
+        return build(type(declared.__name__, (declared,), {"__post_init__": lambda _: None}), values)
+
+
 def _as_stored(given: Any, converted: Any) -> Any:
     """As it was written, but for numbers that stand for text."""
     if isinstance(given, dict) and isinstance(converted, dict):
@@ -112,11 +126,8 @@ def _mount_paths(draft: Draft, plugin: type[Plugin[Any]], root: Path, report: Re
         if found is None:
             continue
         path, writable = found.path, node.kind == "sink" and not found.only_read
-        mount = mount_for(root, node.name, setting, path, writable or bool(found.prefix))
-        node.mounts.append(msgspec.structs.replace(mount, writable=writable, prefix=found.prefix))
+        node.mounts.append(mount_for(root, node.name, setting, path, writable, found.prefix))
         (check_writable if writable else check_readable)(root, path, at, report)
-        if writable and not has_variable(path) and on_host(root, path) == root:
-            report.refuse(at, 'This is the solution\'s own folder. Name a file, such as "out/result.csv".')
 
 
 def _own_distribution(kind: PluginKind, name: str) -> list[str]:

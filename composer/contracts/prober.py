@@ -97,8 +97,11 @@ def _hook(brick: Any, name: str) -> Any:
 def _gives(brick: Any, shape: Shape) -> Type:
     """The one type that `process` and the hooks give; ANY where they differ, or where one does not say."""
     hooks = filter(None, (_hook(brick, name) for name in _HOOKS))
-    annotations = [shape.returns, *(typing.get_type_hints(hook).get("return", Any) for hook in hooks)]
-    types = {result_type(annotation, shape.batch) for annotation in annotations if annotation is not type(None)}
+    results = [
+        (shape.returns, shape.batch),
+        *((typing.get_type_hints(hook).get("return", Any), False) for hook in hooks),
+    ]
+    types = {result_type(annotation, batch=batch) for annotation, batch in results if annotation is not type(None)}
     return types.pop() if len(types) == 1 else ANY
 
 

@@ -13,10 +13,13 @@ from composer.contracts.python_source import Import, Source, read_source
 
 CONFIG_NAMES = ("config.yml", "config.yaml")
 _SECRET = re.compile(
-    r"\.env(\..*)?|.*\.env|\.(git|ssh|aws|netrc|pgpass|pypirc|composer)|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|.*\.(pem|key|p12|pfx|jks|keystore)|(credentials|secrets?|service[-_]account.*)\.(json|ya?ml|toml|ini|txt)",
+    r"\.env(\..*|rc)?|.*\.env|\.(git|git-credentials|hg|svn|ssh|aws|docker|kube|netrc|pgpass|pypirc|composer)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(key|p12|pfx|jks|keystore)"
+    r"|(credentials|secrets?|service[-_]account.*)\.(json|ya?ml|toml|ini|txt)",
     re.IGNORECASE,
 )
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_LARGEST_KEY_FILE = 64 << 10
 _DATA = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|feather|arrow|xlsx?|db|sqlite3?|zip|gz|tar|log|ipynb)", re.I)
 _OUTPUT = ("blueprint.json", "docker-compose.yml")
 _DATA_FOLDERS = {"data", "out", "build", "dist", "dead-letters"}
@@ -48,7 +51,15 @@ def staged_name(root: Path, path: Path) -> str:
 
 
 def is_secret(path: Path) -> bool:
-    return any(_SECRET.fullmatch(name) for name in (path.name, path.resolve().name))
+    if any(_SECRET.fullmatch(name) for name in (path.name, path.resolve().name)):
+        return True
+    is_small = path.is_file() and path.suffix != ".py" and path.stat().st_size < _LARGEST_KEY_FILE
+    return is_small and bool(_PRIVATE_KEY.search(path.read_bytes()))
+
+
+def is_made(file: Path, root: Path) -> bool:
+    """Whether a tool wrote it, or a folder between `root` and it."""
+    return file.name in _OUTPUT or any(_is_tooling(folder) for folder in file.parents if root in folder.parents)
 
 
 def files_under(folder: Path) -> Iterator[Path]:

@@ -49,11 +49,11 @@ def wire(solution: Solution, drafts: Mapping[str, Draft], report: Report) -> lis
 
 def _holds(link: Link, solution: Solution, drafts: Mapping[str, Draft], report: Report) -> bool:
     source, target = link.connection.source, link.connection.target
-    involved: list[str | None] = [source, target]
+    involved = [source, target]
     for name in (source, target):
         if name not in drafts and name not in solution.unreadable:
             report.refuse(link.at, f"{quoted(name)} is not a component.{suggestion(name, drafts)}")
-            involved.append(closest(name, drafts))
+            involved.append(closest(name, drafts) or name)
     if source in drafts and drafts[source].node.kind == "sink":
         report.refuse(link.at, f"{source} is a sink, and sends nothing. Connect {target} to what feeds {source}.")
     elif target in drafts and drafts[target].node.kind == "broker":

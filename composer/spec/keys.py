@@ -27,19 +27,19 @@ Package = Annotated[str, shaped(r"[a-z0-9][a-zA-Z0-9+.:=~-]*", 'a Debian package
 Variable = Annotated[str, shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name: letters, digits and _")]
 
 
-class ResourceKeys(Settings):
+class ResourceKeys(Settings, frozen=True):
     cpus: Annotated[Annotated[float, Meta(gt=0)] | None, about("Processor cores for each replica.")] = None
     memory: Annotated[Size | None, about('Memory for each replica, such as "512Mi".')] = None
     gpus: Annotated[Count | None, about("GPUs for each replica.")] = None
 
 
-class OnErrorKeys(Settings):
+class OnErrorKeys(Settings, frozen=True):
     retries: Annotated[Count, about("How often a packet is tried again before it is set aside.")] = 0
     backoff: Annotated[Duration | None, about("The wait before the first retry (0.5s); it doubles each time.")] = None
     limit: Annotated[Count | None, about("How many packets may be set aside before the run fails.")] = None
 
 
-class SharedKeys(Settings):
+class SharedKeys(Settings, frozen=True):
     """A component's own, or on the solution the defaults of all."""
 
     replicas: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, about("How many processes share the work.")] = None
@@ -50,17 +50,17 @@ class SharedKeys(Settings):
     python: Annotated[Python | None, about("The version of Python; by default that which runs Composer.")] = None
 
 
-class ComponentKeys(SharedKeys):
+class ComponentKeys(SharedKeys, frozen=True):
     on_error: Annotated[OnErrorKeys, about("What happens to a packet that fails.")] = OnErrorKeys()
 
 
-class SourceKeys(ComponentKeys):
+class SourceKeys(ComponentKeys, frozen=True):
     event_time: Annotated[Text | None, about("On a broker or an inlet, the field that carries time.")] = None
     lateness: Annotated[Duration | None, about("How far the watermark trails the latest event time.")] = None
     idle_after: Annotated[Duration | None, about("After this silence, the source holds no watermark back.")] = None
 
 
-class BrickKeys(SourceKeys, kw_only=True):
+class BrickKeys(SourceKeys, kw_only=True, frozen=True):
     brick: Annotated[Text, about("A file, a package folder or a dotted module, with an optional :name.")]
     options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
     files: Annotated[dict[str, Text], about("Paths by option: mounted read-only, and given as that option.")] = {}
@@ -75,20 +75,20 @@ class BrickKeys(SourceKeys, kw_only=True):
     gives: Annotated[Text | None, about("The message that the brick gives.")] = None
 
 
-class BrokerKeys(SourceKeys, kw_only=True):
+class BrokerKeys(SourceKeys, kw_only=True, frozen=True):
     broker: Annotated[Text, about("The kind of source.")]
     mapping: Annotated[dict[str, str | int], about("Source columns by target field; others match by name.")] = {}
 
 
-class SinkKeys(ComponentKeys, kw_only=True):
+class SinkKeys(ComponentKeys, kw_only=True, frozen=True):
     sink: Annotated[Text, about("The kind of destination.")]
 
 
-class FieldsGrouping(Settings):
+class FieldsGrouping(Settings, frozen=True):
     fields: Annotated[list[Text], Meta(min_length=1), about("Packets that agree in these go to the same replica.")]
 
 
-class ConnectionKeys(Settings, kw_only=True):
+class ConnectionKeys(Settings, kw_only=True, frozen=True):
     source: Annotated[Text, about("The sender, as name or name.port.")] = field(name="from")
     target: Annotated[Text, about("The receiver, as name or name.port.")] = field(name="to")
     grouping: Annotated[
@@ -97,7 +97,7 @@ class ConnectionKeys(Settings, kw_only=True):
     first: Annotated[bool, about("Read this to its end before the receiver's other inputs.")] = False
 
 
-class SolutionKeys(SharedKeys, kw_only=True):
+class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     schema: Annotated[str, about("Where an editor finds the JSON Schema.")] = field(default="", name="$schema")
     format_version: Annotated[int, Meta(ge=1), about("The version of this format.")] = FORMAT_VERSION
     name: Annotated[Text | None, about("Names the images; by default the name of the folder.")] = None

@@ -65,17 +65,20 @@ class _Builder:
 
     def collection(self, opening: Any, depth: int) -> Item:
         items, pairs = [], Pairs()
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+        for event in self.events:
+            start, end = event.start_mark.index, event.end_mark.index
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
             if isinstance(opening, yaml.SequenceStartEvent):
                 items.append(self.item(event, depth + 1))
             elif isinstance(event, yaml.ScalarEvent):
                 value = self.item(next(self.events), depth + 1)
-                value.key_start = event.start_mark.index
+                value.key_start = start
                 pairs.append((event.value, value))
             else:
-                raise UnreadableText(event.start_mark.index, "A key must be text. Put it in quotes.")
+                raise UnreadableText(start, "A key must be text. Put it in quotes.")
         content = items if isinstance(opening, yaml.SequenceStartEvent) else self.merged(pairs)
-        return Item(content, opening.start_mark.index, event.end_mark.index)
+        return Item(content, opening.start_mark.index, end)
 
     def merged(self, pairs: Pairs) -> Pairs:
         own = Pairs(pair for pair in pairs if pair[0] != "<<")
