@@ -60,13 +60,15 @@ def length(columns: Columns) -> int:
     return lengths.pop() if lengths else 0
 
 
-def take(columns: Columns, rows: slice | list[int]) -> Columns:
+def take(columns: Columns, rows: slice | list[int] | Any) -> Columns:
+    """`rows` is a slice, or row numbers in a list or an array."""
     if isinstance(rows, slice):
         return {name: column[rows] for name, column in columns.items()}
     all_lists = all(isinstance(column, list) for column in columns.values())
     index = rows if all_lists else sys.modules["numpy"].asarray(rows, dtype="intp")
+    numbers = to_list(rows) if any(isinstance(column, list) for column in columns.values()) else []
     return {
-        name: [column[row] for row in rows] if isinstance(column, list) else column[index]
+        name: [column[row] for row in numbers] if isinstance(column, list) else column[index]
         for name, column in columns.items()
     }
 

@@ -34,6 +34,7 @@ def simplify(value: Any) -> Any:
 
 def restore(code: int, data: memoryview) -> Any:
     if code == ARRAY:
+        data = data.cast("B")  # msgspec 0.19 leaves the whole frame's shape on this view, which slicing would use
         start = 2 + int.from_bytes(data[:2])
         dtype, shape = msgspec.msgpack.decode(data[2:start])
         return arrays.from_buffer(dtype, shape, data[start:])

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,8 +19,9 @@ from broker_runtime.schema.nanoseconds import nanoseconds_of
 from broker_runtime.schema.records import is_instance
 
 _MISSING: Any = msgspec.UNSET
+_BITS, _ODD = 2**64 - 1, 0x9E3779B97F4A7C15
 _CACHED_KEYS = 50_000
-_LONGEST_CACHED = 200  # bytes; with the count, this bounds the cache
+_LONGEST_CACHED = 200  # characters; with the count, this bounds the cache
 
 
 class Partitioner:
@@ -40,10 +42,8 @@ class Partitioner:
     def columns(self, columns: Columns) -> tuple[list[Columns], list[Rejected]]:
         key = columns.get(self._fields[0]) if len(self._fields) == 1 else None
         if key is not None and not isinstance(key, list) and key.ndim == 1 and key.dtype.kind in "biuf":
-            numpy = sys.modules["numpy"]
-            distinct, places = numpy.unique(key, return_inverse=True)
-            replicas = numpy.array(self._route([distinct.tolist()]), dtype="intp")[places]
-            return [take(columns, numpy.flatnonzero(replicas == n)) for n in range(self._replicas)], []
+            replicas = self._route_numbers(key)
+            return [take(columns, (replicas == n).nonzero()[0]) for n in range(self._replicas)], []
         shares: list[list[int]] = [[] for _ in range(self._replicas + 1)]
         for row, replica in enumerate(self._route([_column_values(columns, field) for field in self._fields])):
             shares[replica].append(row)
@@ -53,27 +53,39 @@ class Partitioner:
     def _route(self, values: list[list[Any]]) -> list[int]:
         """The replica for each key, given one list for each field; -1 where a field is missing."""
         keys = values[0] if len(values) == 1 else list(zip(*values, strict=True))
-        try:
+        with suppress(KeyError, TypeError):
             return list(map(self._known.__getitem__, keys))
-        except (KeyError, TypeError):
-            return list(map(self._replica, keys))
+        with suppress(TypeError):
+            return self._learn(keys)
+        return list(map(self._replica, keys))  # some are lists or dicts, which no cache can hold
+
+    def _route_numbers(self, keys: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        if keys.dtype.kind != "f" and len(keys) and max(-int(keys.min()), int(keys.max())) < sys.hash_info.modulus:
+            hashes = keys.astype("int64")
+            hashes[hashes == -1] = hash(-1)  # the one such integer that is not its own hash
+            return _spread(hashes.view("uint64"), self._replicas)
+        distinct, places = numpy.unique(keys, return_inverse=True)
+        return numpy.array(self._route([distinct.tolist()]), dtype="intp")[places]
+
+    def _learn(self, keys: list[Any]) -> list[int]:
+        known, replicas = self._known, self._replicas
+        new = set(keys).difference(known)
+        if set(map(type, new)) == {str}:
+            known.update({key: _spread(crc32(key.encode("utf-8", "surrogatepass")), replicas) for key in new})
+            short = max(map(len, new)) <= _LONGEST_CACHED
+        else:
+            known.update({key: self._replica(key) for key in new})
+            short = all(map(_is_short, new))
+        routed = list(map(known.__getitem__, keys))
+        if not short or len(known) > _CACHED_KEYS:
+            known.clear()
+        return routed
 
     def _replica(self, key: Any) -> int:
-        try:
-            known, hashable = self._known.get(key), True
-        except TypeError:
-            known, hashable = None, False
-        if known is not None:
-            return known
         if key is _MISSING or (type(key) is tuple and any(part is _MISSING for part in key)):
             return -1
-        canonical = _canonical(key)
-        # A CRC alone is linear, and would spread similar keys unevenly.
-        replica = ((crc32(canonical) * 0x9E3779B97F4A7C15 & 2**64 - 1) * self._replicas) >> 64
-        if hashable and len(canonical) <= _LONGEST_CACHED:
-            if len(self._known) >= _CACHED_KEYS:
-                self._known.clear()
-            self._known[key] = replica
+        replica: int = _spread(_hash(key), self._replicas)
         return replica
 
     def _rejected(self, packet: Any) -> Rejected:
@@ -132,26 +144,42 @@ def _dig(value: Any, field: str) -> Any:
     return value[field] if field in value else _dig(value.get(head), rest) if dot else _MISSING
 
 
-def _canonical(key: Any) -> bytes:
-    """The same bytes for keys that are equal."""
+def _hash(key: Any) -> int:
+    """64 bits, the same for keys that are equal, in every process."""
     if type(key) is str:
-        return key.encode(errors="surrogatepass")
+        return crc32(key.encode("utf-8", "surrogatepass"))
     if isinstance(key, int | float | Decimal | complex):
         # Python's hash of a number is fixed by the language, and equal for equal numbers of all types.
         is_nan = key.is_nan() if isinstance(key, Decimal) else key != key
-        return b"nan" if is_nan else b"%d" % hash(key)
+        return 0 if is_nan else hash(key) & _BITS
     if isinstance(key, datetime | timedelta):
         # Python's equality sees neither nanoseconds nor which of a repeated hour is meant.
-        return b"%d" % (nanoseconds_of(key.replace(fold=0) if isinstance(key, datetime) else key) // 1000)
+        return nanoseconds_of(key.replace(fold=0) if isinstance(key, datetime) else key) // 1000 & _BITS
     if isinstance(key, time):
-        return _canonical(datetime.combine(date(1970, 1, 1), key))
+        return _hash(datetime.combine(date(1970, 1, 1), key))
     if type(key) in (list, tuple):
-        return b",".join(map(_canonical, key))
+        combined = 1
+        for part in key:
+            combined = (combined + _hash(part)) * _ODD & _BITS
+        return combined
     if type(key) is dict:
-        return b",".join(sorted(map(_canonical, key.items())))
+        return sum(map(_hash, key.items())) & _BITS
     if is_instance(key, "numpy", "ndarray"):
-        return _canonical(values_of(key))
+        return _hash(values_of(key))
     # A column may hold what its rows would have turned into something plainer, such as an enum.
     encoded = encode(key)
     plain = decode(encoded)
-    return encoded if type(plain) is type(key) else _canonical(plain)
+    return crc32(encoded) if type(plain) is type(key) else _hash(plain)
+
+
+def _spread(hashed: Any, replicas: int) -> Any:
+    """The replica for one hash, or for an array of them. Mixing keeps regular keys from bunching."""
+    mixed = hashed * _ODD & _BITS
+    mixed = (mixed ^ mixed >> 32) * _ODD & _BITS
+    return (mixed >> 32) * replicas >> 32
+
+
+def _is_short(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_short, key))
+    return not isinstance(key, str | bytes) or len(key) <= _LONGEST_CACHED

@@ -135,7 +135,7 @@ def _compound(annotation: Any, outer: Trail) -> Type:
     cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
     members = members_of(annotation)
     within = outer.enter(annotation, len(members or ()))
-    if within is None:
+    if within is None or table_kind(cls) in ("pandas", "arrow"):
         return ANY
     if members is not None:
         fields = (Field(m.name, _type(m.annotation, within), tag, m.required) for tag, m in enumerate(members, 1))

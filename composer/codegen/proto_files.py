@@ -82,6 +82,9 @@ def _compile(proto: Path) -> _Contents:
     from broker_runtime.rpc.descriptors import Descriptors
     from composer.codegen.protoc import compile_descriptors
 
+    if b"\r" in (text := proto.read_bytes()) and b"\n" not in text:
+        # protoc would read all that follows the first comment as a part of it.
+        raise UsageError(f"{proto}:1: Its lines end in CR alone. Save it with LF or CRLF line endings.")
     # An import is written from the root of its tree of .proto files, which may be any folder above this one.
     folders = list(proto.parents[:-1]) or [proto.parent]
     compiled = compile_descriptors([proto], folders)

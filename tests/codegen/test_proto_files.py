@@ -69,6 +69,8 @@ def test_mistakes_name_the_file_and_the_line(days, project):
         message_type(days, "Dya")
     with pytest.raises(UsageError, match=r'bad.proto:3: "strin" is not defined'):
         messages_of(project.write("bad.proto", 'syntax = "proto3";\nmessage A {\n  strin a = 1;\n}'))
+    with pytest.raises(UsageError, match=r"mac.proto:1: Its lines end in CR alone"):
+        messages_of(project.write("mac.proto", b"// days\rmessage A {}\r"))
     with pytest.raises(UsageError, match=r"none.proto:1: There is no such file"):
         messages_of(project.root / "none.proto")
 
