@@ -33,7 +33,7 @@ def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
     """By component, the name with the digest."""
     from composer.images.push import Destination
 
-    places = {component: _place(registry, f"{job.name}-{name}") for component, name in job.repositories.items()}
+    places = {component: place_in(registry, f"{job.name}-{name}") for component, name in job.repositories.items()}
     if wrong := [tag for tag in tags if not re.fullmatch(TAG, tag, re.ASCII)]:
         raise UsageError(f'"{wrong[0]}" is not a tag. Use up to 128 letters, digits, dots, dashes and underscores.')
     first = next(iter(places.values()))
@@ -61,7 +61,7 @@ def _identity(images: Mapping[str, list[Image]]) -> str:
     return store.key_of({name: [image.id for image in variants] for name, variants in images.items()})
 
 
-def _place(registry: str, name: str) -> Reference:
+def place_in(registry: str, name: str) -> Reference:
     prefix = re.sub(r"^https?://", "", registry).rstrip("/")
     place = Reference.parse(f"{prefix}/{name}")
     # A slip of the hand must not publish private code.

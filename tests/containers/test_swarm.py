@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from tests.containers.weather import GRADE, result, write_weather
+from tests.images.support import HOST_BASE, free_port, run, wait_for
+
+# It holds the run in the middle until the test has killed a task.
+GATED = GRADE.replace("limit: float = 25", "limit: float = 25, gate: str = ''").replace(
+    "        return (day",
+    """        import os, time
+        while day.date == "d250" and not os.listdir(gate):
+            print("at the gate", flush=True)
+            time.sleep(0.5)
+        return (day""",
+)
+
+
+@pytest.fixture
+def swarm(engine):
+    if engine.info()["Swarm"]["LocalNodeState"] != "inactive":
+        pytest.skip("this engine is in a swarm of its owner's")
+    before = {volume.name for volume in engine.volumes.list()}
+    had_bridge = bool(engine.networks.list(names=["docker_gwbridge"]))
+    engine.swarm.init(advertise_addr="127.0.0.1", listen_addr=f"127.0.0.1:{free_port()}")
+    yield
+    stack = {"label": "com.docker.stack.namespace=weather"}
+    images = {service.attrs["Spec"]["TaskTemplate"]["ContainerSpec"]["Image"] for service in engine.services.list()}
+    engine.swarm.leave(force=True)
+    run(
+        "docker",
+        "rm",
+        "--force",
+        *(it.id for it in engine.containers.list(True, filters=stack, sparse=True)),
+        check=False,
+    )
+    run("docker", "rmi", *images, check=False)
+    for volume in engine.volumes.list(filters=stack):
+        if volume.name not in before:
+            volume.remove()
+    if not had_bridge:
+        run("docker", "network", "rm", "docker_gwbridge", check=False)
+
+
+def test_replicas_survive_a_killed_task(project, containers, registry, swarm):
+    (project.root / "gate").mkdir()
+    expected = write_weather(project, grade=GATED, replicas=2, files={"gate": "gate"})
+    said = project.compose("export", "swarm", "solution.json", *HOST_BASE, "--registry", registry.host).stdout
+
+    def status():
+        done = project.compose("status", "solution.json", "--on", "swarm", "--json")
+        return json.loads(done.stdout)
+
+    def at_the_gate():
+        return [name for name, it in containers.all().items() if name.startswith("grade") and b"gate" in it.logs()]
+
+    run("sh", "-c", said.splitlines()[-1])
+    [member] = wait_for(at_the_gate, "the run to get half way")
+    assert status()["verdict"] is None
+    killed = containers[member]
+    containers.crash(member)
+    killed.wait()
+    project.write("gate/open", "")
+    wait_for(lambda: containers["connector"].status == "exited", "the run to end")
+
+    assert result(project) == expected
+    assert (status()["state"], containers[member].id != killed.id) == ("finished", True)
+    assert set(containers.wait().values()) == {0}
