@@ -15,6 +15,14 @@ FORMAT_VERSION = 1
 SUMMARY_LENGTH = 1000
 
 
+class Undeliverable(ValueError):
+    """What a brick gave cannot be sent."""
+
+    def __init__(self, payload: Any, cause: str) -> None:
+        super().__init__(cause)
+        self.payload = payload
+
+
 class DeadLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
     format_version: int
     component: str

@@ -25,7 +25,6 @@ def calm_collector() -> None:
     """A frame is thousands of young objects that die together, and so are not worth a collection."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    gc.enable()
 
 
 def wind_down() -> None:

@@ -25,13 +25,27 @@ def addressed(result: Any) -> Iterator[tuple[Any, str]]:
         yield result, DEFAULT_PORT
 
 
-def packets_of_batch(batch: Any) -> list[Any]:
-    """The results in what a batch brick gave, one for each packet."""
-    if isinstance(batch, list):
-        return batch
-    if (columns := columns_of(batch)) is None:
-        raise TypeError(
-            f"process_batch gave a {type(batch).__name__}, and not a batch. "
-            "Give a list, a dict of arrays, a DataFrame or a RecordBatch."
-        )
-    return to_rows(columns)
+def batch_results(result: Any) -> Iterator[tuple[Any, str]]:
+    """Each packet in what a batch brick gave, with its port."""
+    for batch, name in addressed(result):
+        if not isinstance(batch, list):
+            if (columns := columns_of(batch)) is None:
+                raise TypeError(
+                    f"process_batch gave a {type(batch).__name__}, and not a batch. "
+                    "Give a list, a dict of arrays, a DataFrame or a RecordBatch."
+                )
+            batch = to_rows(columns)
+        for value, port in addressed(iter(batch)):
+            yield value, name if port == DEFAULT_PORT else port
+
+
+def hook_results(result: Any, batch_brick: bool) -> Iterator[tuple[Any, str]]:
+    """A batch brick's `finish` may give a batch, or one packet that sums up."""
+    for payload, port in addressed(result):
+        yield from batch_results((payload, port)) if batch_brick and _is_batch(payload) else [(payload, port)]
+
+
+def _is_batch(payload: Any) -> bool:
+    if isinstance(payload, dict):
+        return bool(payload) and all(getattr(column, "ndim", 0) for column in payload.values())
+    return isinstance(payload, list) or hasattr(payload, "columns")

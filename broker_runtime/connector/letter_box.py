@@ -35,7 +35,7 @@ class FileLetterBox:
                 self._sink(component).write(kept)
 
     def write(self, component: str, letters: memoryview) -> None:
-        self._sink(component).write(msgspec.msgpack.decode(letters))
+        self._sink(component).write(msgspec.json.decode(letters))
 
     def stage(self) -> dict[str, Any]:
         return {component: sink.stage() for component, sink in self._sinks.items()}

@@ -64,7 +64,7 @@ class Published(Struct, tag=True):
 
 
 class SetAside(Struct, tag=True):
-    """The body is an array of dead letters."""
+    """The body is a JSON array of dead letters."""
 
     count: int
     cause: str

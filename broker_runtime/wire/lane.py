@@ -10,14 +10,17 @@ import threading
 from collections import deque
 from typing import NamedTuple
 
+from broker_runtime.codec.packets import split
+from broker_runtime.codec.values import array_header
 from broker_runtime.wire.frames import Ack, Frame, Mark
 
 FRAME_BYTES = 512 << 10
 LANE_BYTES = 2 << 20
+LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
 
 class Load(NamedTuple):
-    """Encoded packets, or one encoded table of columns."""
+    """Encoded packets, one a part or run together; or one encoded table of columns."""
 
     parts: list[bytes]
     packets: int
@@ -27,6 +30,16 @@ class Load(NamedTuple):
     @classmethod
     def of_rows(cls, rows: list[bytes]) -> Load:
         return cls(rows, len(rows), sum(map(len, rows)))
+
+    @classmethod
+    def joining(cls, rows: list[bytes]) -> Load:
+        """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
+        joined = b"".join(rows)
+        return cls([joined], len(rows), len(joined))
+
+    def rows(self) -> list[bytes]:
+        whole = len(self.parts) == self.packets
+        return self.parts if whole else split(b"".join([array_header(self.packets), *self.parts]))
 
 
 class Link:
@@ -75,15 +88,15 @@ class Lane:
         """The next frame for `link`: all that waits, up to what its receiver asked for."""
         parts: list[bytes] = []
         packets = size = 0
-        columnar = False
+        columnar, limit = False, link.ack.limit
         while self.items:
             item = self.items[0]
             if isinstance(item, Mark):
                 self._pass_to_all(item)
-            elif columnar or packets >= link.ack.limit or size >= FRAME_BYTES or (item.columnar and packets):
+            elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= FRAME_BYTES):
                 break
             else:
-                load = self._take_load(item, link.ack.limit - packets)
+                load = self._take_load(item, limit)
                 parts += load.parts
                 packets, size, columnar = packets + load.packets, size + load.size, load.columnar
         if not packets and not link.mark:
@@ -93,11 +106,12 @@ class Lane:
         return frame, Load(parts, packets, size, columnar)
 
     def _take_load(self, load: Load, most: int) -> Load:
-        if load.columnar or load.packets <= most:
+        if load.columnar or load.packets <= most * LEEWAY:
             self.items.popleft()
         else:
-            whole, load = load, Load.of_rows(load.parts[:most])
-            self.items[0] = Load(whole.parts[most:], whole.packets - most, whole.size - load.size)
+            rows, size = load.rows(), load.size
+            load = Load.of_rows(rows[:most])
+            self.items[0] = Load(rows[most:], len(rows) - most, size - load.size)
         self.packets -= load.packets
         self.size -= load.size
         return load

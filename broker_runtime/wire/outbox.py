@@ -78,7 +78,7 @@ class Outbox:
             self._links = {name: link for route in routes for name, link in route.links.items()}
             self._lanes = [lane for route in routes for lane in route.lanes]
             self.generation = generation
-            for name, load in self.journal.replay() if self.journal else ():
+            for name, load in self.journal.entries if self.journal else ():
                 for route in self.ports[name].routes:
                     route.put(load)
             if self._mark:
@@ -123,9 +123,11 @@ class Outbox:
         with self._lock:
             for port in () if self._held else self.ports.values():
                 if count := len(port.buffer):
-                    load = Load.of_rows(port.buffer[:count])
+                    rows = port.buffer[:count]
                     del port.buffer[:count]
-                    port.size, port.last = 0, load.parts[-1]
+                    one_by_one = self.screen or any(route.partitioner for route in port.routes)
+                    load = Load.of_rows(rows) if one_by_one else Load.joining(rows)
+                    port.size, port.last = 0, rows[-1]
                     appetite = min((route.appetite for route in port.routes), default=1)
                     port.budget = FLUSH_NEXT if self._pausing else min(FRAME_BYTES, load.size * appetite // count)
                     self._dispatch(port, load)

@@ -62,5 +62,5 @@ class Route:
         if load.columnar:
             tables, rejected = self.partitioner.columns(decode_columns(load.parts[0]))
             return [table_load(table) for table in tables], rejected
-        shares, rejected = self.partitioner.rows(load.parts)
-        return [Load.of_rows(share) for share in shares], rejected
+        shares, rejected = self.partitioner.rows(load.rows())
+        return [Load.joining(share) for share in shares], rejected

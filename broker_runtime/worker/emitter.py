@@ -13,11 +13,11 @@ from typing import Any
 
 from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.blueprint import DEFAULT_PORT
-from broker_runtime.bricks.results import addressed, packets_of_batch
+from broker_runtime.bricks.results import addressed, batch_results
 from broker_runtime.codec.batches import columns_of
 from broker_runtime.codec.columns import decode_columns, length, take, to_rows
 from broker_runtime.codec.packets import encode, encoder_for
-from broker_runtime.dead_letters import summary
+from broker_runtime.dead_letters import Undeliverable, summary
 from broker_runtime.wire.frames import PACKET_LIMIT
 from broker_runtime.wire.lane import Load
 from broker_runtime.wire.outbox import Outbox, Port
@@ -28,12 +28,6 @@ HELD_BYTES = 16 << 20
 LOOSE_PACKETS = 10_000
 TABLE_BYTES = 8 << 20
 SMALLEST_TABLE = 32  # fewer rows travel as packets, which merge into frames
-
-
-class Undeliverable(ValueError):
-    def __init__(self, payload: Any, cause: str) -> None:
-        super().__init__(cause)
-        self.payload = payload
 
 
 class Emitter:
@@ -65,9 +59,8 @@ class Emitter:
     def deliver_batch(self, result: Any) -> None:
         for batch, name in addressed(result):
             if (columns := columns_of(batch)) is None:
-                for item in packets_of_batch(batch):
-                    for value, port in addressed(item):
-                        self.emit(value, name if port == DEFAULT_PORT else port)
+                for value, port in batch_results((batch, name)):
+                    self.emit(value, port)
             elif length(columns) and (target := self._port(name, batch)):
                 self._pass(target, table_load(columns))
 

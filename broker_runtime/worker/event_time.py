@@ -92,7 +92,7 @@ class Clock:
     def _times(self, load: Load) -> list[Any]:
         field = self._settings.field
         if not load.columnar:
-            return field_values(load.parts, field)
+            return field_values(load.rows(), field)
         columns = decode_columns(load.parts[0])
         if field in columns:
             return [row[field] for row in to_rows({field: columns[field]})]
@@ -118,11 +118,12 @@ class Clock:
 
     def _set_aside(self, load: Load, indices: list[int], cause: str) -> None:
         part = _part(load, indices)
-        packets = to_rows(decode_columns(part.parts[0])) if load.columnar else map(decode, part.parts)
+        packets = to_rows(decode_columns(part.parts[0])) if load.columnar else map(decode, part.rows())
         self._outlets.letters.rejected([Rejected(packet, cause) for packet in packets])
 
 
 def _part(load: Load, indices: list[int]) -> Load:
     if load.columnar:
         return table_load(take(decode_columns(load.parts[0]), indices))
-    return Load.of_rows([load.parts[index] for index in indices])
+    rows = load.rows()
+    return Load.of_rows([rows[index] for index in indices])

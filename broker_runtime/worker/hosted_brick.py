@@ -9,6 +9,7 @@ import msgspec
 
 from broker_runtime.bricks.instance import Instance
 from broker_runtime.bricks.loading import load_brick
+from broker_runtime.bricks.results import hook_results
 from broker_runtime.errors import RunError
 from broker_runtime.logs import users_traceback
 from broker_runtime.process import wind_down
@@ -92,11 +93,8 @@ class HostedBrick(Role):
     def run_hook(self, name: str, *arguments: Any) -> None:
         self.emitter.calling, self.emitter.holding = True, False
         with failing_the_run(name):
-            for result in _each(self.instance.call_hook(name, *arguments)):
-                if self.instance.shape.batch and _is_batch(result):
-                    self.emitter.deliver_batch(result)
-                else:
-                    self.emitter.deliver(result)
+            for value, port in hook_results(self.instance.call_hook(name, *arguments), self.instance.shape.batch):
+                self.emitter.emit(value, port)
         self.emitter.calling = False
 
     def terminate(self) -> None:
@@ -107,15 +105,3 @@ class HostedBrick(Role):
         with failing_the_run("teardown"):
             self.instance.call_hook("teardown")
             wind_down()
-
-
-def _each(result: Any) -> Iterator[Any]:
-    return result if isinstance(result, Iterator) else iter([result])
-
-
-def _is_batch(result: Any) -> bool:
-    """A batch brick's `finish` may give a batch, or one packet that sums up."""
-    payload = result[0] if result.__class__ is tuple and result else result
-    if isinstance(payload, dict):
-        return bool(payload) and all(getattr(column, "ndim", 0) for column in payload.values())
-    return isinstance(payload, list) or hasattr(payload, "columns")

@@ -8,7 +8,7 @@ import msgspec
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.blueprint import Node
-from broker_runtime.dead_letters import DeadLetter, dead_letter
+from broker_runtime.dead_letters import DeadLetter, Undeliverable, dead_letter
 from broker_runtime.logs import users_traceback
 from broker_runtime.wire.control import Failed, SetAside
 from broker_runtime.worker.session import Session
@@ -30,8 +30,11 @@ class Letters:
         self._gave_up = False
 
     def raised(self, payload: Any, error: BaseException, port: str | None, where: str = "") -> None:
-        cause = f"{type(error).__name__}: {error}"
-        self._send([dead_letter(self._node.name, payload, cause, where, users_traceback(error), port)])
+        if isinstance(error, Undeliverable):
+            cause, trace = str(error), ""
+        else:
+            cause, trace = f"{type(error).__name__}: {error}", users_traceback(error)
+        self._send([dead_letter(self._node.name, payload, cause, where, trace, port)])
 
     def rejected(self, rejected: list[Rejected], port: str | None = None) -> None:
         for start in range(0, len(rejected), BATCH):
@@ -63,7 +66,7 @@ class Letters:
             logging.warning("A packet%s is set aside: %s", place, letter.traceback or letter.cause)
         self.count += len(letters)
         self._last_cause = letters[-1].cause
-        report, body = SetAside(len(letters), self._last_cause), msgspec.msgpack.encode(letters)
+        report, body = SetAside(len(letters), self._last_cause), msgspec.json.encode(letters)
         if self.unconfirmed is not None:
             self.unconfirmed.append((report, body))
         self._session.report(report, [body])

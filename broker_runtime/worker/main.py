@@ -1,9 +1,9 @@
 """What every generated wrapper calls."""
 
-import gc
 import logging
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -35,6 +35,8 @@ CALLERS = 16
 
 
 def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes) -> NoReturn:
+    # Python would take a brick that was edited twice within a second for unchanged.
+    sys.dont_write_bytecode = True
     placement = Placement.from_environment()
     try:
         blueprint = read_blueprint(Path(placement.blueprint))
@@ -63,7 +65,6 @@ def _serve_alone(assignment: Assignment, descriptors: bytes) -> NoReturn:
     backend = PlainBackend(assignment, lambda: True, _prepare_logs)
     _server = start_server(assignment.placement, [handler(descriptors, backend)], threads=CALLERS)
     logging.info("Serving the plain RPC on %s", assignment.placement.listen)
-    gc.enable()
     signal.signal(signal.SIGTERM, lambda *_: leave(0))
     while True:
         signal.pause()

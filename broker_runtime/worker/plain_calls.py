@@ -10,16 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
-from broker_runtime.blueprint import DEFAULT_PORT
-from broker_runtime.bricks.instance import Instance
-from broker_runtime.bricks.results import addressed, packets_of_batch
-from broker_runtime.codec.batches import batch_form, item_of
+from broker_runtime.bricks.direct import DirectCaller, Misfit, as_it_travels
 from broker_runtime.codec.columns import to_rows
-from broker_runtime.codec.packets import Reader, decode, encode
 from broker_runtime.errors import RunError
 from broker_runtime.logs import fit_to_show
 from broker_runtime.worker.hosted_brick import instance_for
-from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Assignment
 
 PULLED_AT_ONCE = 256
@@ -30,21 +25,17 @@ class Copy:
         self._assignment = assignment
         self._emitted: list[tuple[str, Any]] = []
         self._passes: dict[int, Iterator[list[Any]]] = {}
-        self._instance: Instance | None = None
+        self._caller: DirectCaller | None = None
 
     def call(self, packet: Any, port: str) -> list[tuple[str, Any]]:
-        instance = self._instance = self._instance or instance_for(self._assignment, self._emit)
-        shape = instance.shape
-        reader = Reader(item_of(shape.packet) if shape.batch else shape.packet, self._assignment.node.takes)
-        packets, rejected = Parcel.of([encode(packet)], port).read(reader)
-        if rejected:
-            raise ValueError(rejected[0].cause)
-        form = batch_form(shape.packet) if shape.batch else None
-        argument = form.from_rows(packets) if form else packets if shape.batch else packets[0]
+        if self._caller is None:
+            self._caller = DirectCaller(instance_for(self._assignment, self._emit), self._assignment.node.takes)
         self._emitted = []
         try:
-            for value, name in _results(instance, instance.caller(port)(argument)):
+            for value, name in self._caller.call(packet, port):
                 self._emit(value, name)
+        except Misfit:
+            raise
         except Exception as error:
             raise RunError(fit_to_show(f"{type(error).__name__}: {error}")) from None
         return self._emitted
@@ -58,7 +49,7 @@ class Copy:
         self._passes.pop(number, None)
 
     def _emit(self, value: Any, port: str) -> None:
-        self._emitted.append((port, decode(encode(value))))
+        self._emitted.append((port, as_it_travels(value)))
 
     def _read(self) -> Iterator[list[Any]]:
         if self._assignment.node.live and self._assignment.placement.connector:
@@ -79,20 +70,11 @@ class Copy:
         if self._assignment.node.live and (self._assignment.placement.connector or not instance.shape.yields):
             raise NotImplementedError("A live inlet's packets belong to its run, and cannot be pulled.")
         self._emitted = []
-        results = _results(instance, instance.caller(DEFAULT_PORT)(None))
-        values = (decode(encode(value)) for value, _ in results)
+        results = DirectCaller(instance).generate()
+        values = (as_it_travels(value) for value, _ in results)
         while some := list(itertools.islice(values, 1 if self._assignment.node.live else PULLED_AT_ONCE)):
             yield some
         yield [value for _, value in self._emitted]
-
-
-def _results(instance: Instance, result: Any) -> Iterator[tuple[Any, str]]:
-    for payload, name in addressed(result):
-        if not instance.shape.batch:
-            yield payload, name
-            continue
-        for value, port in addressed(iter(packets_of_batch(payload))):
-            yield value, name if port == DEFAULT_PORT else port
 
 
 _copies: list[Copy] = []

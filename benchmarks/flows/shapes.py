@@ -1,0 +1,94 @@
+"""Other shapes of packet and flow."""
+
+import os
+import statistics
+import time
+from dataclasses import dataclass
+
+from stopwatch import Tally, report, started
+
+from broker_runtime import BrickBase
+
+
+@dataclass
+class Place:
+    city: str
+    latitude: float
+    longitude: float
+
+
+@dataclass
+class Nested:
+    id: int
+    place: Place
+    tags: list[str]
+
+
+@dataclass
+class Sparse:
+    id: int
+    note: str | None = None
+    value: float | None = None
+
+
+def _maker(shape):
+    blob, text = os.urandom(1 << 20), "lorem ipsum é " * 700
+    wide = {f"field_{n}": [n, n / 3, f"text {n}"][n % 3] for n in range(49)}
+    return {
+        "small": lambda i: {"id": i, "sensor": f"s{i % 100}", "value": i % 1000 / 10},
+        "large": lambda i: blob,
+        "wide": lambda i: {"id": i, **wide},
+        "text": lambda i: {"id": i, "text": text},
+        "nested": lambda i: Nested(i, Place("Oslo", 59.9, 10.7), ["a", "b"]),
+        "optional": lambda i: Sparse(i, None if i % 2 else "note", None if i % 3 else 1.5),
+    }[shape]
+
+
+def source(count: int, shape: str = "small"):
+    make = _maker(shape)
+    started()
+    yield from map(make, range(count))
+
+
+def paced(count: int, rate: float):
+    for i in range(count):
+        time.sleep(1 / rate)
+        yield {"id": i, "sensor": f"s{i % 100}", "value": i % 1000 / 10, "at": time.time()}
+
+
+def forward(packet):
+    return packet
+
+
+def forward_nested(packet: Nested) -> Nested:
+    return packet
+
+
+def forward_optional(packet: Sparse) -> Sparse:
+    return packet
+
+
+def multiply(packet):
+    for part in range(100):
+        yield {"id": packet["id"], "part": part}
+
+
+def wait(packet):
+    time.sleep(0.02)
+    return packet
+
+
+class Count(Tally):
+    def process(self, packet):
+        self.count += 1
+
+
+class Delays(BrickBase):
+    def setup(self):
+        self.delays = []
+
+    def process(self, packet):
+        self.delays.append(1000 * (time.time() - packet["at"]))
+
+    def finish(self):
+        report(median=statistics.median(self.delays), p99=statistics.quantiles(self.delays, n=100)[98])

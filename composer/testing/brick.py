@@ -1,0 +1,111 @@
+"""Runs one brick in the test's own process, so that debuggers and coverage see it."""
+
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from broker_runtime.blueprint import DEFAULT_PORT, Blueprint, Connection, Node
+from broker_runtime.bricks.direct import DirectCaller, as_it_travels
+from broker_runtime.bricks.instance import Instance
+from broker_runtime.bricks.loading import Entry, load_brick
+from broker_runtime.bricks.results import hook_results
+from broker_runtime.bricks.shape import shape_of
+from broker_runtime.dead_letters import DeadLetter, dead_letter
+from broker_runtime.logs import users_traceback
+from broker_runtime.state.places import users_modules
+from composer.contracts.sources import CONFIG_NAMES
+from composer.errors import UsageError
+from composer.spec.document import read_document
+from composer.spec.wording import suggestion
+
+
+@dataclass
+class BrickResult:
+    """Packets are plain values, as an untyped receiver gets them."""
+
+    ports: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+
+    @property
+    def packets(self) -> list[Any]:
+        return self.ports[DEFAULT_PORT]
+
+
+def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[str, Any] | None = None) -> BrickResult:
+    """Take a brick through its whole life.
+
+    `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`.
+    With no packets, the brick is called as an inlet.
+    """
+    result, emitted = BrickResult(), []
+
+    def emit(value: Any, port: str) -> None:
+        emitted.append((port, as_it_travels(value)))
+
+    def emit_all(results: Iterable[tuple[Any, str]]) -> None:
+        for value, port in results:
+            emit(value, port)
+
+    with _imported(brick) as target:
+        instance = _instance(target, options or {}, packets is None, emit)
+        instance.set_up()
+        caller = DirectCaller(instance)
+        if packets is None:
+            emit_all(caller.generate())
+        for packet in packets or ():
+            payload, port = packet if type(packet) is tuple else (packet, DEFAULT_PORT)
+            before = len(emitted)
+            try:
+                emit_all(caller.call(payload, port))
+            except Exception as error:
+                del emitted[before:]
+                cause = f"{type(error).__name__}: {error}"
+                result.dead_letters.append(dead_letter("brick", payload, cause, "", users_traceback(error), port))
+        emit_all(hook_results(instance.call_hook("finish"), instance.shape.batch))
+        for port, value in emitted:
+            result.ports[port].append(value)
+        instance.call_hook("teardown")
+    return result
+
+
+@contextmanager
+def _imported(brick: Any) -> Iterator[Any]:
+    """A path is imported afresh each time, so that one test's state never reaches the next."""
+    if not isinstance(brick, str | Path):
+        yield brick
+        return
+    location, _, name = str(brick).partition(":")
+    path = Path(location).resolve()
+    if not path.exists():
+        raise UsageError(f"There is no brick at {path}.")
+    search, known = sys.path.copy(), set(sys.modules)
+    try:
+        yield load_brick(Entry(path.stem, name, (".", str(Path.cwd()), "..")), path.parent)
+    finally:
+        sys.path[:] = search
+        for folder in (path.parent, path.parent.parent, Path.cwd()):
+            for module_name, module in users_modules(folder, {}).items():
+                if module_name not in known and "site-packages" not in str(module.__file__):
+                    del sys.modules[module_name]
+
+
+def _instance(brick: Any, options: dict[str, Any], inlet: bool, emit: Any) -> Instance:
+    shape = shape_of(brick, inlet)
+    configs = filter(Path.is_file, map(partial(Path, Path(inspect.getfile(brick)).parent), CONFIG_NAMES))
+    defaults = next((read_document(config).value for config in configs), {})
+    if not (shape.is_class or shape.any_option):
+        defaults = {name: value for name, value in defaults.items() if name in shape.options}
+    declared = [*shape.options, *defaults]
+    for name in () if shape.any_option else options.keys() - declared:
+        raise UsageError(
+            f'"{name}" is not an option of {brick.__name__}.{suggestion(name, declared, "Its options are")}'
+        )
+    node = Node(container_name="brick", kind="brick", uses=brick.__name__)
+    inputs = [] if inlet else [Connection(source="test", target="brick")]
+    return Instance(brick, Blueprint(name="test", nodes=[node], connections=inputs), node, defaults | options, 0, emit)
