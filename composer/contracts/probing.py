@@ -5,6 +5,8 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
+import sysconfig
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -55,6 +57,7 @@ def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Answer | Ins
 
     workers = min(os.cpu_count() or 1, 8)
     shares = [dict(list(group.items())[start::workers]) for group in groups for start in range(workers)]
+    sysconfig.get_config_vars()  # finding uv needs them, and their first use is not safe among threads
     with ThreadPoolExecutor(workers) as pool:
         return {file: answer for answers in pool.map(_ask, filter(None, shares)) for file, answer in answers.items()}
 
@@ -99,7 +102,7 @@ def _remembered(file: Path) -> Answer | None:
 
 
 def _key(probe: Probe) -> str:
-    asked = (_own_digest(), probe.digest, probe.part.python, probe.part.base_image, probe.question)
+    asked = (_own_digest(), probe.digest, probe.part.python or sys.version, probe.question)
     return hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:32]
 
 
