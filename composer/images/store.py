@@ -18,7 +18,7 @@ from composer.folders import cache_folder
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1  # part of every key: raise it when the same inputs give other layers
+FORMAT_VERSION = 2  # part of every key: raise it when the same inputs give other layers
 CHUNK = 1 << 20
 _makers: dict[str, threading.Lock] = {}
 

@@ -14,8 +14,16 @@ _STDLIB = r"(?P<folder>(?P<prefix>.*)/lib(?:64)?/python(?P<version>3\.\d+))/os\.
 _OLDEST_GLIBC = 17
 _USUAL_GLIBC = 28
 _GLIBCS_OF_UV = (_OLDEST_GLIBC, _USUAL_GLIBC, *range(31, 41))
-# The standard packages that the runtime and common libraries import as they start, beside the plain modules.
-_STARTUP_PACKAGES = "asyncio collections concurrent ctypes email http importlib json logging pathlib re urllib zoneinfo"
+# What the runtime and the usual data libraries import as they start: a third of the standard library.
+_AT_START = """
+    __future__ _compat_pickle _compression _strptime _sysconfigdata[^/]* _weakrefset ast asyncio base64 bisect bz2
+    calendar collections compression concurrent contextlib contextvars copy copyreg csv ctypes dataclasses datetime
+    decimal difflib dis email encodings/(__init__|aliases|idna|utf_8|utf_8_sig) enum fnmatch fractions functools glob
+    gzip hashlib heapq hmac http importlib inspect ipaddress json keyword linecache locale logging lzma mimetypes
+    numbers opcode operator pathlib pickle pkgutil platform pprint queue quopri random re reprlib secrets selectors
+    shutil signal socket socketserver ssl string struct subprocess sysconfig tarfile tempfile textwrap threading token
+    tokenize traceback types typing urllib uuid warnings weakref zipfile zoneinfo
+"""
 
 
 class Survey(Struct, frozen=True):
@@ -33,9 +41,10 @@ def stdlib_bytecode(base: Image, compiler: Compiler) -> list[Layer]:
     """The official images ship none, which would add half a second to every start."""
 
     def make() -> list[Layer]:
-        stdlib, packages = re.escape(survey(base).stdlib), _STARTUP_PACKAGES.replace(" ", "|")
-        found = dict(_files(base, re.compile(rf"{stdlib}/(({packages})/)?(__pycache__/)?[\w.-]+\.pyc?").fullmatch))
-        if f"{survey(base).stdlib}/dataclasses.py" not in found or any("/dataclasses.cpython" in it for it in found):
+        stdlib = re.escape(survey(base).stdlib)
+        wanted = rf"{stdlib}/(({'|'.join(_AT_START.split())})(/\w+)?\.py|__pycache__/dataclasses\..*)"
+        found = dict(_files(base, re.compile(wanted).fullmatch))
+        if any(name.endswith(".pyc") for name in found):
             return []
         compiled = compiler.compile(found)
         return [write_layer("bytecode of the standard library", compiled)] if compiled else []

@@ -1,5 +1,6 @@
 """`compose build`: from a solution to wrappers, images, a blueprint and a Compose file."""
 
+import sysconfig
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -59,6 +60,7 @@ class Build:
 
     def assemble(self) -> Iterator[tuple[str, list[Image], Assembled]]:
         """As each component is ready: its name, its images, and the one among them that is for this machine."""
+        sysconfig.get_config_vars()  # finding uv needs them, and their first use is not safe among threads
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             for done in as_completed([pool.submit(self._assemble, recipe) for recipe in self._recipes.values()]):

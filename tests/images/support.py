@@ -20,6 +20,7 @@ import yaml
 
 HOST_BASE = ("--base-image", "host")
 NO_ENGINE = {"DOCKER_HOST": "unix:///nowhere/docker.sock"}
+OWN_VERSION = "1.0+test"  # no public index may hold a local version, so none can answer for a test's package
 USER, PASSWORD = "ada", "open-sesame"
 LOGIN = {"COMPOSER_REGISTRY_USER": USER, "COMPOSER_REGISTRY_PASSWORD": PASSWORD}
 _HTPASSWD = f"{USER}:$2b$04$hiGzimwBHBtB/QLnnqIRJeJZ/FNN5hov8eJMV9DVa5kh88a6CFnf6\n"
@@ -107,7 +108,7 @@ def one_brick(project, code="def process():\n    yield 1\n", **keys):
     project.solution({"make": {"brick": "make.py", **keys}, "show": {"sink": "stdout"}}, ["make -> show"])
 
 
-def write_wheel(folder, name, version="1.0", tag="py3-none-any", files=None, scripts=""):
+def write_wheel(folder, name, version=OWN_VERSION, tag="py3-none-any", files=None, scripts=""):
     info = f"{name}-{version}.dist-info"
     files = {
         **(files or {f"{name}.py": f"VERSION = {version!r}\ndef main(): pass\n"}),

@@ -8,7 +8,7 @@ from composer.images.layers import write_layer
 from composer.images.platforms import host_architecture
 from composer.images.push import Destination
 from composer.images.survey import Survey, survey
-from tests.images.support import HOST_BASE, NO_ENGINE, build_archive, free_port, one_brick, write_wheel
+from tests.images.support import HOST_BASE, NO_ENGINE, OWN_VERSION, build_archive, free_port, one_brick, write_wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
 OTHER = {"amd64": "arm64", "arm64": "amd64"}[host_architecture()]
@@ -104,7 +104,7 @@ def test_a_brick_for_another_machine_builds_and_a_missing_wheel_is_named(project
         def process(pin: int = board.pins.D4) -> Iterator[Reading]:
             yield Reading(Probe(pin).read(), None)
     """
-    one_brick(project, code, requirements=["-f wheels", "board"], options={"pin": 7})
+    one_brick(project, code, requirements=["-f wheels", f"board=={OWN_VERSION}"], options={"pin": 7})
     publish(registry, imitation("amd64"), imitation("arm64"))
     env = {"COMPOSER_BASE_REGISTRY": registry.host, **NO_ENGINE}
 

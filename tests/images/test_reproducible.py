@@ -3,7 +3,7 @@ import os
 import shutil
 
 from tests.conftest import Project
-from tests.images.support import HOST_BASE, NO_ENGINE, build_archive, one_brick, run, write_wheel
+from tests.images.support import HOST_BASE, NO_ENGINE, OWN_VERSION, build_archive, one_brick, run, write_wheel
 
 CODE = "import tool\n\nNAMES = {'b', 'a', 'c'}\n\ndef process():\n    yield 'a' in {'x', 'y', 'z'}\n"
 
@@ -11,7 +11,7 @@ CODE = "import tool\n\nNAMES = {'b', 'a', 'c'}\n\ndef process():\n    yield 'a' 
 def test_the_same_sources_give_the_same_digests_anywhere_and_an_edit_changes_one_layer(tmp_path):
     first, second = Project(tmp_path / "one"), Project(tmp_path / "another" / "deeper folder")
     write_wheel(first.root / "wheels", "tool", scripts="tool = tool:main")
-    one_brick(first, CODE, requirements=["-f wheels", "tool"])
+    one_brick(first, CODE, requirements=["-f wheels", f"tool=={OWN_VERSION}"])
     shutil.copytree(first.root, second.root)
     for path in second.root.rglob("*"):
         os.utime(path, (1e9, 1e9))

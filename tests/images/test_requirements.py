@@ -5,6 +5,7 @@ from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
+from composer.images import store
 from tests.images.support import HOST_BASE, NO_ENGINE, PASSWORD, USER, build_archive, one_brick, serving, write_wheel
 
 BUILD = ("build", "solution.json", *HOST_BASE, "--archive", "images.tar")
@@ -16,16 +17,32 @@ def pins(project):
     return {pin["name"]: pin for resolution in resolutions for pin in resolution["pins"]}
 
 
-def test_the_lock_holds_versions_by_hash_until_it_is_updated(project):
-    wheels = project.root / "wheels"
-    write_wheel(wheels, "tool", "1.0")
-    one_brick(project, requirements=["-f wheels", "tool"])
+class PrivateIndex(SimpleHTTPRequestHandler):
+    def send_head(self):
+        if self.headers["Authorization"] == f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}":
+            return super().send_head()
+        return self.send_error(401)
+
+
+@pytest.fixture
+def index(tmp_path_factory, monkeypatch):
+    """Its folder and host. uv asks no other index for a package that this one has."""
+    served = tmp_path_factory.mktemp("index")
+    with serving(functools.partial(PrivateIndex, directory=served)) as host:
+        monkeypatch.setenv("UV_INDEX", f"http://{USER}:{PASSWORD}@{host}/")
+        yield served, host
+
+
+def test_the_lock_holds_versions_by_hash_until_it_is_updated(project, index):
+    served, _ = index
+    write_wheel(served / "tool", "tool", "1.0")
+    one_brick(project, requirements=["tool"])
     project.compose(*BUILD)
     assert all(pin["hashes"] for pin in pins(project).values())
 
-    write_wheel(wheels, "tool", "2.0")
-    write_wheel(wheels, "extra")
-    one_brick(project, requirements=["-f wheels", "tool", "extra"])
+    write_wheel(served / "tool", "tool", "2.0")
+    write_wheel(served / "extra", "extra", "1.0")
+    one_brick(project, requirements=["tool", "extra"])
     assert "does not pin" in project.compose(*BUILD, "--locked", expect=2).stderr
     project.compose(*BUILD)
     assert (pins(project)["tool"]["version"], pins(project)["extra"]["version"]) == ("1.0", "1.0")
@@ -64,27 +81,17 @@ def test_a_local_project_is_built_and_follows_its_code(project):
     assert str(project.root) not in (project.root / "solution.lock").read_text()
 
 
-class PrivateIndex(SimpleHTTPRequestHandler):
-    def send_head(self):
-        if self.headers["Authorization"] == f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}":
-            return super().send_head()
-        return self.send_error(401)
-
-
-def test_the_credentials_of_a_private_index_reach_no_image_or_file(project, tmp_path_factory):
-    served, cache = tmp_path_factory.mktemp("index"), tmp_path_factory.mktemp("cache")
+def test_the_credentials_of_a_private_index_reach_no_image_or_file(project, index):
+    served, host = index
     write_wheel(served / "house-tool", "house_tool")
-    direct = write_wheel(served / PASSWORD, "direct").name
-    with serving(functools.partial(PrivateIndex, directory=served)) as host:
-        one_brick(
-            project, requirements=["house-tool", f"direct @ http://{USER}:${{SECRET}}@{host}/${{SECRET}}/{direct}"]
-        )
-        env = {"UV_INDEX": f"http://{USER}:{PASSWORD}@{host}/", "SECRET": PASSWORD, "COMPOSER_CACHE": str(cache)}
-        archive = build_archive(project, *HOST_BASE, env=env)
+    direct = write_wheel(served / PASSWORD, "direct", "1.0").name
+    one_brick(project, requirements=["house-tool", f"direct @ http://{USER}:${{SECRET}}@{host}/${{SECRET}}/{direct}"])
+
+    archive = build_archive(project, *HOST_BASE, env={"SECRET": PASSWORD})
 
     files = archive.files("make")
     assert {f"{PACKAGES}/house_tool.py", f"{PACKAGES}/direct.py"} <= files.keys()
-    ours = [path for folder in (project.root, cache / "images/notes") for path in folder.rglob("*") if path.is_file()]
+    ours = [path for folder in (project.root, store.folder("notes")) for path in folder.rglob("*") if path.is_file()]
     texts = {**files, "config": json.dumps(archive.config("make")).encode(), **{it: it.read_bytes() for it in ours}}
     assert not [name for name, text in texts.items() if PASSWORD.encode() in text]
     assert PASSWORD not in archive.said
