@@ -11,6 +11,7 @@ from composer.spec.wording import closest
 _ALWAYS_THERE = ("broker_runtime", "cloudpickle", "google.protobuf", "grpc", "msgspec", "ormsgpack", "__main__")
 _PACKAGES = {
     "bs4": "beautifulsoup4",
+    "composer": "brick-composer",
     "cv2": "opencv-python-headless",
     "dateutil": "python-dateutil",
     "dotenv": "python-dotenv",
@@ -28,8 +29,6 @@ def wanted_modules(code: Code) -> list[str]:
 def refuse_unprovided(draft: Draft, code: Code, missing: list[str], report: Report) -> None:
     """Without requirements, the brick was probed beside Composer's own packages, none of which its image has."""
     absent = set(missing if draft.part.requirements else wanted_modules(code))
-    if draft.part.base_image not in ("", "host"):
-        absent.clear()  # the image may bring them
     for file, found in code.foreign:
         module = _top(found.module, found.names)
         if module in absent and not found.optional:
@@ -62,8 +61,8 @@ def _unprovided(module: str, draft: Draft, code: Code) -> str:
     folder = code.home or code.root
     if meant := closest(module, (file.stem for file in folder.glob("*.py") if file not in code.reached)):
         return f'There is no module "{module}". Did you mean "{meant}"? If it is a package, add it to "requirements".'
-    package = _PACKAGES.get(module, module)
+    package = _PACKAGES.get(module, "its package")
     return (
         f'No requirement of {draft.name} provides the module "{module}".\n'
-        f'Add {package} to its "requirements", or to {shown(folder / "requirements.txt")}.'
+        f'Add {package} to "requirements", or to {shown(folder / "requirements.txt")}.'
     )

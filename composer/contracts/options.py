@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from composer.contracts.credentials import refuse_secrets
 from composer.contracts.draft import Draft, Report
 from composer.contracts.mounts import check_readable, has_variable, is_local, mount_for
 from composer.contracts.probe_format import Findings
 from composer.contracts.sources import Code
+from composer.contracts.values import check_values
 from composer.errors import InvalidSolution
 from composer.spec.document import Location, read_document
 from composer.spec.keys import BrickKeys
@@ -22,7 +22,7 @@ class Options:
         self.values = self.defaults | keys.options | keys.files
         self.places |= {name: draft.at / "options" / name for name in keys.options}
         self.places |= {name: draft.at / "files" / name for name in keys.files}
-        refuse_secrets(keys.options, draft.at / "options", report)
+        check_values(keys.options, draft.at / "options", report)
         self._mount_files(code)
 
     def checkable(self) -> list[tuple[str, Any]]:
@@ -72,7 +72,7 @@ class Options:
             return self.report.refuse(at, "Expected the defaults of options, one to a line, such as limit: 25.")
         self.defaults = document.value
         self.places = {name: at / name for name in self.defaults}
-        refuse_secrets(self.defaults, at, self.report)
+        check_values(self.defaults, at, self.report)
 
     def _mount_files(self, code: Code) -> None:
         for name, path in self.keys.files.items():

@@ -9,12 +9,13 @@ from broker_runtime.errors import RunError
 from broker_runtime.mapping import REST, match
 from broker_runtime.schema.fit import describe, misfits
 from broker_runtime.schema.types import ANY, Field, Type
-from composer.contracts.draft import Draft, Report
+from composer.contracts.draft import LATE_PORT, Draft, Report
 from composer.contracts.mounts import check_readable, has_variable, on_host
 from composer.contracts.plugins import source_table
 from composer.errors import ComposerError
 from composer.spec.document import Location
 from composer.spec.keys import BrickKeys
+from composer.spec.model import Link
 from composer.spec.wording import quoted, suggestion
 
 _TIMES = ("any", "int", "float", "decimal", "date", "datetime", "str")
@@ -33,7 +34,7 @@ def check_packets(drafts: Mapping[str, Draft], root: Path, report: Report) -> No
             _check_fields(draft, draft.node.gives, report)
     for draft in drafts.values():
         if draft.node.kind == "sink":
-            sent = {drafts[link.connection.source].node.gives for link in draft.inputs}
+            sent = {_sent(link, drafts[link.connection.source]) for link in draft.inputs}
             draft.node.takes = sent.pop() if len(sent) == 1 and not _is_open(*sent) else ANY
 
 
@@ -52,6 +53,10 @@ def _read_messages(draft: Draft, keys: BrickKeys, root: Path, report: Report) ->
                 setattr(draft.node, key, message_type(on_host(root, keys.proto), name))
             except (ComposerError, RunError) as error:
                 report.refuse(draft.at / key, str(error).replace(f"{root}/", "").removeprefix(f"{keys.proto}:1: "))
+
+
+def _sent(link: Link, sender: Draft) -> Type:
+    return ANY if link.connection.source_port == LATE_PORT and sender.inputs else sender.node.gives
 
 
 def _is_open(type_: Type) -> bool:
@@ -138,9 +143,8 @@ def _refuse_mapping(problem: str, broker: Draft, drafts: Mapping[str, Draft], re
 
 def _check_fit(sender: Draft, drafts: Mapping[str, Draft], report: Report) -> None:
     for link in sender.outputs:
-        if link.connection.source_port != "late":
-            for misfit in misfits(sender.node.gives, drafts[link.connection.target].node.takes):
-                report.refuse(link.at, misfit)
+        for misfit in misfits(_sent(link, sender), drafts[link.connection.target].node.takes):
+            report.refuse(link.at, misfit)
 
 
 def _check_fields(sender: Draft, sent: Type, report: Report) -> None:
@@ -148,7 +152,7 @@ def _check_fields(sender: Draft, sent: Type, report: Report) -> None:
     if _is_open(sent):
         return
     for link in sender.outputs:
-        for name in link.connection.fields if link.connection.source_port != "late" else ():
+        for name in link.connection.fields if link.connection.source_port != LATE_PORT else ():
             _field(sent, name, sender, link.at / "grouping", report)
     if sender.node.event_time:
         at = sender.at / "event_time"

@@ -13,9 +13,9 @@ from broker_runtime.errors import RunError
 from broker_runtime.placement import Placement
 from broker_runtime.plugins import PluginKind, available, built_in, load_plugin
 from broker_runtime.schema.types import Type
-from composer.contracts.credentials import refuse_secrets
 from composer.contracts.draft import Draft, Report
 from composer.contracts.mounts import check_readable, check_writable, has_variable, mount_for
+from composer.contracts.values import check_values
 from composer.environments import requirements_digest, uses_own_python
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.keys import KEYS_BY_KIND, BrokerKeys
@@ -34,7 +34,7 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
     )
     node.settings = {key: _as_stored(draft.component.settings[key], value) for key, value in values.items()}
     node.mapping = keys.mapping if isinstance(keys, BrokerKeys) else {}
-    refuse_secrets(node.settings, draft.at, report, _secret_settings(plugin))
+    check_values(node.settings, draft.at, report, _secret_settings(plugin))
     _mount_paths(draft, plugin, root, report)
     try:
         settings = _unfilled(plugin.SETTINGS, values)

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from broker_runtime.api.plugin import Sink
 from broker_runtime.blueprint import DEFAULT_PORT
-from composer.contracts.draft import Draft, Report
+from composer.contracts.draft import LATE_PORT, Draft, Report
 from composer.contracts.mounts import has_variable, is_local, is_pattern, on_host
 from composer.spec.keys import SourceKeys
 from composer.spec.model import Link, Solution
 from composer.spec.wording import listed, quoted, suggestion
 
 Drafts = Mapping[str, Draft]
-LATE_PORT = "late"
 
 
 def check_runnable(solution: Solution, drafts: Drafts, report: Report) -> None:
@@ -88,6 +87,8 @@ def _check_first_inputs(drafts: Drafts, report: Report) -> set[str]:
             report.refuse(at, f'{live[0]} is live and never ends, so {target} would wait forever. Remove "first".')
         elif target in _reach([link.connection.source], lambda name: _senders(drafts[name].inputs)):
             report.refuse(at, f'This input is in a loop, and cannot end before {target} does. Remove "first".')
+        elif drafts[target].node.replicas > 1 and link.connection.grouping is None:
+            report.refuse(at, f'Each replica of {target} would get only a share of this. Add "grouping": "all".')
         elif stuck := sorted(_reach(awaited, lambda name: waits_for.get(name, ())) & held):
             report.refuse(
                 at,

@@ -1,9 +1,9 @@
 """Converts values to declared settings key by key, so that one mistake does not hide the next."""
 
 import functools
-import re
 from collections.abc import Collection
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect as kinds
@@ -34,7 +34,7 @@ def fields_of(declared: type[msgspec.Struct]) -> dict[str, msgspec.structs.Field
     return {field.encode_name: field for field in msgspec.structs.fields(declared)}
 
 
-def from_unit(declared: type, value: Any) -> Any:
+def _from_unit(declared: type, value: Any) -> Any:
     if isinstance(declared, type) and issubclass(declared, Quantity):
         return declared.parse(value)
     raise NotImplementedError
@@ -71,18 +71,32 @@ class Converter:
         return {key: value for key, value in values.items() if value is not _REFUSED}
 
     def value(self, declared: Any, given: Any, at: Location) -> Any:
-        choices = _choices(_kind_of(declared))
-        given = _as_spelled(choices, given, at)
-        if self.variables and any(references(given)):
-            return given
-        nested = next((kind.cls for kind in choices if isinstance(kind, kinds.StructType) and not kind.tag), None)
+        choices = _choices(declared)
+        nested = next((choice for choice in choices if _is_struct(choice)), None)
         if nested and isinstance(given, dict):
             return self.struct(nested, given, at, quoted(at.path[-1])) or _REFUSED
+        if isinstance(given, dict | list):
+            given = self.items(choices, given, at)
+        elif str in choices and not {int, float, bool, Any} & set(choices):
+            given = at.spelling(given)
+        if given is _REFUSED or (self.variables and any(references(given))):
+            return given
         try:
-            return msgspec.convert(given, declared, dec_hook=from_unit)
+            return msgspec.convert(given, declared, dec_hook=_from_unit)
         except msgspec.ValidationError as error:
-            self.mistakes.extend(_refusals(_kind_of(declared), given, at, str(error)))
+            self.mistakes.append(at.mistake(_refusal(declared, given, str(error))))
             return _REFUSED
+
+    def items(self, choices: list[Any], given: dict[str, Any] | list[Any], at: Location) -> Any:
+        for origin, arguments in ((get_origin(choice), get_args(choice)) for choice in choices):
+            if origin is dict and isinstance(given, dict):
+                keys = [self.value(arguments[0], key, at.called(at.place) / key) for key in given]
+                values = [self.value(arguments[1], value, at / key) for key, value in given.items()]
+                return _REFUSED if _REFUSED in keys + values else dict(zip(keys, values, strict=True))
+            if (origin is list or arguments[1:] == (...,)) and isinstance(given, list):
+                values = [self.value(arguments[0], value, at / index) for index, value in enumerate(given)]
+                return _REFUSED if _REFUSED in values else values
+        return given
 
 
 def build(declared: type[S], values: dict[str, Any]) -> S | None:
@@ -92,68 +106,28 @@ def build(declared: type[S], values: dict[str, Any]) -> S | None:
     return declared(**{fields[key].name: value for key, value in values.items()})
 
 
-@functools.cache
-def _cached_kind(declared: Any) -> kinds.Type:
-    return kinds.type_info(declared)
+def _choices(declared: Any) -> list[Any]:
+    if get_origin(declared) is Annotated:
+        return _choices(get_args(declared)[0])
+    if get_origin(declared) in (Union, UnionType):
+        return [choice for member in get_args(declared) for choice in _choices(member)]
+    return [declared]
 
 
-def _kind_of(declared: Any) -> kinds.Type:
-    try:
-        return _cached_kind(declared)
-    except TypeError:  # an annotation that cannot be hashed
-        return kinds.type_info(declared)
+def _is_struct(declared: Any) -> bool:
+    return isinstance(declared, type) and issubclass(declared, msgspec.Struct) and not declared.__struct_config__.tag
 
 
-def _choices(kind: kinds.Type) -> list[kinds.Type]:
-    if isinstance(kind, kinds.Metadata):
-        return _choices(kind.type)
-    if isinstance(kind, kinds.UnionType):
-        return [choice for member in kind.types for choice in _choices(member)]
-    return [kind]
-
-
-def _inner(choices: list[kinds.Type], given: Any) -> kinds.Type | None:
-    """The declared type of the items or values of `given`."""
-    for kind in choices:
-        if isinstance(kind, kinds.DictType) and isinstance(given, dict):
-            return kind.value_type
-        if isinstance(kind, kinds.CollectionType) and isinstance(given, list):
-            return kind.item_type
-    return None
-
-
-def _as_spelled(choices: list[kinds.Type], given: Any, at: Location) -> Any:
-    """Where only text will do, `3.10` or `8080` means what it spells."""
-    inner = _inner(choices, given)
-    if inner and not isinstance(inner, kinds.AnyType):
-        if isinstance(given, dict):
-            return {key: _as_spelled(_choices(inner), value, at / key) for key, value in given.items()}
-        return [_as_spelled(_choices(inner), value, at / index) for index, value in enumerate(given)]
-    scalars = {type(kind) for kind in choices if not isinstance(kind, kinds.NoneType | kinds.CollectionType)}
-    return at.spelling(given) if scalars == {kinds.StrType} else given
-
-
-def _refusals(kind: kinds.Type, given: Any, at: Location, error: str) -> list[Mistake]:
-    """Our words for what msgspec refused, at the item that it means."""
-    choices = _choices(kind)
-    inner = _inner(choices, given)
-    if inner and (found := re.search(r" - at `\$\[(\d+)\]`$", error)):
-        return _refusals(inner, given[int(found[1])], at / int(found[1]), "")
-    if inner and given and isinstance(given, dict):
-        if " - at `key`" in error:
-            keys = next(choice.key_type for choice in choices if isinstance(choice, kinds.DictType))
-            pattern = getattr(_choices(keys)[0], "pattern", None) or ""
-            wrong = [key for key in given if not re.search(pattern, key)] or list(given)[:1]
-            return [at.key_mistake(key, f"Expected {_wanted(keys)}, but got {quoted(key)}.") for key in wrong]
-        return [at.mistake(f"Expected {_wanted(inner)} for each key. {error.partition(' - at ')[0]}.")]
-    if " - at `" in error or "Object " in error:
-        return [at.mistake(f"{error}.")]
-    words = [str(value) for choice in choices if isinstance(choice, kinds.LiteralType) for value in choice.values]
+def _refusal(declared: Any, given: Any, error: str) -> str:
+    """Our words for what msgspec refused."""
+    if " - at `" in error:
+        return f"{error}."
+    words = [str(word) for choice in _choices(declared) if get_origin(choice) is Literal for word in get_args(choice)]
     meant = closest(given, words) if isinstance(given, str) else None
     mend = f" Did you mean {quoted(meant)}?" if meant else ""
     if isinstance(given, str) and any(references(given)):
         mend = " This key is fixed when the solution is built, so it cannot hold a variable."
-    return [at.mistake(f"Expected {_wanted(kind)}, but got {quoted(given)}.{mend}")]
+    return f"Expected {_wanted(kinds.type_info(declared))}, but got {quoted(given)}.{mend}"
 
 
 def _wanted(kind: kinds.Type) -> str:

@@ -21,6 +21,8 @@ def parse_yaml(text: str) -> Item:
         offset = error.problem_mark.index if error.problem_mark else 0
         if text[offset : offset + 1] == "\t":
             raise UnreadableText(offset, "YAML is indented with spaces. Replace this tab.") from None
+        if "nesting depth" in str(error.problem):
+            raise UnreadableText(offset, TOO_DEEP) from None
         problem = " ".join(filter(None, (error.problem, error.context)))
         mend = "Check the indentation, and put text that holds : { or # in quotes."
         raise UnreadableText(offset, f"This is not valid YAML: {problem}. {mend}") from None

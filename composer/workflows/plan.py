@@ -4,11 +4,11 @@ from pathlib import Path
 
 from broker_runtime.blueprint import Blueprint
 from composer.contracts.bricks import check_bricks
-from composer.contracts.credentials import refuse_secrets
 from composer.contracts.draft import Draft, Report, draft_of
 from composer.contracts.packets import check_packets
 from composer.contracts.plugins import check_plugin
 from composer.contracts.runnable import check_runnable
+from composer.contracts.values import check_values
 from composer.contracts.wiring import check_names, wire
 from composer.errors import InvalidSolution
 from composer.frontends import load
@@ -44,9 +44,9 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
 
     check_names(solution, report)
     links = wire(solution, drafts, report)
-    refuse_secrets(solution.defaults.env, solution.at / "env", report)
+    check_values(solution.defaults.env, solution.at / "env", report)
     for draft in drafts.values():
-        refuse_secrets(draft.component.keys.env, draft.at / "env", report)
+        check_values(draft.component.keys.env, draft.at / "env", report)
         if draft.node.kind != "brick":
             check_plugin(draft, solution.root, report)
     check_bricks([draft for draft in drafts.values() if draft.node.kind == "brick"], solution.root, report)
