@@ -10,8 +10,8 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Broker, Chunk, Context, Settings
 from broker_runtime.encoding import json_text
+from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.errors import RunError
-from broker_runtime.formats.json_records import json_decoder
 from broker_runtime.mapping import Mapper, table_of_records
 from broker_runtime.net.http import REQUIREMENTS, Answer, Client, HttpSettings, origin
 from broker_runtime.net.waiting import idle_until, meanwhile
@@ -52,7 +52,6 @@ class HttpBroker(Broker[HttpBrokerSettings]):
     def __init__(self, settings: HttpBrokerSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.mapper = Mapper(context.takes, context.mapping, source="the answer")
-        self.decode = json_decoder(context.takes).decode
         self.client: Client | None = None
 
     @classmethod
@@ -132,7 +131,7 @@ class HttpBroker(Broker[HttpBrokerSettings]):
         if answer.status >= 300:
             raise client.refusal(answer)
         try:
-            return answer, ABSENT if answer.status == 204 else self.decode(answer.body.removeprefix(b"\xef\xbb\xbf"))
+            return answer, ABSENT if answer.status == 204 else decode_json(answer.body.removeprefix(b"\xef\xbb\xbf"))
         except (ValueError, RecursionError) as error:
             raise RunError(f'The answer of {origin(url)} is not JSON ({error}). Check "url" and "headers".') from None
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from broker_runtime.api.plugin import Chunk, Context, Rejected
-from broker_runtime.formats.json_records import json_decoder
+from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.mapping import Mapper, Where
 
 Format = Annotated[
@@ -18,7 +18,7 @@ class Messages:
     def __init__(self, format_: str, context: Context) -> None:
         self.format = format_
         self.mapper = Mapper(context.takes, context.mapping)
-        self.read: Callable[[bytes], Any] = json_decoder(context.takes).decode
+        self.read: Callable[[bytes], Any] = decode_json
         if format_ != "json":
             self.read = lambda body: {"value": body.decode() if format_ == "text" else body}
 

@@ -16,8 +16,10 @@ from broker_runtime.sql import new_table
 from broker_runtime.sql.address import DatabaseSettings, address_of, drivers_for, sqlite_file
 from broker_runtime.sql.database import Refused
 from broker_runtime.sql.fitting import Fitter
-from broker_runtime.sql.loaders import Destination, Loader, ServerLoader, SqliteLoader
+from broker_runtime.sql.loader import Destination, Loader
 from broker_runtime.sql.redo_log import Batch
+from broker_runtime.sql.server_loader import ServerLoader
+from broker_runtime.sql.sqlite_loader import SqliteLoader
 
 T = TypeVar("T")
 
@@ -152,9 +154,9 @@ class SqlSink(Sink[SqlSinkSettings]):
 
     def _read_table(self, loader: Loader) -> None:
         table, dialect = self.settings.table, loader.destination.address.dialect
-        self.fitters = {column.name: Fitter(column, dialect) for column in loader.database.columns(table)}
+        self.fitters = {column.name: Fitter(column, dialect) for column in loader.catalog().columns(table)}
         self.key = tuple(map(self._column_for, self.key))
-        if self.fitters and self.settings.mode == "upsert" and set(self.key) not in loader.database.unique_keys(table):
+        if self.fitters and self.settings.mode == "upsert" and set(self.key) not in loader.catalog().unique_keys(table):
             key = ", ".join(self.key)
             raise RunError(
                 f'An upsert into {table} needs a primary key or unique index on exactly {key}. Change "key", '
@@ -167,7 +169,7 @@ class SqlSink(Sink[SqlSinkSettings]):
         if missing := [name for name in self.key if name not in kinds]:
             raise RunError(f'"key" names {", ".join(missing)}, but the packets have the fields {", ".join(kinds)}.')
         if kinds:
-            loader.database.create(self.settings.table, new_table.definitions(loader.database, kinds, self.key))
+            loader.catalog().create(self.settings.table, new_table.definitions(loader.database, kinds, self.key))
             self.guesses = {name: kind for name, kind in guesses.items() if name not in self.key}
             self._read_table(loader)
 

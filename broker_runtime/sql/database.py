@@ -63,11 +63,20 @@ class Database(ABC):
     def check_snapshot(self) -> None:  # noqa: B027
         """Raise Unavailable if the rows just fetched may not be of one moment."""
 
-    def stream(self, sql: str, values: Sequence[Any], is_query: bool) -> Any:
-        """A cursor that fetches from the server as it is read."""
-        cursor = self.connection.cursor()
-        cursor.execute(sql, values)
-        return cursor
+    def streaming_cursor(self, is_query: bool) -> Any:
+        """One that fetches from the server as it is read."""
+        return self.connection.cursor()
+
+    @contextmanager
+    def streaming(self, sql: str, values: Sequence[Any], is_query: bool) -> Iterator[Any]:
+        with self.explained():
+            cursor = self.streaming_cursor(is_query)
+            try:
+                cursor.execute(sql, values)
+                yield cursor
+            finally:
+                with suppress(self.ERROR):
+                    cursor.close()
 
     def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
         """With a `key`, a row takes the place of the one that has its key."""

@@ -65,8 +65,7 @@ class Reading:
         return f"SELECT * FROM ({sql}\n) AS source{condition} ORDER BY {order}", values + last
 
     def _fetched(self, sql: str, values: list[Any], is_query: bool) -> Iterator[Piece]:
-        with self.database.explained():
-            cursor = self.database.stream(sql, values, is_query)
+        with self.database.streaming(sql, values, is_query) as cursor:
             if cursor.description:
                 names = [column[0] for column in cursor.description]
                 if doubled := [name for name in names if names.count(name) > 1]:
@@ -77,7 +76,6 @@ class Reading:
                     self.database.check_snapshot()
                     yield Piece(names, rows)
                     count = max(1, min(MOST_ROWS, count * 8, MOST_BYTES // _row_size(rows)))
-            cursor.close()
 
     def _cut_between_keys(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """Rows with the last key wait for the next piece, which may have more of them."""

@@ -29,8 +29,10 @@ OF_TABLE = "WHERE table_schema = coalesce(?, database()) AND table_name = ?"
 
 
 class Stream(SSCursor):
-    def __del__(self) -> None:
-        """Closing would first read every row that is left."""
+    def close(self) -> None:
+        """PyMySQL would first read every row that is left."""
+
+    __del__ = close
 
 
 class MySql(Database):
@@ -113,10 +115,8 @@ class MySql(Database):
     def retype(self, table: str, column: str, declared: str) -> None:
         self.run(f"ALTER TABLE {self.table(table)} MODIFY {self.name(column)} {declared}")
 
-    def stream(self, sql: str, values: Sequence[Any], is_query: bool) -> Any:
-        cursor = self.connection.cursor(Stream)
-        cursor.execute(sql, values)
-        return cursor
+    def streaming_cursor(self, is_query: bool) -> Any:
+        return self.connection.cursor(Stream)
 
     def rows(self, columns: list[list[Any]]) -> Any:
         for column in columns:

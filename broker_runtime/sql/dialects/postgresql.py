@@ -1,10 +1,8 @@
 """PostgreSQL, through psycopg."""
 
-import json
 import re
 import zlib
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import psycopg
@@ -12,6 +10,7 @@ from psycopg.types.datetime import IntervalLoader
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
+from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.errors import RunError
 from broker_runtime.net.retries import Unavailable
 from broker_runtime.sql.columns import Column
@@ -74,7 +73,7 @@ class PostgreSql(Database):
         for name in ("inet", "cidr", *RANGES):
             connection.adapters.register_loader(name, TextLoader)
         connection.adapters.register_loader("interval", ExactIntervalLoader)
-        set_json_loads(_exact_json, connection)
+        set_json_loads(decode_json, connection)
         return connection
 
     def judge(self, error: psycopg.Error) -> tuple[type[Exception], str]:
@@ -102,9 +101,8 @@ class PostgreSql(Database):
         name = self.name(column)
         self.run(f"ALTER TABLE {self.table(table)} ALTER {name} TYPE {declared} USING {name}::{declared}")
 
-    def stream(self, sql: str, values: Sequence[Any], is_query: bool) -> Any:
-        cursor = self.connection.cursor(name="composer" if is_query else "")
-        return cursor.execute(sql, values)
+    def streaming_cursor(self, is_query: bool) -> Any:
+        return self.connection.cursor(name="composer" if is_query else "")
 
     def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
         if key:
@@ -120,13 +118,6 @@ class PostgreSql(Database):
 
 def _number(name: str) -> int:
     return zlib.crc32(name.encode()) >> 1
-
-
-def _exact_json(text: str | bytes) -> Any:
-    def number(digits: str) -> float | Decimal:
-        return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else Decimal(digits)
-
-    return json.loads(text, parse_float=number)
 
 
 DATABASE = PostgreSql
