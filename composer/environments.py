@@ -99,7 +99,7 @@ def _create(folder: Path, part: Part) -> None:
     _uv(failure, "venv", "--no-project", "--python", _python(part), folder)
 
     listing = folder / "requirements.txt"
-    listing.write_text("\n".join((*part.requirements, *RUNTIME_REQUIREMENTS)) + "\n")
+    listing.write_text("\n".join((*part.requirements, *RUNTIME_REQUIREMENTS)) + "\n", encoding="utf-8")
     local = [line for line in part.requirements if line.startswith("/")]
     failure = f"The requirements of {part.name} cannot be installed beside {', '.join(RUNTIME_REQUIREMENTS)}."
     _uv(

@@ -44,7 +44,7 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
         node.live = issubclass(plugin, Broker) and plugin.is_live(settings)
     except (RunError, ValueError, TypeError) as error:
         # A rule over several settings may trip on the default that stands in for a refused one.
-        if values.keys() == draft.component.settings.keys():
+        if len(report.mistakes) == before:
             report.refuse(draft.at, str(error))
         return
     draft.part = dataclasses.replace(draft.part, requirements=requirements)

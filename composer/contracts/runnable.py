@@ -1,5 +1,6 @@
 """Refuses what is well formed, but would hang, double its data or destroy it."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -146,7 +147,7 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
         if isinstance(path := draft.node.settings.get(mount.setting), str) and is_local(path)
     ]
     read = {_identity(root, path): (draft, path) for draft, mount, path in paths if not mount.writable}
-    wide = {key: found for key, found in read.items() if is_pattern(root, found[1]) or Path(key).is_dir()}
+    wide = {key: found for key, found in read.items() if is_pattern(root, found[1]) or os.path.isdir(key)}  # noqa: PTH112 (it never raises)
     code = {str(file.resolve()) for draft in drafts.values() for file in (solution.file, *draft.part.sources.values())}
     writers: dict[str, str] = {}
     for draft, mount, path in (found for found in paths if found[1].writable):

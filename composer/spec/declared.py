@@ -1,6 +1,7 @@
 """Converts values to declared settings key by key, so that one mistake does not hide the next."""
 
 import functools
+import sys
 from collections.abc import Collection
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -67,7 +68,8 @@ class Converter:
         for key, field in fields.items():
             if field.required and key not in given and key not in misspelt:
                 self.mistakes.append(at.mistake(f"{what[0].upper()}{what[1:]} needs {quoted(key)}. Add it."))
-        values = {key: self.value(fields[key].type, value, at / key) for key, value in given.items() if key in fields}
+        stated = {key: value for key, value in given.items() if key in fields and not _is_blank(fields[key], value)}
+        values = {key: self.value(fields[key].type, value, at / key) for key, value in stated.items()}
         return {key: value for key, value in values.items() if value is not _REFUSED}
 
     def value(self, declared: Any, given: Any, at: Location) -> Any:
@@ -75,11 +77,16 @@ class Converter:
         nested = next((choice for choice in choices if _is_struct(choice)), None)
         if nested and isinstance(given, dict):
             return self.struct(nested, given, at, quoted(at.path[-1])) or _REFUSED
+        may_wait = self.variables and isinstance(given, str)
         if isinstance(given, dict | list):
-            given = self.items(choices, given, at)
+            if (items := self.items(choices, given, at)) is not None:
+                given, may_wait = items, self.variables
         elif str in choices and not {int, float, bool, Any} & set(choices):
             given = at.spelling(given)
-        if given is _REFUSED or (self.variables and any(references(given))):
+        elif int in choices and isinstance(given, int) and abs(given) > sys.maxsize:
+            self.mistakes.append(at.mistake("This number is too large. Write a smaller one."))
+            return _REFUSED
+        if given is _REFUSED or (may_wait and any(references(given))):
             return given
         try:
             return msgspec.convert(given, declared, dec_hook=_from_unit)
@@ -88,6 +95,7 @@ class Converter:
             return _REFUSED
 
     def items(self, choices: list[Any], given: dict[str, Any] | list[Any], at: Location) -> Any:
+        """Converted one by one; None where no such collection is declared."""
         for origin, arguments in ((get_origin(choice), get_args(choice)) for choice in choices):
             if origin is dict and isinstance(given, dict):
                 keys = [self.value(arguments[0], key, at.called(at.place) / key) for key in given]
@@ -96,7 +104,7 @@ class Converter:
             if (origin is list or arguments[1:] == (...,)) and isinstance(given, list):
                 values = [self.value(arguments[0], value, at / index) for index, value in enumerate(given)]
                 return _REFUSED if _REFUSED in values else values
-        return given
+        return None
 
 
 def build(declared: type[S], values: dict[str, Any]) -> S | None:
@@ -104,6 +112,13 @@ def build(declared: type[S], values: dict[str, Any]) -> S | None:
     if any(field.required and key not in values for key, field in fields.items()):
         return None
     return declared(**{fields[key].name: value for key, value in values.items()})
+
+
+def _is_blank(field: msgspec.structs.FieldInfo, value: Any) -> bool:
+    """In YAML, a list or an object whose entries are all commented out is null."""
+    return value is None and (
+        field.default_factory is not msgspec.NODEFAULT or isinstance(field.default, msgspec.Struct)
+    )
 
 
 def _choices(declared: Any) -> list[Any]:

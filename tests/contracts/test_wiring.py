@@ -1,6 +1,10 @@
+import contextlib
+
+import msgspec
 import pytest
 
-from broker_runtime.blueprint import EventTime, OnError, Resources
+from broker_runtime.blueprint import Blueprint, EventTime, OnError, Resources, dump_blueprint
+from composer.errors import InvalidSolution
 
 SAME = {"brick": "same.py"}
 LIVE = {"brick": "same.py", "live": True}
@@ -95,3 +99,21 @@ def test_a_replicated_inlet_must_pick_its_share(bench):
     assert "would send the same packets" in bench.mistake(components, ["b -> out"])
     bench.write("b.py", "class Brick:\n    def process(self): yield self.context['replica']")
     assert bench.plan(components, ["b -> out"]).blueprint.node("b").replicas == 2
+
+
+ODD = [None, True, 0, -1, 2**70, 1.5, "", ".", "a:b", "${X}", "${", "*", "[", "x" * 300, [], [None], {}, {"a": {}}]
+
+
+def test_no_odd_value_causes_a_traceback(bench):
+    common = ["replicas", "env", "on_error", "resources", "event_time"]
+    keys = {
+        "days": [*common, "broker", "path", "mapping", "skip_rows", "storage"],
+        "b": ["brick", "options", "files", "include", "proto", "tick"],
+        "out": ["sink", "path"],
+    }
+    cases = [(name, key, value) for name in keys for key in keys[name] for value in ODD]
+    for name, key, value in cases:
+        components, connections = bench.around("same.py")
+        with contextlib.suppress(InvalidSolution):
+            plan = bench.plan(components | {name: components[name] | {key: value}}, connections)
+            assert msgspec.json.decode(dump_blueprint(plan.blueprint), type=Blueprint) == plan.blueprint

@@ -40,6 +40,11 @@ def test_a_number_is_read_as_spelled_where_text_is_wanted():
     assert not solution.mistakes
 
 
+def test_a_block_may_be_left_empty():
+    solution = read("resources:\ncomponents:\n  a:\n    brick: a.py\n    options:\n      # limit: 3\n")
+    assert (solution.components["a"].keys.options, solution.mistakes) == ({}, [])
+
+
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
