@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from broker_runtime.errors import RunError
 from broker_runtime.formats.files import MAX_RECORD
 from broker_runtime.formats.settings import CsvSettings
-from broker_runtime.formats.text import Text, refuse_undecoded
+from broker_runtime.formats.text import Text, count_lines, refuse_undecoded
 from broker_runtime.mapping.tables import unnamed_columns
 from broker_runtime.schema.cells.notation import NULL_WORDS, loose
 from broker_runtime.schema.cells.numbers import marks_that_fit
@@ -99,8 +99,8 @@ def find_layout(text: Text, settings: CsvSettings, wanted: Collection[str]) -> L
 def _first_lines(text: Text, skip: int) -> tuple[list[str], int]:
     skipped = sum(1 for _ in islice(iter(text.next_line, ""), skip))
     while (block := text.block()).isspace():
-        skipped += len(io.StringIO(block, newline="").readlines()) if "\r" in block else block.count("\n")
-    refuse_undecoded(text.name, "\n" * min(skipped, 1000) + block)
+        skipped += count_lines(block)
+    refuse_undecoded(text.name, block, skipped)
     return io.StringIO(block, newline="").readlines(), skipped
 
 

@@ -12,6 +12,11 @@ from broker_runtime.schema.cells.times import orders_that_fit
 
 LONGEST_VALUE = 64
 _DIGIT = re.compile(r"\d")
+# These look at all of a column's words at once, one a line, which spares most of them a closer look.
+_PLAIN_NUMBERS = re.compile(r"(?:(?:0|-?[1-9]\d{0,8}|-0(?=\.))(?:\.\d{1,6})?(?:\n|$))++", re.ASCII)
+_MAY_BE_THOUSANDS = re.compile(r"^-?[1-9]\d{0,2}\.\d{3}$", re.MULTILINE)
+_MAY_HAVE_MARK = re.compile(r"^[^a-zA-Z\n.,]*+[.,].*", re.MULTILINE)
+_MAY_HAVE_ORDER = re.compile(r"^(?:[a-zA-Z]+,? )?\d\d?[-/. ].*", re.MULTILINE)
 
 
 class Evidence:
@@ -25,18 +30,16 @@ class Evidence:
     def add(self, cells: Iterable[str]) -> None:
         words = set(map(str.strip, cells)) - NULL_WORDS
         self.words = self.words or words
-        marks, orders = [], []
-        for word in words:
-            if len(word) > LONGEST_VALUE or word.isdigit():
-                continue
-            if fitting := marks_that_fit(word):
-                marks += fitting if len(fitting) == 1 else []
-            elif len(allowed := orders_that_fit(word)) == 1:
-                orders += allowed
-        for mark in self.marks:
-            self.marks[mark] += marks.count(mark)
-        for order in self.orders:
-            self.orders[order] += orders.count(order)
+        text = "\n".join(word for word in words if len(word) <= LONGEST_VALUE and "\n" not in word)
+        if _PLAIN_NUMBERS.fullmatch(text):
+            self.marks["."] += text.count(".") - len(_MAY_BE_THOUSANDS.findall(text))
+            return
+        for marks in map(marks_that_fit, _MAY_HAVE_MARK.findall(text)):
+            if len(marks) == 1:
+                self.marks[marks[0]] += 1
+        for orders in map(orders_that_fit, _MAY_HAVE_ORDER.findall(text)):
+            if len(orders) == 1:
+                self.orders[orders[0]] += 1
 
     def is_numeric(self) -> bool:
         some = sorted(self.words)[:: len(self.words) // 20 + 1]
@@ -73,6 +76,15 @@ def notations(evidence: dict[str, Evidence], given: Notation, delimiter: str) ->
 def _holds(words: set[str], notation: Notation) -> Literal["str", "int", "float", "bool"]:
     if words and all(word.lower() in ("true", "false") for word in words):
         return "bool"
+    text = "\n".join(words)
+    if not _DIGIT.search(text):
+        return "str"
+    if (
+        _PLAIN_NUMBERS.fullmatch(text)
+        and text.count("\n") < len(words)
+        and ("." not in text or notation.decimal in ("", "."))
+    ):
+        return "float" if "." in text else "int"
     numbers = []
     for word in words:
         if (number := lossless_number(word, notation) if len(word) <= LONGEST_VALUE else None) is not None:

@@ -11,7 +11,7 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.errors import RunError
 from broker_runtime.formats.csv_layout import Layout
 from broker_runtime.formats.files import MAX_RECORD
-from broker_runtime.formats.text import Text, has_undecoded, undecoded_record
+from broker_runtime.formats.text import Text, count_lines, has_undecoded, undecoded_record
 
 MAX_REREAD = 4 * MAX_RECORD  # characters read again after quotes that never close
 
@@ -32,29 +32,35 @@ class Rows:
         self._reread = 0
 
     def __iter__(self) -> Iterator[Cells]:
-        while block := self._text.block():
-            if block.isspace() and "\r" not in block:
-                self._text.line += block.count("\n")
+        scale = min(1 + self._layout.width // 200, 16)  # or a wide table would come a few rows at a time
+        while block := self._text.block(scale):
+            if block.isspace():
+                self._text.line += count_lines(block)
                 continue
-            quickly = None if has_undecoded(block) else self._split_unquoted(block) or self._split_lines(block)
+            quickly = None if has_undecoded(block) else self._split_simple(block) or self._split_lines(block)
             if quickly:
                 self._text.line += len(quickly.lines)
             yield self._without_fillers(quickly or self._split_carefully(block))
 
-    def _split_unquoted(self, block: str) -> Cells | None:
-        """Without quotes, one `split` does it. Line ends stay as cells, to prove that all rows are equally long."""
+    def _split_simple(self, block: str) -> Cells | None:
+        """One `split`, where no cell holds a delimiter. Line ends stay as cells, to prove the rows equally long."""
         dialect, width = self._layout.dialect, self._layout.width
-        if (dialect.quote and dialect.quote in block) or dialect.padded:
+        if dialect.padded:
             return None
         if "\r" in block:
             block = block.replace("\r\n", "\n").replace("\r", "\n")
         block = block if block.endswith("\n") else block + "\n"
         count, step = block.count("\n"), width + 1
+        if block.count(dialect.delimiter) != count * (width - 1):
+            return None
         cells = block.replace("\n", f"{dialect.delimiter}\n{dialect.delimiter}").split(dialect.delimiter)
         cells.pop()
-        if len(cells) != count * step or cells[width::step].count("\n") != count:
+        if cells[width::step].count("\n") != count:
             return None
-        return self._one_row_a_line([cells[column::step] for column in range(width)])
+        columns = [cells[column::step] for column in range(width)]
+        if dialect.quote and dialect.quote in block:
+            columns = [_unquoted(column, dialect.quote) for column in columns]
+        return self._one_row_a_line(columns) if all(columns) else None
 
     def _split_lines(self, block: str) -> Cells | None:
         reader = self._layout.dialect.reader(io.StringIO(block, newline=""))
@@ -135,6 +141,16 @@ _BROKEN_QUOTE = (
     f"A quoted cell does not end properly within {MAX_RECORD >> 20} MB. "
     'Double the quotes inside it or, if this file never quotes cells, set "quote" to "".'
 )
+
+
+def _unquoted(cells: list[str], quote: str) -> list[str]:
+    """Empty, unless either no cell has a quote, or each is in quotes and has no others."""
+    text = "\n".join(cells)
+    if quote not in text:
+        return cells
+    inner = text[1:-1].split(f"{quote}\n{quote}")
+    is_regular = text[0] == text[-1] == quote and len(inner) == len(cells) and text.count(quote) == 2 * len(cells)
+    return inner if is_regular else []
 
 
 def _transposed(rows: list[list[str]], width: int) -> list[list[str]]:

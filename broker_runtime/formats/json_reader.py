@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,7 @@ from broker_runtime.mapping import match, table_of_records
 from broker_runtime.mapping.lookup import closest, listing
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_COMMA_BEFORE_MORE = re.compile(r"[ \t\r\n]*,[ \t\r\n]*+(?=[^\]])")
 _LONGEST_TOKEN = 16  # an error this near the end of what was read may just mean that more is to come
 _SCAN = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode  # only to find where a value ends
 
@@ -85,7 +87,7 @@ def _records_at(scanner: "_Scanner", steps: list[str]) -> Iterator[tuple[str, in
             if steps:
                 yield from _records_at(scanner, steps)
             else:
-                yield scanner.value()
+                yield from scanner.run_of_values()
     elif not steps:
         if (record := scanner.value())[0] != "null":
             yield record
@@ -145,6 +147,16 @@ class _Scanner:
         found = self._buffer[self._at : end], self.line
         self._at = end
         return found
+
+    def run_of_values(self) -> list[tuple[str, int]]:
+        """At least one item of an array, and as many more as are at hand."""
+        found, buffer, at, line = [], self._buffer, self._at, self.line
+        with suppress(ValueError, RecursionError):
+            while comma := _COMMA_BEFORE_MORE.match(buffer, end := _SCAN(buffer, at)[1]):
+                found.append((buffer[at:end], line))
+                line += buffer.count("\n", at, at := comma.end())
+        self._at = at
+        return [*found, self.value()]
 
     def items(self, closing: str) -> Iterator[None]:
         """Stops before each item of the array or object that starts here."""

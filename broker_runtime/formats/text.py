@@ -40,14 +40,14 @@ class Text:
     def read(self, size: int) -> str:
         return self._stream.read(size)
 
-    def block(self) -> str:
-        start = self.read(BLOCK)
+    def block(self, scale: int = 1) -> str:
+        start = self.read(BLOCK * scale)
         return start + self.next_line(start)
 
     def next_line(self, after: str = "") -> str:
         line = self._stream.readline(MAX_RECORD + 1)
         if len(line) > MAX_RECORD:
-            number = self.line + after.count("\n")
+            number = self.line + count_lines(after)
             raise too_large(f"{self.name}:{number}", "Check that this is the right file for this broker.")
         return line
 
@@ -69,6 +69,10 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
             raise RunError(f"{file.name} is not {encoding} text. {_ENCODING_MEND}") from None
 
 
+def count_lines(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
 def at_lines(name: str, lines: Sequence[int]) -> Where:
     return lambda row: f"{name}:{lines[row]}"
 
@@ -77,10 +81,10 @@ def has_undecoded(text: str) -> bool:
     return not text.isascii() and _UNDECODED.search(text) is not None
 
 
-def refuse_undecoded(name: str, start: str) -> None:
+def refuse_undecoded(name: str, start: str, lines_above: int = 0) -> None:
     """Near the start of a file, a stray byte is far less likely than another encoding."""
     if not start.isascii() and (found := _UNDECODED.search(start)):
-        line = start.count("\n", 0, found.start()) + 1
+        line = lines_above + count_lines(start[: found.start()]) + 1
         byte = ord(found[0]) - 0xDC00
         raise RunError(f"{name}:{line}: the byte 0x{byte:02X} is not text in this encoding. {_ENCODING_MEND}")
 

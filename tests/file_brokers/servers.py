@@ -30,7 +30,10 @@ def seaweedfs(program, folder):
     command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
     command += ["-master.peers=none", "-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items())]
     storage = {"key": KEY, "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{ports['s3.port']}"}
-    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server:
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
+    ):
         try:
             deadline = time.monotonic() + 120
             while not _listens(ports["s3.port"]):

@@ -51,6 +51,7 @@ LAYOUTS = {
     "title from Excel": "Weather,,\nExported:,2024-03-01,\n,,\n" + CLEAN,
     "comments": "# made by a script\n# units: C, mm, km\n" + CLEAN,
     "empty rows": "\n\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "Excel's rows of formatted cells": CLEAN + ",,\r\n" * 70_000,
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "delimiter after each row of data": CLEAN.replace("5\n", "5,\n"),
     "delimiter after the header": CLEAN.replace("high", "high,"),
@@ -73,7 +74,10 @@ def test_csv_spectrum_in_every_layout(samples, saved):
     for file in files:
         expected = json.loads((file.parent.parent / "json" / f"{file.stem}.json").read_bytes())
         takes = record(**dict.fromkeys(expected[0], "str"))
-        assert packets("csv", file, takes) == expected, file.name
+        content = file.read_bytes()
+        if "crlf" in file.name and b"\r" not in content:  # git stores these with LF, and adds the CR on checkout
+            content = content.replace(b"\n", b"\r\n")
+        assert packets("csv", saved(content), takes) == expected, file.name
         for delimiter in ",;\t":
             for start in ("", "\ufeff", "My report\r\n", "My report, 2024\r\n\r\n"):
                 text = io.StringIO(newline="")

@@ -165,14 +165,30 @@ NUMBER_LIKE = st.one_of(
     st.text("0123456789.,-+eE n", max_size=6),
     st.integers(-(2**70), 2**70).map(str),
     st.floats().map(repr),
-    st.sampled_from(["null", "", "true", "[1]", "1]", '"1"', "2024-01-05", "2024-01-05T10:00:00Z", "-0", "1e5"]),
+    st.sampled_from(
+        [
+            "null",
+            "NA",
+            "1e-999",
+            "0e0",
+            "",
+            "true",
+            "[1]",
+            "1]",
+            '"1"',
+            "2024-01-05",
+            "2024-01-05T10:00:00Z",
+            "-0",
+            "1e5",
+        ]
+    ),
 )
 
 
 @settings(max_examples=600)
 @given(
-    st.lists(NUMBER_LIKE, min_size=1, max_size=2),
-    st.sampled_from(["int", "int?", "float", "float?", "any", "date", "datetime", "str?"]).map(of),
+    st.lists(NUMBER_LIKE, max_size=3),
+    st.sampled_from(["int", "int?", "float", "float?", "any", "date", "datetime", "str?", "decimal"]).map(of),
     st.builds(
         Notation,
         all_text=st.just(True),

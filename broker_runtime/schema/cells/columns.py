@@ -10,8 +10,8 @@ from uuid import UUID
 
 import msgspec
 
-from broker_runtime.schema.cells.notation import MISSING, Notation, Unreadable
-from broker_runtime.schema.cells.numbers import EXACT_IN_FLOAT, INT_BOUNDS
+from broker_runtime.schema.cells.notation import MISSING, NULL_WORDS, Notation, Unreadable
+from broker_runtime.schema.cells.numbers import EXACT_IN_FLOAT, INT_BOUNDS, read_untyped
 from broker_runtime.schema.cells.values import Reader, field_reader
 from broker_runtime.schema.types import Type
 
@@ -24,7 +24,9 @@ _NUMBERS: dict[str, msgspec.json.Decoder[Any]] = {
     "float": msgspec.json.Decoder(list[float | None]),
 }
 _NANOSECONDS = re.compile(r"\.\d{7}")
+_PLAIN_DECIMALS = re.compile(r"-?\d+(?:\.\d+)?(?:,-?\d+(?:\.\d+)?)*+", re.ASCII)
 _MAY_BE_CODE = re.compile(r"[eE]|-0(?![.])")
+_SHORT = 15  # a float holds any number of this many digits
 
 
 class Column(NamedTuple):
@@ -40,6 +42,8 @@ def column_reader(type_: Type, notation: Notation, required: bool = True) -> Col
     read_one = field_reader(type_, notation, required)
 
     def read(cells: list[Any]) -> Column:
+        if not cells:
+            return Column([], {})
         classes: set[type] = {str} if notation.all_text else set(map(type, cells))
         try:
             values = _from_text(cells, type_, notation) if classes == {str} else _as_they_are(cells, classes, type_)
@@ -96,6 +100,8 @@ def _from_text(cells: list[str], type_: Type, notation: Notation) -> list[Any] |
         )
     if kind in _NUMBERS:
         return _numbers(cells, kind, type_, notation)
+    if kind == "decimal" and notation.decimal in ("", ".") and _PLAIN_DECIMALS.fullmatch(text := ",".join(cells)):
+        return list(map(Decimal, cells)) if text.count(",") < len(cells) else None
     if kind in ("date", "datetime") and not notation.date_format:
         if kind == "datetime" and _NANOSECONDS.search("".join(cells)):
             return None
@@ -108,28 +114,43 @@ def _numbers(cells: list[str], kind: str, type_: Type, notation: Notation) -> li
     """JSON's numbers are the plainly written ones, and its parser is the quickest at hand."""
     untyped = type_.kind == "any"
     optional = untyped or type_.nullable
-    if optional and not all(cells):
-        cells = [cell or "null" for cell in cells]
-    text = ("\0" if notation.decimal == "," else ",").join(cells)
-    if (notation.decimal in (",", "?") and "." in text) or (not optional and "n" in text):
+    try:
+        text, values = _parsed(cells, kind, notation)
+    except msgspec.DecodeError:
+        if not optional:
+            raise
+        text, values = _parsed(["null" if cell in NULL_WORDS else cell for cell in cells], kind, notation)
+    if len(values) != len(cells) or (not optional and "n" in text):
         return None
+    has_exponent = "e" in text or "E" in text
+    if kind == "float" and (
+        not _is_exact(values) or ((has_exponent or "0" * 300 in text) and _underflows(cells, values))
+    ):
+        return None
+    if untyped and (has_exponent or ("-0" in text and _MAY_BE_CODE.search(text)) or max(map(len, cells)) > _SHORT):
+        return [_checked(cell, value, notation) for cell, value in zip(cells, values, strict=True)]
+    return values if _is_within(values, type_.proto) else None
+
+
+def _parsed(cells: list[str], kind: str, notation: Notation) -> tuple[str, list[Any]]:
+    text = ("\0" if notation.decimal == "," else ",").join(cells)
+    if notation.decimal in (",", "?") and "." in text:
+        return text, []
     if notation.decimal == ",":
         text = text.replace(",", ".").replace("\0", ",")
-    values: list[Any] = _NUMBERS[kind].decode(f"[{text}]")
-    if len(values) != len(cells):
-        return None
-    if untyped and (("-0" in text or "e" in text or "E" in text) and _MAY_BE_CODE.search(text)):
-        return None
-    if untyped and max(map(len, cells)) > 16 and not _round_trips(values, text):
-        return None
-    if kind == "int":
-        return values if _is_within(values, type_.proto) else None
-    may_have_underflowed = ("e" in text or "E" in text or "0" * 300 in text) and 0.0 in values
-    return values if _is_exact(values) and not may_have_underflowed else None
+    return text, _NUMBERS[kind].decode(f"[{text}]")
 
 
-def _round_trips(values: list[Any], text: str) -> bool:
-    return _is_exact(values) and msgspec.json.encode(values)[1:-1] == text.encode()
+def _underflows(cells: list[str], values: list[Any]) -> bool:
+    return any(
+        value == 0 and cell.lower().partition("e")[0].strip("-0.,") for cell, value in zip(cells, values, strict=True)
+    )
+
+
+def _checked(cell: str, value: Any, notation: Notation) -> Any:
+    """For an untyped receiver: the parser's number where that is surely all that the cell says."""
+    is_sure = (len(cell) <= _SHORT and not _MAY_BE_CODE.search(cell)) or (type(value) is float and repr(value) == cell)
+    return value if is_sure else read_untyped(cell, notation)
 
 
 def _is_exact(values: list[Any]) -> bool:
