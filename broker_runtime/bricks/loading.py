@@ -27,7 +27,7 @@ class Entry(msgspec.Struct, frozen=True):
 def load_brick(entry: Entry, folder: Path) -> Any:
     """The brick's function or class. What the user's module raises is passed on."""
     folders = [(folder / search).resolve() for search in entry.search]
-    sys.path[:0] = [str(path) for path in folders]
+    sys.path[:0] = [str(path) for path in folders if str(path) not in sys.path]
     return pick_brick(_import(entry.module, folders[0]), entry.name)
 
 
@@ -51,6 +51,9 @@ def pick_brick(module: ModuleType, name: str = "") -> Any:
 
 def _import(name: str, folder: Path) -> ModuleType:
     file = folder / f"{name}.py"
+    for loaded in (name, f"{name}_brick"):
+        if getattr(sys.modules.get(loaded), "__file__", None) == str(file):
+            return sys.modules[loaded]
     if not file.is_file() or not (name in sys.modules or name in sys.stdlib_module_names):
         return importlib.import_module(name)
     # A brick in select.py or random.py must neither be hidden by the standard module nor hide it.

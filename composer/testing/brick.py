@@ -98,7 +98,7 @@ def _imported(brick: Any) -> Iterator[Any]:
 def _instance(brick: Any, options: dict[str, Any], inlet: bool, emit: Any) -> Instance:
     shape = shape_of(brick, inlet)
     configs = filter(Path.is_file, map(partial(Path, Path(inspect.getfile(brick)).parent), CONFIG_NAMES))
-    defaults = next((read_document(config).value for config in configs), {})
+    defaults: dict[str, Any] = next((read_document(config).value for config in configs), {})
     if not (shape.is_class or shape.any_option):
         defaults = {name: value for name, value in defaults.items() if name in shape.options}
     declared = [*shape.options, *defaults]
