@@ -45,6 +45,8 @@ class JsonReader(JsonRecordReader[JsonSettings]):
         path = self.settings.records
         steps = [step for step in path.removeprefix("$").split(".") if step]
         is_first = True
+        if not scanner.peek():
+            raise RunError(f"{scanner.name} is empty, as a failed export leaves a file. For no records, write [].")
         while start := scanner.peek():
             if steps or (start == "[" and not path):
                 yield from _records_at(scanner, steps)

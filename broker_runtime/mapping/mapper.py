@@ -141,33 +141,46 @@ class _Plan:
         ]
 
     def convert(self, source: Mapping[str, Sequence[Any]], count: int) -> tuple[list[Any] | Columns, Failures]:
+        given = {pair.target: _cells_at(source, pair.source, count) for pair in self.match.pairs}
+        absent = {path: _empty_rows(given, path) for path in self.match.nullable}
         failures: Failures = {}
         read: dict[Path, Column] = {}
         for pair, read_column in zip(self.match.pairs, self._readers, strict=True):
-            cells, errors = _cells_at(source, pair.source, count)
-            read[pair.target] = column = read_column(cells)
-            for row, error in (column.errors | errors).items():
-                failures.setdefault(row, (".".join(pair.source), error))
-        if failures:
-            kept = [row not in failures for row in range(count)]
-            read = {path: each._replace(values=list(compress(each.values, kept))) for path, each in read.items()}
-        if () in read:
-            return read[()].values, failures
-        return self._assemble(read, ()) if read else [{} for _ in range(count)], failures
+            read[pair.target] = column = read_column(given[pair.target].values)
+            excused = [rows for path, rows in absent.items() if pair.target[: len(path)] == path]
+            for row, error in (column.errors | given[pair.target].errors).items():
+                if not any(row in rows for rows in excused):
+                    failures.setdefault(row, (".".join(pair.source), error))
+        packets = (
+            read[()].values if () in read else self._assemble(read, (), absent) if read else [{} for _ in range(count)]
+        )
+        if not failures:
+            return packets, failures
+        kept = [row not in failures for row in range(count)]
+        if isinstance(packets, list):
+            return list(compress(packets, kept)), failures
+        return {name: list(compress(values, kept)) for name, values in packets.items()}, failures
 
-    def _assemble(self, read: dict[Path, Column], parent: Path) -> list[Any] | Columns:
+    def _assemble(self, read: dict[Path, Column], parent: Path, absent: dict[Path, set[int]]) -> list[Any] | Columns:
         """Whole columns; or rows, where some must leave a field to its default."""
         columns, gaps = {}, False
         for name in dict.fromkeys(path[len(parent)] for path in read if path[: len(parent)] == parent):
             path = (*parent, name)
             if path in read:
                 columns[name], gaps = read[path].values, gaps or read[path].gaps
-            else:
-                nested = as_rows(self._assemble(read, path))
-                columns[name] = [[record] for record in nested] if path in self.match.repeated else nested
+                continue
+            nested = as_rows(self._assemble(read, path, absent))
+            columns[name] = [[record] for record in nested] if path in self.match.repeated else nested
+            for row in absent.get(path, ()):
+                columns[name][row] = None
         if not gaps:
             return columns
         return [{name: value for name, value in row.items() if value is not MISSING} for row in as_rows(columns)]
+
+
+def _empty_rows(given: dict[Path, Column], record: Path) -> set[int]:
+    columns = [column.values for path, column in given.items() if path[: len(record)] == record]
+    return {row for row, cells in enumerate(zip(*columns, strict=True)) if all(c in (None, "", MISSING) for c in cells)}
 
 
 def as_rows(packets: list[Any] | Columns) -> list[Any]:
@@ -177,10 +190,10 @@ def as_rows(packets: list[Any] | Columns) -> list[Any]:
     return [dict(zip(packets, row, strict=True)) for row in zip(*packets.values(), strict=True)]
 
 
-def _cells_at(source: Mapping[str, Sequence[Any]], path: Path, count: int) -> tuple[list[Any], dict[int, Unreadable]]:
+def _cells_at(source: Mapping[str, Sequence[Any]], path: Path, count: int) -> Column:
     cells = source[path[0]] if path[0] in source else [MISSING] * count
     if len(path) == 1:
-        return cells if isinstance(cells, list) else list(cells), {}
+        return Column(cells if isinstance(cells, list) else list(cells), {})
     values, errors = [], {}
     for row, cell in enumerate(cells):
         try:
@@ -188,7 +201,7 @@ def _cells_at(source: Mapping[str, Sequence[Any]], path: Path, count: int) -> tu
         except Unreadable as error:
             values.append(MISSING)
             errors[row] = error
-    return values, errors
+    return Column(values, errors)
 
 
 def _rejected(payload: Any, row: int, failure: tuple[str, Unreadable], where: Where | None) -> Rejected:

@@ -38,6 +38,7 @@ class Match:
     pairs: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     repeated: set[Path] = field(default_factory=set)  # repeated messages that get one element from each row
+    nullable: set[Path] = field(default_factory=set)  # nested records that are None where all their cells are empty
 
 
 def match(source: Type, target: Type, mapping: Mapping[str, str | int]) -> Match:
@@ -162,6 +163,7 @@ class _Matcher:
         self._fill(members(member.type), path)
         if len(self.result.pairs) > pairs:
             self.result.repeated |= {path} if member.type.kind == "list" else set()
+            self.result.nullable |= {path} if member.type.nullable else set()
         elif not member.required and not is_split:
             del self.result.problems[problems:]
         elif member.required and len(self.result.problems) == problems and not is_split:

@@ -82,12 +82,13 @@ def test_a_bad_record_of_an_array_is_set_aside_with_its_line(saved):
         ("json", '[{"a": 1},\n{"a": 2}', r"data.json:2: this is not valid JSON\. Expecting ',' or '\]' at the end"),
         ("json", '[{"a": 1},\n{"a": 2,,}]', "data.json:2: this is not valid JSON"),
         ("json", '[{"a": 1},', "at the end of the file"),
+        ("json", " ", "data.json is empty"),
         ("json", "[" * 100_000, "Nested too deeply"),
         ("json", '["' + "x" * (33 << 20), "limit of 32 MB"),
         ("jsonl", json.dumps(ROWS, indent=2), "Read it with the json broker"),
         ("jsonl", '{"a": "\xfc"}'.encode("cp1252"), 'set "encoding"'),
     ],
-    ids=["cut", "comma", "cut after a comma", "deep", "large", "array", "encoding"],
+    ids=["cut", "comma", "cut after a comma", "empty", "deep", "large", "array", "encoding"],
 )
 def test_unreadable_files(saved, kind, text, message):
     with pytest.raises(RunError, match=message):

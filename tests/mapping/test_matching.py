@@ -48,6 +48,13 @@ def test_nested_fields_are_found_by_name(columns):
     assert mapped(STOP, id="1", **columns) == {"id": 1, "place": {"lat": 2.0, "lon": 3.0}}
 
 
+def test_a_nested_record_that_may_be_none_is_so_where_all_its_cells_are_empty():
+    target = record(place=Type("record", nullable=True, fields=STOP.fields[1].type.fields))
+    chunk = Mapper(target, {}).columns({"lat": ["", "1", "1"], "lon": ["", "", "2"]})
+    assert chunk.packets == {"place": [None, {"lat": 1.0, "lon": 2.0}]}
+    assert [each.where for each in chunk.rejected] == ["column lon"]
+
+
 def test_a_mapping_reaches_into_nested_values():
     mapping = {"place.lat": "geo.coordinates.2", "id": "meta.id"}
     packet = mapped(STOP, mapping, geo={"coordinates": [0, 2]}, meta={"id": 1}, place={"lon": 3})
