@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import inspect as kinds
 
+from broker_runtime.units import Quantity
 from broker_runtime.variables import references
 from composer.errors import Mistake
 from composer.spec.document import Location
-from composer.spec.units import Quantity
 from composer.spec.wording import closest, listed, quoted, suggestion
 
 S = TypeVar("S", bound=msgspec.Struct)

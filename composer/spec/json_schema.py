@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from broker_runtime.plugins import PluginKind, available, load_plugin
+from broker_runtime.units import Quantity
 from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, SolutionKeys
-from composer.spec.units import Quantity
 
 Schema = dict[str, Any]
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
-from composer.spec.units import Duration, Size
+from broker_runtime.units import Duration, Size
 
 FORMAT_VERSION = 1
 

@@ -7,9 +7,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker_runtime.units import Duration, Size
 from composer.errors import InvalidSolution
 from composer.spec.document import Location, read_document
-from composer.spec.units import Duration, Size
 
 TEXTS = {
     "json": '{\n\t"name": "café",\n\t"list": [\n1,\n{"deep": 1e3}]\n}\n',
