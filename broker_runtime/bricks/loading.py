@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from broker_runtime import dialects
 from broker_runtime.api.brick import BrickBase
 from broker_runtime.errors import RunError
 
@@ -26,6 +27,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 def load_brick(entry: Entry, folder: Path) -> Any:
     """The brick's function or class. What the user's module raises is passed on."""
+    dialects.install()
     folders = [(folder / search).resolve() for search in entry.search]
     sys.path[:0] = [str(path) for path in folders if str(path) not in sys.path]
     return pick_brick(_import(entry.module, folders[0]), entry.name)

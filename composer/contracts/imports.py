@@ -1,5 +1,6 @@
 """Words for a brick that does not import, or that would not in a container."""
 
+from broker_runtime import dialects
 from composer.contracts.draft import Draft, Report
 from composer.contracts.probe_format import Failure
 from composer.contracts.sources import Code
@@ -23,7 +24,7 @@ _PACKAGES = {
 
 
 def wanted_modules(code: Code) -> list[str]:
-    return sorted({_top(found.module, found.names) for _, found in code.foreign} - set(_ALWAYS_THERE))
+    return sorted({_top(found.module, found.names) for _, found in code.foreign} - {*_ALWAYS_THERE, *dialects.NAMES})
 
 
 def refuse_unprovided(draft: Draft, code: Code, missing: list[str], report: Report) -> None:

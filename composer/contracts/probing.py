@@ -111,4 +111,5 @@ def _own_digest() -> str:
     """Answers also depend on the code that gives them."""
     files = [PROBER, PROBER.with_name("probe_format.py"), PROBER.with_name("stand_ins.py")]
     files += sorted(file for folder in ("api", "bricks", "schema") for file in (RUNTIME / folder).glob("*.py"))
+    files += sorted((RUNTIME / "dialects").rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -1,0 +1,51 @@
+"""What stands between the runner and a brick that was written for another system."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from broker_runtime.api.brick import Adapter
+from broker_runtime.blueprint import Blueprint, Node
+from broker_runtime.bricks.shape import Option, Shape
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    adapter: Adapter
+    options: dict[str, Any]
+    blueprint: Blueprint
+    node: Node
+    conf: dict[str, Any]
+    context: dict[str, Any]
+
+
+class Host(ABC):
+    """The runner looks for `process` and every hook here, so no method of the brick is taken for one by its name."""
+
+    object: Any  # its attributes are the state
+
+    @abstractmethod
+    def __init__(self, brick: Any, around: Surroundings) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def shape(brick: Any, inlet: bool) -> Shape: ...
+
+    @abstractmethod
+    def process(self, packet: Any, port: str) -> Any: ...
+
+
+def hosted_shape(options: Any = (), any_option: bool = False, ports: Any = ()) -> Shape:
+    return Shape(
+        is_class=True,
+        batch=False,
+        takes_packet=True,
+        takes_port=True,
+        takes_adapter=False,
+        yields=False,
+        packet=Any,
+        returns=Any,
+        options={name: Option() for name in options},
+        any_option=any_option,
+        ports=tuple(ports),
+    )
