@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from broker_runtime.connector.records import Checkpoint, Run, Status
+from broker_runtime.connector.records import Status
 from broker_runtime.errors import RunError
 
 FORMAT_VERSION = 1
@@ -17,7 +17,7 @@ MAGIC = b"COMPOSER"
 STATUS = "status.json"
 _HEADER = struct.Struct("<8sII")
 
-T = TypeVar("T", Run, Checkpoint)
+T = TypeVar("T", bound=msgspec.Struct)
 
 
 class Store:
@@ -52,7 +52,7 @@ class Store:
             raise RunError(f"The {path.name} file {path} is damaged. Restore it, or start with --fresh to discard it.")
         return msgspec.msgpack.decode(body, type=kind)
 
-    def save(self, record: Run | Checkpoint) -> None:
+    def save(self, record: msgspec.Struct) -> None:
         path, body = self._path(type(record)), msgspec.msgpack.encode(record)
         draft = path.with_suffix(".new")
         try:

@@ -1,6 +1,7 @@
 """A component on its way into the plan."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from broker_runtime.api.plugin import Plugin
@@ -20,6 +21,7 @@ _NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
 class Report:
     mistakes: list[Mistake] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    awaited: tuple[Path, ...] = ()  # the solution's
 
     def refuse(self, at: Location, message: str) -> None:
         self.mistakes.append(at.mistake(message))

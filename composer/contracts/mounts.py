@@ -46,9 +46,17 @@ def mount_for(root: Path, component: str, setting: str, path: str, writable: boo
     return Mount(setting, _joined(path, segments[:fixed]), target, "/".join(segments[fixed:]), writable, prefix)
 
 
+def is_awaited(root: Path, path: str, awaited: tuple[Path, ...]) -> bool:
+    """Whether something else is yet to write it, so that what is there now says nothing."""
+    if not awaited or has_variable(path):
+        return False
+    read = on_host(root, path)
+    return any(read.is_relative_to(it) or it.is_relative_to(read) or it.match(str(read)) for it in awaited)
+
+
 def check_readable(root: Path, path: str, at: Location, report: Report) -> bool:
     """Whether the path is there now. One with a variable is checked at start."""
-    if has_variable(path):
+    if has_variable(path) or is_awaited(root, path, report.awaited):
         return False
     if is_pattern(root, path):
         pattern = os.path.expanduser(fill(path, {}))  # noqa: PTH111

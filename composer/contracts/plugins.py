@@ -14,7 +14,7 @@ from broker_runtime.placement import Placement
 from broker_runtime.plugins import PluginKind, available, built_in, load_plugin
 from broker_runtime.schema.types import Type
 from composer.contracts.draft import Draft, Report
-from composer.contracts.mounts import check_readable, check_writable, has_variable, mount_for
+from composer.contracts.mounts import check_readable, check_writable, has_variable, is_awaited, mount_for
 from composer.contracts.values import check_values
 from composer.environments import requirements_digest, uses_own_python
 from composer.spec.declared import Converter, build, fields_of
@@ -51,6 +51,7 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
     node.code_digest = requirements_digest(requirements)
     needed = [node.settings.get(key) for key in getattr(plugin, "DESCRIBED_BY", ()) or node.settings]
     draft.plugin, draft.describable = plugin, len(report.mistakes) == before and not has_variable(needed)
+    draft.describable &= not any(is_awaited(root, f"{it.source}/{it.rest}", report.awaited) for it in node.mounts)
 
 
 def source_table(draft: Draft, root: Path) -> Type | None:

@@ -93,12 +93,15 @@ def read_text(path: Path) -> str:
     raise InvalidSolution([Mistake(shown(path), line, "", problem)])
 
 
-def read_document(path: Path, text: str | None = None) -> Document:
-    """Read the file, or `text` as if it were saved there. Raises InvalidSolution where nothing can be read."""
+def read_document(path: Path, text: str | None = None, syntax: str = "") -> Document:
+    """Read the file, or `text` as if it were saved there. Raises InvalidSolution where nothing can be read.
+
+    `syntax` is a suffix that counts in place of the file's own.
+    """
     document = Document(shown(path), read_text(path) if text is None else text.removeprefix("\ufeff"))
     reader = _Reader(document)
     try:
-        document.value = reader.plain(_parse(document.text, path.suffix.lower()), ())
+        document.value = reader.plain(_parse(document.text, syntax or path.suffix.lower()), ())
     except UnreadableText as error:
         raise InvalidSolution([Mistake(document.file, reader.line(error.offset), "", str(error))]) from None
     return document

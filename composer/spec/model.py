@@ -36,6 +36,7 @@ class Solution:
     links: list[Link] = field(default_factory=list)
     defaults: SharedKeys = field(default_factory=SharedKeys)
     metrics_port: int | None = None
+    awaited: tuple[Path, ...] = ()  # files and folders that a book's earlier applications will have written
 
     mistakes: list[Mistake] = field(default_factory=list)  # found while reading; reported together with the rest
     unreadable: set[str] = field(default_factory=set)  # names of components that the file has, but the model lacks

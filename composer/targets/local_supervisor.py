@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import TextIO
 
 from broker_runtime.logs import json_line
+from broker_runtime.reaper import process_group
 from composer.errors import ComposerError
 from composer.targets.local import Program
 
-# However this command ends, the reaper's input closes, and it takes its whole process group with it.
-REAPER = 'read -r _; rm -rf "$1"; kill -9 0'
 FALSE_STARTS = 10
 LONGEST_LINE = 1 << 16
 
@@ -50,7 +49,7 @@ class Supervisor:
 
     def run(self, now_and_then: Callable[[], None]) -> None:
         """Until the connector has its verdict, or the user insists."""
-        with self._process_group() as group, self._signals():
+        with process_group("rm", "-rf", str(self._sockets)) as group, self._signals():
             try:
                 while self._tend(group):
                     # A process closes its pipes a moment before it can be waited for.
@@ -126,12 +125,6 @@ class Supervisor:
         for key in list(self._selector.get_map().values()):
             key.fileobj.close()  # type: ignore[union-attr]
         self._selector.close()
-
-    @contextmanager
-    def _process_group(self) -> Iterator[int]:
-        command = ["/bin/sh", "-c", REAPER, "compose", str(self._sockets)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as reaper:
-            yield reaper.pid
 
     @contextmanager
     def _signals(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ def plan_of(solution: Solution) -> Plan:
 
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     """All that can be known of the components, whatever mistakes there are."""
-    report = Report(list(solution.mistakes))
+    report = Report(list(solution.mistakes), awaited=solution.awaited)
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
 
     check_names(solution, report)

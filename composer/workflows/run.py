@@ -29,6 +29,7 @@ class RunSettings:
     fresh: bool = False
     replay: bool = False
     json_logs: bool = False
+    dead_letters: Path | None = None  # in place of the folder beside the solution
 
 
 def run(plan: Plan, settings: RunSettings) -> int:
@@ -66,7 +67,7 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         blueprint=str(plan.home / "blueprint.json"),
         root=str(plan.root),
         state=str(plan.home / "state"),
-        dead_letters=str(plan.root / "dead-letters"),
+        dead_letters=str(settings.dead_letters or plan.root / "dead-letters"),
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
         replay=settings.replay,
