@@ -39,6 +39,7 @@ class Frame(Struct, array_like=True):
     count: int = 0
     columnar: bool = False
     mark: Mark | None = None
+    tags: bytes = b""  # an array with one for each packet, between an endpoint and a reply
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

@@ -21,7 +21,7 @@ class Journal:
         return self._size > FULL_BYTES
 
     def record(self, port: str, load: Load) -> None:
-        self.entries.append((port, load._replace(parts=[b"".join(load.parts)])))
+        self.entries.append((port, load if load.tagged else load._replace(parts=[b"".join(load.parts)])))
         self._size += load.size + ENTRY_BYTES
 
     def clear(self) -> None:

@@ -18,6 +18,15 @@ FRAME_BYTES = 512 << 10
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
+Tag = tuple[int, int]  # a request's number, and into how many such shares it is divided
+NO_REQUEST: Tag = (0, 1)
+
+
+class Tagged(bytes):
+    """A packet on its way from an endpoint to a reply. A member sends such packets alone, or none."""
+
+    tag = NO_REQUEST
+
 
 class Load(NamedTuple):
     """Encoded packets, one a part or run together; or one encoded table of columns."""
@@ -34,8 +43,14 @@ class Load(NamedTuple):
     @classmethod
     def joining(cls, rows: list[bytes]) -> Load:
         """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
+        if rows and type(rows[0]) is Tagged:
+            return cls.of_rows(rows)
         joined = b"".join(rows)
         return cls([joined], len(rows), len(joined))
+
+    @property
+    def tagged(self) -> bool:
+        return bool(self.parts) and type(self.parts[0]) is Tagged
 
     def rows(self) -> list[bytes]:
         whole = len(self.parts) == self.packets

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from broker_runtime.codec.values import array_header
+from broker_runtime.codec.values import array_header, encode
 from broker_runtime.wire.channels import LINK, stream_handler
 from broker_runtime.wire.envelope import seal, unseal
 from broker_runtime.wire.frames import ACKS, SUBSCRIBES, Frame
@@ -47,5 +47,7 @@ def _frames(outbox: Outbox, requests: Iterator[bytes]) -> Iterator[bytes]:
 def _seal(frame: Frame, load: Load) -> bytes:
     if load.columnar:
         return seal(frame, load.parts, load.size)
+    if load.tagged:
+        frame.tags = encode([row.tag for row in load.parts])  # type: ignore[attr-defined]
     header = array_header(load.packets)
     return seal(frame, [header, *load.parts], len(header) + load.size)

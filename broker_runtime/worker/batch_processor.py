@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import Any
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.codec.batches import batch_form, item_of
@@ -51,13 +52,14 @@ class BatchProcessor(Processor):
                 for packet in parcel.plain():
                     self.letters.raised(packet, error, None, "in a batch that was partly done")
 
-    def _call_once(self, parcel: Parcel) -> None:
-        rejected: list[Rejected] = []
+    def _read_batch(self, parcel: Parcel) -> tuple[Any, list[Rejected]]:
         if self.form and parcel.columnar:
-            batch = self.form.from_columns(parcel.columns())
-        else:
-            batch, rejected = parcel.read(self.reader)
-            batch = self.form.from_rows(batch) if self.form and batch else batch
+            return self.form.from_columns(parcel.columns()), []
+        batch, rejected = parcel.read(self.reader)
+        return self.form.from_rows(batch) if self.form and batch else batch, rejected
+
+    def _call_once(self, parcel: Parcel) -> None:
+        batch, rejected = self._read_batch(parcel)
         if len(rejected) < parcel.count:
             self.emitter.deliver_batch(self.instance.caller(parcel.port)(batch))
             self.emitter.release()

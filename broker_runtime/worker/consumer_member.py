@@ -7,14 +7,17 @@ from queue import Empty
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.graph import carries_time
+from broker_runtime.times import time_of
 from broker_runtime.wire import control
 from broker_runtime.wire.control import Beat, Start
 from broker_runtime.wire.frames import Mark, links_of
 from broker_runtime.wire.receiving import Arrival, Subscription
-from broker_runtime.worker.event_time import joint_mark, time_of
+from broker_runtime.worker.event_time import joint_mark
 from broker_runtime.worker.member import Given, Member
 from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Consumer
+
+ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
 
 
 class ConsumerMember(Member[Consumer]):
@@ -22,6 +25,7 @@ class ConsumerMember(Member[Consumer]):
     _steps = 0
     _busy = False
     _awaits_first = _awaits_loop = False
+    _ask_again_at = math.inf
 
     def work(self) -> None:
         self._urgent: deque[Arrival] = deque()  # back edges and `first` inputs
@@ -32,6 +36,9 @@ class ConsumerMember(Member[Consumer]):
         self._subscribe()
         start = self.begin()
         self._start_inputs(start)
+        if not self.mark.end:
+            self.role.start()
+            self.outbox.flush()
         for port, packet in start.letters:
             self._consume(Parcel.of([packet], port))
         while self._follow_orders():
@@ -59,6 +66,7 @@ class ConsumerMember(Member[Consumer]):
         self._inputs = [Subscription(link) for link in ends]
         self._forward = [source for source in self._inputs if not source.ends.connection.back_edge]
         self._timed = [source for source in self._forward if carries_time(blueprint, source.ends.connection.source)]
+        self._heads_loop = len(self._forward) < len(self._inputs)
         self._awaits_first = any(link.connection.first for link in ends)
 
     def _start_inputs(self, start: Start) -> None:
@@ -71,7 +79,7 @@ class ConsumerMember(Member[Consumer]):
 
     def _follow_orders(self) -> bool:
         """Take all that has come, waiting if there is nothing to do. Returns False once dismissed."""
-        wait = 0.0 if self._queue() and not self.frozen else self._time_to_tick()
+        wait = 0.0 if self._queue() and not self.frozen else self._time_to(min(self._next_tick, self._ask_again_at))
         while True:
             if wait:
                 self.report_quiet({source.ends.name: source.done for source in self._inputs})
@@ -89,20 +97,25 @@ class ConsumerMember(Member[Consumer]):
                 if isinstance(event.order, control.CloseLoop):
                     self._finish()
                 self.obey(event.order)
+                if self._heads_loop and isinstance(event.order, control.Commit | control.Abandon):
+                    self._pass_watermark_round_loop()
 
     def _queue(self) -> deque[Arrival] | None:
         return self._urgent or (None if self._awaits_first else self._ordinary)
 
-    def _time_to_tick(self) -> float:
+    def _time_to(self, moment: float) -> float:
         idle = self.draining is not None or self.mark.end or self._awaits_first
-        return math.inf if idle else max(0.0, self._next_tick - time.monotonic())
+        return math.inf if idle else max(0.0, moment - time.monotonic())
 
     def _step(self) -> None:
         if queue := self._queue():
             self._take(queue.popleft())
         elif self.draining is None and not self.mark.end and self.role.release():
             self._worked()
-        if not self._time_to_tick():
+        if not self._time_to(self._ask_again_at):
+            self._ask_again_at = math.inf
+            self._advance()
+        if not self._time_to(self._next_tick):
             self.role.tick()
             self._worked()
             period = self.assignment.node.tick or math.inf
@@ -112,7 +125,7 @@ class ConsumerMember(Member[Consumer]):
         source, frame, body = arrival
         if frame.count:
             started = time.perf_counter()
-            self._consume(Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port))
+            self._consume(Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags))
             self.role.pace.measure(frame.count, time.perf_counter() - started)
         if frame.mark:
             source.mark = frame.mark

@@ -10,6 +10,7 @@ import msgspec
 from broker_runtime.bricks.instance import Instance
 from broker_runtime.bricks.loading import load_brick
 from broker_runtime.bricks.results import hook_results
+from broker_runtime.bricks.shape import shape_of
 from broker_runtime.errors import RunError
 from broker_runtime.logs import users_traceback
 from broker_runtime.process import wind_down
@@ -37,6 +38,12 @@ def failing_the_run(what: str) -> Iterator[None]:
         raise RunError(f"{what} raised:\n{users_traceback(error)}") from None
 
 
+def takes_batches(assignment: Assignment) -> bool:
+    assert assignment.entry
+    with failing_the_run(f"importing {assignment.node.uses}"):
+        return shape_of(load_brick(assignment.entry, assignment.app), inlet=False).batch
+
+
 def instance_for(assignment: Assignment, emit: Callable[[Any, str], None]) -> Instance:
     assert assignment.entry
     node, placement = assignment.node, assignment.placement
@@ -49,9 +56,11 @@ def instance_for(assignment: Assignment, emit: Callable[[Any, str], None]) -> In
 
 
 class HostedBrick(Role):
+    EMITTER = Emitter
+
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
-        self.emitter = Emitter(outlets, tuple(self.node.ports))
+        self.emitter = self.EMITTER(outlets, tuple(self.node.ports))
         self.instance = instance_for(assignment, self.emitter.emit)
         self.emitter.declared_ports += self.instance.shape.ports
         fixtures = {"adapter": self.instance.adapter}

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from broker_runtime.blueprint import read_blueprint
-from broker_runtime.bricks.loading import Entry, load_brick
-from broker_runtime.bricks.shape import shape_of
+from broker_runtime.bricks.loading import Entry
 from broker_runtime.errors import RunError
 from broker_runtime.logs import hide_variables, show_as_own, start_logging
 from broker_runtime.placement import Placement
@@ -21,7 +20,7 @@ from broker_runtime.wire.frames import links_of
 from broker_runtime.wire.sending import link_handler
 from broker_runtime.worker.batch_processor import BatchProcessor
 from broker_runtime.worker.consumer_member import ConsumerMember
-from broker_runtime.worker.hosted_brick import failing_the_run
+from broker_runtime.worker.hosted_brick import takes_batches
 from broker_runtime.worker.hosted_broker import HostedBroker
 from broker_runtime.worker.hosted_sink import HostedSink
 from broker_runtime.worker.inlet import Inlet
@@ -51,12 +50,17 @@ def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes)
 
 
 def _take_part(assignment: Assignment, descriptors: bytes) -> NoReturn:
-    member = _member(assignment)
+    serving = None
+    if any(node.uses == "endpoint" for node in assignment.blueprint.nodes):
+        from broker_runtime.serving.members import serving_member
+
+        serving = serving_member(assignment, descriptors)
+    member, own_handlers, streams = serving or (_member(assignment), [], 0)
     backend = PlainBackend(assignment, lambda: member.ready, _prepare_logs)
-    handlers = [link_handler(member.outbox, member.fail), handler(descriptors, backend)]
+    handlers = [link_handler(member.outbox, member.fail), *own_handlers, handler(descriptors, backend)]
     links = sum(1 for _ in links_of(assignment.blueprint, assignment.node.name))
     # The streams of a generation that is over may linger beside those of the next.
-    _server = start_server(assignment.placement, handlers, threads=3 * links + CALLERS)
+    _server = start_server(assignment.placement, handlers, threads=3 * (links + streams) + CALLERS)
     member.live()
 
 
@@ -78,10 +82,7 @@ def _member(assignment: Assignment) -> Member[Any]:
 
 
 def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
-    assert assignment.entry
-    with failing_the_run(f"importing {assignment.node.uses}"):
-        shape = shape_of(load_brick(assignment.entry, assignment.app), inlet=False)
-    return (BatchProcessor if shape.batch else Processor)(assignment, outlets)
+    return (BatchProcessor if takes_batches(assignment) else Processor)(assignment, outlets)
 
 
 def _prepare_logs(assignment: Assignment) -> None:

@@ -13,11 +13,12 @@ from broker_runtime.codec.packets import Reader, decode, join, split
 class Parcel:
     """It keeps the packets as they came, as a brick may change one before it raises."""
 
-    def __init__(self, body: bytes | memoryview, count: int, columnar: bool, port: str) -> None:
+    def __init__(self, body: bytes | memoryview, count: int, columnar: bool, port: str, tags: bytes = b"") -> None:
         self.body = body
         self.count = count
         self.columnar = columnar
         self.port = port
+        self.tags = tags
 
     @classmethod
     def of(cls, packets: list[bytes], port: str) -> Parcel:

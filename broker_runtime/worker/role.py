@@ -112,6 +112,11 @@ class Source(Role):
     @abstractmethod
     def can_checkpoint(self) -> bool: ...
 
+    @property
+    def urgent(self) -> bool:
+        """Someone waits for the next checkpoint. `Outlets.wake` has the connector told at once."""
+        return False
+
     @abstractmethod
     def produce(self) -> bool:
         """Returns whether the stream ended, as against being stopped."""

@@ -34,7 +34,7 @@ class SourceMember(Member[Source]):
 
     def describe(self, beat: Beat) -> None:
         beat.can_checkpoint = self.mark.end or self.role.can_checkpoint
-        beat.urgent = bool(self.outbox.journal and self.outbox.journal.urgent)
+        beat.urgent = self.role.urgent or bool(self.outbox.journal and self.outbox.journal.urgent)
 
     def pulse(self) -> None:
         self.outbox.collect()
@@ -85,6 +85,8 @@ class SourceMember(Member[Source]):
             if isinstance(event := self.events.get(), Given):
                 self.obey(event.order)
             self.report_quiet({})
+            if self.role.urgent:
+                self.beat()
 
     def _rejoin(self, start: Start) -> None:
         assert self.start

@@ -21,6 +21,10 @@ _TEXT_FORMS = {
     "duration": 'a duration, such as "PT90S"',
     "uuid": "a UUID",
 }
+_ONE_WAY = {
+    "sink": "What this sink takes. It writes only within a run.",
+    "intake": "Hands in a packet, and returns once a checkpoint holds it.",
+}
 _SHARED_NAMES = ("Empty", "Emitted", "Array", "Value", "ValueList", "ValueRecord", "ValueMap")
 
 
@@ -70,9 +74,9 @@ class Contract:
                 Rpc(layout.PULL, "Empty", given, "Every record, from the first.", streams=True),
             ]
         taken = self._packet(takes, "Input")
-        if role == "sink":
+        if role in _ONE_WAY:
             self.messages.append(Message("Empty"))
-            return [Rpc(layout.PROCESS, taken, "Empty", "What this sink takes. It writes only within a run.")]
+            return [Rpc(layout.PROCESS, taken, "Empty", _ONE_WAY[role])]
         given = self._packet(gives, "Output")
         self.messages.append(Message("Emitted", [Line("string", "port", 1), Line(given, "packet", 2)]))
         return [

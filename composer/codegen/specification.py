@@ -11,7 +11,7 @@ from broker_runtime.schema.types import Type
 WRAPPER = "wrapper.py"
 DESCRIPTORS = "descriptors.binpb"
 
-Role = Literal["processor", "source", "sink"]
+Role = Literal["processor", "source", "sink", "intake"]  # the last is an endpoint with no reply
 
 
 class Specification(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ import msgspec
 
 from broker_runtime.blueprint import Blueprint, ConnectedTo, Node, Operation, OperationSignature
 from broker_runtime.schema.types import ANY
+from broker_runtime.serving.paths import is_endpoint, reply_type
 from composer.codegen.specification import WRAPPER, Generated, Role, Specification
 from composer.folders import PROTOS, RUNTIME, TEMPLATES, cache_folder
 from composer.generated import listed_files, remove_folder, sync_folder, write_if_changed
@@ -36,6 +37,9 @@ def stage(plan: Plan, folder: Path) -> dict[str, Path]:
 
 
 def _specify(node: Node, plan: Plan) -> Specification:
+    if is_endpoint(node):
+        reply = reply_type(plan.blueprint, node.name)
+        return Specification(node.name, "processor" if reply else "intake", node.takes, reply or ANY, None)
     role: Role = "sink" if node.kind == "sink" else "processor" if plan.blueprint.inputs(node.name) else "source"
     takes = ANY if role == "source" else node.takes
     return Specification(node.name, role, takes, node.gives, plan.parts[node.name].entry)

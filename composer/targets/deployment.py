@@ -14,7 +14,8 @@ from composer.generated import NOTICE
 from composer.images.recipe import baked_mounts
 from composer.plan import Plan
 from composer.targets import names
-from composer.targets.keys import Keys, ensure_keys
+from composer.targets.keys import FILES, Keys, ensure_keys
+from composer.targets.token import ensure_token, needs_token
 
 KEYS = "/composer/keys"
 STOP_GRACE = 30  # seconds
@@ -47,11 +48,13 @@ class Deployment:
     blueprint: bytes
     keys: Keys
     services: tuple[Service, ...]
+    secrets: tuple[str, ...] = FILES  # the files in the members' folder of keys
 
     @property
     def revision(self) -> str:
         """Changes with what the containers mount and read only once, so that the targets replace them."""
-        return hashlib.sha256(self.blueprint + (self.keys.member / "cert.pem").read_bytes()).hexdigest()[:12]
+        mounted = [self.blueprint, *((self.keys.member / name).read_bytes() for name in self.secrets)]
+        return hashlib.sha256(b"".join(mounted)).hexdigest()[:12]
 
 
 def describe(
@@ -79,7 +82,8 @@ def describe(
     connector = Service(hosts[CONNECTOR], CONNECTOR, images[CONNECTOR], placement(CONNECTOR), ports=metrics)
     services = (connector, *(service for node in nodes for service in members(node)))
     keys = ensure_keys(plan.home, hosts.values())
-    return Deployment(plan, names.solution_name(blueprint.name), _blueprint_text(blueprint), keys, services)
+    secrets = (*FILES, ensure_token(plan.home).name) if needs_token(blueprint) else FILES
+    return Deployment(plan, names.solution_name(blueprint.name), _blueprint_text(blueprint), keys, services, secrets)
 
 
 def yaml_text(*documents: Any, about: str = "") -> str:

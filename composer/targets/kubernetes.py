@@ -13,8 +13,8 @@ from composer.errors import ComposerError
 from composer.generated import sync_folder
 from composer.images.layout import PYTHON, SHOW_STATUS
 from composer.plan import Plan
-from composer.targets import keys, names
 from composer.targets import kubernetes_pods as pods
+from composer.targets import names
 from composer.targets.deployment import Deployment, Service, describe, yaml_text
 
 Manifest = dict[str, Any]
@@ -98,7 +98,9 @@ def _blueprint(deployment: Deployment) -> Manifest:
 
 
 def _keys(deployment: Deployment) -> Manifest:
-    data = {name: base64.b64encode((deployment.keys.member / name).read_bytes()).decode() for name in keys.FILES}
+    data = {
+        name: base64.b64encode((deployment.keys.member / name).read_bytes()).decode() for name in deployment.secrets
+    }
     return _object(deployment, "v1", "Secret", f"{deployment.name}-keys", type="Opaque", data=data)
 
 

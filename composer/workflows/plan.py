@@ -8,6 +8,7 @@ from composer.contracts.draft import Draft, Report, draft_of
 from composer.contracts.packets import check_packets
 from composer.contracts.plugins import check_plugin
 from composer.contracts.runnable import check_runnable
+from composer.contracts.serving import check_serving
 from composer.contracts.values import check_values
 from composer.contracts.wiring import check_names, wire
 from composer.errors import InvalidSolution
@@ -52,4 +53,5 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     check_bricks([draft for draft in drafts.values() if draft.node.kind == "brick"], solution.root, report)
     check_packets(drafts, solution.root, report)
     check_runnable(solution, drafts, report)
+    check_serving(solution, drafts, links, report)
     return drafts, links, report

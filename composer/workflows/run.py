@@ -18,6 +18,7 @@ from composer.plan import Plan
 from composer.targets.local import programs
 from composer.targets.local_lock import only_run
 from composer.targets.local_supervisor import Supervisor
+from composer.targets.token import ensure_token, needs_token
 from composer.workflows.status import conclude, progress_line, stored_status
 
 FIRST_PROGRESS = 3.0
@@ -65,6 +66,7 @@ def refuse_unset_variables(plan: Plan) -> None:
 def _placement(plan: Plan, settings: RunSettings) -> Placement:
     return Placement(
         blueprint=str(plan.home / "blueprint.json"),
+        keys=str(ensure_token(plan.home).parent) if needs_token(plan.blueprint) else "",
         root=str(plan.root),
         state=str(plan.home / "state"),
         dead_letters=str(settings.dead_letters or plan.root / "dead-letters"),

@@ -1,0 +1,54 @@
+"""Takes requests over HTTP and gRPC. Its callers wait for answers, so `serving` runs it, and nothing reads it."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from broker_runtime.api.plugin import Broker, Chunk, Settings
+from broker_runtime.errors import RunError
+
+
+class EndpointSettings(Settings, kw_only=True, frozen=True):
+    port: Annotated[int, Meta(ge=1, le=65535, description="The port for JSON over HTTP.")] = 8080
+    grpc_port: Annotated[int, Meta(ge=0, le=65535, description="The port for gRPC; with 0, there is none.")] = 0
+    host: Annotated[
+        str, Meta(min_length=1, description="Where `compose run` listens. Containers publish the port.")
+    ] = "127.0.0.1"
+    token: Annotated[
+        str | None, Meta(description="The callers' token, as a ${VARIABLE}. By default, `compose token` shows one.")
+    ] = None
+    public: Annotated[bool, Meta(description="Answer anyone, with no token.")] = False
+    cert_file: Annotated[str, Meta(description="The certificate chain, in PEM, with which to serve TLS.")] = ""
+    key_file: Annotated[str, Meta(description="The private key of that certificate, in PEM.")] = ""
+    timeout: Annotated[float, Meta(gt=0, le=86400, description="For how many seconds a caller waits.")] = 30
+    max_body: Annotated[int, Meta(ge=1, le=64 << 20, description="The largest request, in bytes.")] = 4 << 20
+    max_pending: Annotated[int, Meta(ge=1, description="How many callers may wait before more are refused.")] = 1024
+
+    def __post_init__(self) -> None:
+        if self.public and self.token is not None:
+            raise ValueError('A "public" endpoint asks for no "token". Remove one of the two.')
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError('TLS needs both "cert_file" and "key_file".')
+
+
+class EndpointBroker(Broker[EndpointSettings]):
+    """Listens for requests, each of which becomes a packet."""
+
+    SETTINGS = EndpointSettings
+    PATHS = ("cert_file", "key_file")
+    REPLAYS = False
+
+    @classmethod
+    def requirements(cls, settings: EndpointSettings) -> list[str]:
+        return ["aiohttp>=3.10"]
+
+    @classmethod
+    def is_live(cls, settings: EndpointSettings) -> bool:
+        return True
+
+    def read(self, position: Any) -> Iterator[Chunk]:
+        raise RunError("An endpoint has no records of its own. Run the solution, and call it.")
+
+
+PLUGIN = EndpointBroker

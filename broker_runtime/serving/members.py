@@ -1,0 +1,51 @@
+"""Gives the components of a solution with an endpoint their part in serving it."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import grpc
+
+from broker_runtime.serving.paths import is_endpoint, is_reply, traced
+from broker_runtime.serving.processors import Replier, TracedBatchProcessor, TracedProcessor
+from broker_runtime.serving.returns import returns_handler
+from broker_runtime.worker.consumer_member import ConsumerMember
+from broker_runtime.worker.hosted_brick import takes_batches
+from broker_runtime.worker.member import Member
+from broker_runtime.worker.role import Assignment, Consumer, Outlets
+from broker_runtime.worker.source_member import SourceMember
+
+
+class Serving(NamedTuple):
+    member: Member[Any]
+    handlers: list[grpc.GenericRpcHandler] = []
+    streams: int = 0  # that other members keep open to those handlers
+
+
+def serving_member(assignment: Assignment, descriptors: bytes) -> Serving | None:
+    """None for a component that runs as it would in any other solution."""
+    node, on_the_way = assignment.node, traced(assignment.blueprint)
+    if is_endpoint(node):
+        return _endpoint(assignment, descriptors, on_the_way)
+    if node.name in on_the_way:
+        return Serving(ConsumerMember(assignment, Replier if is_reply(node) else _processor))
+    return None
+
+
+def _endpoint(assignment: Assignment, descriptors: bytes, on_the_way: set[str]) -> Serving:
+    # Only an endpoint's environment has the HTTP library.
+    from broker_runtime.serving.source import AcknowledgingEndpoint, ReplyingEndpoint
+
+    if assignment.node.name not in on_the_way:
+        return Serving(SourceMember(assignment, partial(AcknowledgingEndpoint, descriptors)))
+    member = SourceMember(assignment, partial(ReplyingEndpoint, descriptors))
+
+    def receive(generation: str, shares: list[Any]) -> None:
+        if member.ready and isinstance(member.role, ReplyingEndpoint):
+            member.role.receive(generation, shares)
+
+    streams = sum(assignment.blueprint.node(name).replicas for name in on_the_way)
+    return Serving(member, [returns_handler(receive)], streams)
+
+
+def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
+    return (TracedBatchProcessor if takes_batches(assignment) else TracedProcessor)(assignment, outlets)
