@@ -6,6 +6,7 @@ The servers are those of the tests, on loopback. `flows` are whole `compose run`
 """
 
 import argparse
+import gc
 import json
 import os
 import subprocess
@@ -54,6 +55,7 @@ def timed(work):
 
 def report(name, count, ours, theirs=None, repeats=REPEATS, before=lambda: None):
     """The best of some runs, taken in turns."""
+    gc.freeze()
     times = [[(before(), timed(work))[1] for work in filter(None, (ours, theirs))] for _ in range(repeats)]
     rates = [count / min(each) for each in zip(*times, strict=True)]
     beside = f"   driver {rates[1]:>10,.0f}/s   {rates[0] / rates[1]:.0%}" if theirs else ""
@@ -205,6 +207,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rows", type=int)
     arguments = parser.parse_args()
+    gc.set_threshold(50_000, 20, 20)  # as in every member, and here for the drivers too
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[part](scratch, arguments.rows or (5_000_000 if part == "flows" else 300_000))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -153,9 +154,8 @@ class SqlBroker(Broker[SqlSettings]):
             self.count += len(piece.rows)
             self.can_resume = piece.last_key is not None
             self.after = piece.last_key
-        return self.mapper.rows(
-            piece.names, piece.rows, lambda row: f"{self.called}, row {first + row}", self._position()
-        )
+        columns = {name: list(map(itemgetter(place), piece.rows)) for place, name in enumerate(piece.names)}
+        return self.mapper.columns(columns, lambda row: f"{self.called}, row {first + row}", self._position())
 
     def _position(self) -> Any:
         return {"after": self.after, "count": self.count} if self.can_resume else None

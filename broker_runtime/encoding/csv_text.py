@@ -25,12 +25,12 @@ class CsvText:
     def rows(self, columns: list[list[Any]]) -> bytes:
         if not columns or not columns[0]:
             return b""
-        cells = list(map(self._cells, columns))
+        cells = list(map(self.cells, columns))
         # Readers skip an empty line, so a lone empty cell is quoted.
         lines = map(self.delimiter.join, zip(*cells, strict=True)) if cells[1:] else (c or '""' for c in cells[0])
         return ("\n".join(lines) + "\n").encode()
 
-    def _cells(self, column: list[Any]) -> list[str]:
+    def cells(self, column: list[Any]) -> list[str]:
         kinds = set(map(type, column))
         if kinds == {str}:
             return column if self._needs_no_care(column) else list(map(self._text, column))

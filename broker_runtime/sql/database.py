@@ -78,16 +78,15 @@ class Database(ABC):
                 with suppress(self.ERROR):
                     cursor.close()
 
+    @abstractmethod
     def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
         """With a `key`, a row takes the place of the one that has its key."""
-        sql = f"INSERT INTO {self.table(table)} ({self.names(names)}) VALUES ({', '.join([self.MARK] * len(names))})"
-        with self.explained():
-            self.connection.cursor().executemany(sql + self.on_conflict(names, key), self.rows(columns))
 
-    def rows(self, columns: list[list[Any]]) -> Any:
-        return zip(*columns, strict=True)
+    def insert_statement(self, table: str, names: Sequence[str], key: Sequence[str], rows: int = 1) -> str:
+        values = ", ".join([f"({', '.join([self.MARK] * len(names))})"] * rows)
+        return f"INSERT INTO {self.table(table)} ({self.names(names)}) VALUES {values}{self._on_conflict(names, key)}"
 
-    def on_conflict(self, names: Sequence[str], key: Sequence[str]) -> str:
+    def _on_conflict(self, names: Sequence[str], key: Sequence[str]) -> str:
         updates = ", ".join(f"{self.name(name)} = excluded.{self.name(name)}" for name in names if name not in key)
         action = f"UPDATE SET {updates}" if updates else "NOTHING"
         return f" ON CONFLICT ({self.names(key)}) DO {action}" if key else ""

@@ -120,7 +120,7 @@ def _resumable(names: list[str], rows: Rows, keys: list[Any], places: list[int])
 
 
 def _row_size(rows: Rows) -> int:
-    sample = rows[:: len(rows) // 16 + 1]
+    sample = rows[:: len(rows) // 8 + 1]
     sizes = (len(str(value)) if isinstance(value, dict | list) else len(value) if isinstance(value, str | bytes) else 8
              for row in sample for value in row)  # fmt: skip
     return sum(sizes) // len(sample) + 1

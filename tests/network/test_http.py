@@ -122,7 +122,8 @@ def test_failures_are_named_without_secrets(web, monkeypatch, caplog, answer, me
 
 
 def test_a_certificate_is_verified(web, tmp_path):
-    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=a -addext subjectAltName=IP:127.0.0.1"  # fmt: skip
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=a"
+    command += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")

@@ -125,7 +125,22 @@ def test_csv_cells(at, out):
     ]
     store("csv", at, [{"=h": value, "n": 1} for value in values])
     cells = [line.removesuffix(",1") for line in out.read_text().splitlines()]
-    assert cells == ["'=h,n", "'=1+1", "' @x", "'-2+3", "-5", "+4912", "-", "-1.5", "-2", '""', "", "NaN", '"[1,""a""]"', "P1D"]  # fmt: skip
+    assert cells == [
+        "'=h,n",
+        "'=1+1",
+        "' @x",
+        "'-2+3",
+        "-5",
+        "+4912",
+        "-",
+        "-1.5",
+        "-2",
+        '""',
+        "",
+        "NaN",
+        '"[1,""a""]"',
+        "P1D",
+    ]
 
 
 @given(st.lists(st.tuples(st.text(), st.floats(allow_nan=False), st.integers()), min_size=1), st.sampled_from(",;\t"))
@@ -154,7 +169,7 @@ def test_an_empty_result_replaces_the_file_and_keeps_its_mode(at, out, name, tex
     out.write_text("old")
     out.chmod(0o600)
     store(name, at, takes=TABLE)
-    assert (out.read_text(), out.stat().st_mode & 0o777, os.listdir(out.parent)) == (text, 0o600, ["out"])
+    assert (out.read_text(), out.stat().st_mode & 0o777, list(out.parent.iterdir())) == (text, 0o600, [out])
 
 
 @pytest.mark.parametrize("name", ["jsonl", "csv"])

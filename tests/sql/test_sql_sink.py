@@ -133,6 +133,13 @@ def test_a_new_table_holds_every_kind_of_value(server):
     assert rows(server, settings["table"]) == [packet]
 
 
+@pytest.mark.parametrize("value", ["", None, "\\.", "NULL", "x'); --", "\\'", '"a",\r\n', " =1 "], ids=ascii)
+def test_text_stays_text(database, value):
+    settings = into(database, "v text")
+    assert store("sql", settings, [{"v": value}] * 2) == []
+    assert rows(database, settings["table"], "v") == [{"v": value}] * 2
+
+
 def test_postgresql_arrays_json_and_zones(postgresql):
     settings = into(postgresql, "id int, tags text[], grid int[], doc jsonb, at timestamptz, x float8, u uuid")
     packet = {

@@ -1,11 +1,14 @@
 """MySQL and MariaDB, through PyMySQL."""
 
+import re
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import NoneType
 from typing import Any
 
+import msgspec
 import pymysql
 from pymysql.constants import FIELD_TYPE
 from pymysql.converters import conversions
@@ -18,7 +21,7 @@ from broker_runtime.sql.database import CONNECT_SECONDS, LOCK_SECONDS, Database,
 
 PASSING = {0, 1040, 1053, 1205, 1213, 1927, 2002, 2003, 2006, 2013, 4031}  # connection, shutdown, lock, deadlock
 OF_THE_VALUES = {1264, 1265, 1292, 1364, 1366, 1367, 1406, 1644, 3140, 3819, 4025}
-LARGEST_VALUE_SHARE = 0.45  # of max_allowed_packet, as bytes are sent in hexadecimal
+NEEDS_ESCAPING = re.compile(r"['\\\0]")
 # The default modes store a wrong value with a warning, and a slow brick must not time a read out.
 SESSION = (
     "SET time_zone = '+00:00', net_write_timeout = 31536000, "
@@ -66,7 +69,7 @@ class MySql(Database):
         if writes:
             cursor.execute(STRICT)
         cursor.execute("SELECT @@max_allowed_packet")
-        self.largest_value = int(cursor.fetchall()[0][0] * LARGEST_VALUE_SHARE)
+        self.largest_statement = cursor.fetchall()[0][0] - 1024
         return connection
 
     def judge(self, error: pymysql.MySQLError) -> tuple[type[Exception], str]:
@@ -118,17 +121,32 @@ class MySql(Database):
     def streaming_cursor(self, is_query: bool) -> Any:
         return self.connection.cursor(Stream)
 
-    def rows(self, columns: list[list[Any]]) -> Any:
-        for column in columns:
-            sized = isinstance(next(filter(None, column), None), str | bytes)
-            if sized and any(len(value) > self.largest_value for value in column if isinstance(value, str | bytes)):
-                raise Refused("a value is too large for the server's max_allowed_packet")
-        return list(zip(*columns, strict=True))
+    def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
+        """Spelling values a column at a time is several times as fast as PyMySQL's `executemany`."""
+        quoted = list(map(self.quoted, names))
+        head = f"INSERT INTO {'.'.join(map(self.quoted, table.split('.')))} ({', '.join(quoted)}) VALUES ("
+        updates = ", ".join(f"{name} = VALUES({name})" for name in quoted)
+        tail = f") ON DUPLICATE KEY UPDATE {updates}" if key else ")"
+        with self.explained():
+            self._insert_rows(head, list(map(",".join, zip(*map(self._literals, columns), strict=True))), tail)
 
-    def on_conflict(self, names: Sequence[str], key: Sequence[str]) -> str:
-        # PyMySQL fills no values into this part of a bulk statement.
-        updates = ", ".join(f"{self.quoted(name)} = VALUES({self.quoted(name)})" for name in names)
-        return f" ON DUPLICATE KEY UPDATE {updates}" if key else ""
+    def _insert_rows(self, head: str, rows: list[str], tail: str) -> None:
+        statement = (head + "),(".join(rows) + tail).encode(errors="surrogateescape")
+        if len(statement) < self.largest_statement:
+            self.connection.query(statement)
+        elif len(rows) == 1:
+            raise Refused("the row is too large for the server's max_allowed_packet")
+        else:
+            self._insert_rows(head, rows[: len(rows) // 2], tail)
+            self._insert_rows(head, rows[len(rows) // 2 :], tail)
+
+    def _literals(self, column: list[Any]) -> list[str]:
+        kinds = set(map(type, column))
+        if kinds <= {int, float, bool, NoneType}:
+            return msgspec.json.encode(column)[1:-1].decode().split(",")
+        if kinds == {str} and not NEEDS_ESCAPING.search("".join(column)):
+            return [f"'{text}'" for text in column]
+        return list(map(self.connection.escape, column))
 
     def close(self) -> None:
         if result := self.connection._result:

@@ -10,6 +10,7 @@ from psycopg.types.datetime import IntervalLoader
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
+from broker_runtime.encoding.csv_text import CsvText
 from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.errors import RunError
 from broker_runtime.net.retries import Unavailable
@@ -20,6 +21,9 @@ PASSING = ("08", "40", "53300", "55P03", "57P", "25P03")  # connection, deadlock
 OF_THE_VALUES = ("22", "23", "P0001", "54000")
 LASTING = re.compile(r"authentication failed|does not exist|no pg_hba.conf entry|no password supplied")
 RANGES = [f"{of}{multi}range" for of in ("int4", "int8", "num", "date", "ts", "tstz") for multi in ("", "multi")]
+CSV = CsvText(",", escape_formulas=False)
+COPY_ROWS = 1000
+ENDS_A_COPY = {"\\.": '"\\."'}  # alone on a line, unless it is quoted
 LOCK_CLASS = 0x436F6D70
 COLUMNS = """
     SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod)),
@@ -106,14 +110,31 @@ class PostgreSql(Database):
 
     def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
         if key:
-            return super().insert(table, names, columns, key)
-        sql = f"COPY {self._plain_table(table)} ({', '.join(map(self.quoted, names))}) FROM STDIN"
+            with self.explained():
+                statement = self.insert_statement(table, names, key)
+                self.connection.cursor().executemany(statement, zip(*columns, strict=True))
+            return
+        sql = f"COPY {self._plain_table(table)} ({', '.join(map(self.quoted, names))}) FROM STDIN (FORMAT csv)"
         with self.explained(), self.connection.cursor().copy(sql) as copy:
-            for row in self.rows(columns):
-                copy.write_row(row)
+            # In parts, so that the server works on one while the next is spelled out.
+            for start in range(0, len(columns[0]), COPY_ROWS):
+                copy.write(_as_csv([column[start : start + COPY_ROWS] for column in columns]))
 
     def _plain_table(self, table: str) -> str:
         return ".".join(map(self.quoted, table.split(".")))
+
+
+def _as_csv(columns: list[list[Any]]) -> bytes:
+    """Twice as fast as psycopg's own rows."""
+    cells = [CSV.cells(_bytes_as_hex(column)) for column in columns]
+    lines = map(",".join, zip(*cells, strict=True)) if cells[1:] else (ENDS_A_COPY.get(c, c) for c in cells[0])
+    return ("\n".join(lines) + "\n").encode()
+
+
+def _bytes_as_hex(column: list[Any]) -> list[Any]:
+    if bytes not in set(map(type, column)):
+        return column
+    return ["\\x" + value.hex() if isinstance(value, bytes) else value for value in column]
 
 
 def _number(name: str) -> int:

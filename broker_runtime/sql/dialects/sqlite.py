@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from broker_runtime.errors import RunError
 from broker_runtime.net.retries import Unavailable
 from broker_runtime.sql.columns import Column
 from broker_runtime.sql.database import LOCK_SECONDS, Database, Refused
+
+VALUES_AT_ONCE = 400
 
 
 class Sqlite(Database):
@@ -49,6 +52,20 @@ class Sqlite(Database):
         keys = [self.run("SELECT name FROM pragma_index_info(?)", index) for (index,) in indexes]
         keys.append(self.run("SELECT name FROM pragma_table_info(?) WHERE pk", table))
         return [{name for (name,) in key} for key in keys if key]
+
+    def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
+        """Many rows to a statement are twice as fast as one."""
+        values: list[Any] = [None] * (len(names) * len(columns[0]))
+        for index, column in enumerate(columns):
+            values[index :: len(names)] = column
+        rows = max(1, VALUES_AT_ONCE // len(names))
+        step = rows * len(names)
+        whole = len(values) - len(values) % step
+        with self.explained():
+            groups = (values[start : start + step] for start in range(0, whole, step))
+            self.connection.executemany(self.insert_statement(table, names, key, rows), groups)
+            rest = (values[start : start + len(names)] for start in range(whole, len(values), len(names)))
+            self.connection.executemany(self.insert_statement(table, names, key), rest)
 
     def definitions(self, table: str) -> list[str]:
         """The statements that make the table and its unique indexes."""
