@@ -10,6 +10,7 @@ from typing import Any
 from broker_runtime import variables
 from broker_runtime.blueprint import CONNECTOR, GRPC_PORT, Mount, Node
 from broker_runtime.placement import Placement
+from broker_runtime.process import ENVIRONMENT
 from composer import folders
 from composer.errors import UsageError
 from composer.generated import listed_files
@@ -43,7 +44,7 @@ class Recipe:
             "Env": {
                 "PATH": f"/{PACKAGES}/bin:{env.get('PATH', _USUAL_PATH)}",
                 "PYTHONPATH": ":".join(filter(None, (f"/{RUNTIME}", f"/{PACKAGES}", env.get("PYTHONPATH")))),
-                "PYTHONUNBUFFERED": "1",
+                **ENVIRONMENT,
                 # The user has no entry in /etc/passwd, and libraries look for a name and for a place to cache.
                 "HOME": "/tmp",
                 "USER": "composer",
