@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from broker_runtime.blueprint import Blueprint
 
+SAMPLES_SWITCH = "COMPOSER_SAMPLES"
+
 
 class Counts(Struct):
     received: int = 0
@@ -25,6 +27,12 @@ class Ready(Struct, tag=True):
     fingerprint: str
 
 
+class PortView(Struct):
+    sent: int  # since this process started
+    backlog: dict[str, int]  # by receiver
+    samples: list[str]  # the last packets, shortened
+
+
 class Beat(Struct, tag=True):
     """Sent whenever it differs from the last."""
 
@@ -38,6 +46,7 @@ class Beat(Struct, tag=True):
     awaits_loop: bool = False  # only its back edges are still open
     finished: bool = False
     staged_at: str = ""
+    ports: dict[str, PortView] = field(default_factory=dict)  # only under SAMPLES_SWITCH
 
 
 class Quiet(Struct, tag=True):
@@ -57,6 +66,7 @@ class Snapshot(Struct, tag=True):
     finished: bool = False
     declined: bool = False  # a source that cannot name its position just now
     unsaveable: str = ""
+    note: bytes = b""  # for all members, once the checkpoint is durable
 
 
 class Published(Struct, tag=True):
@@ -96,6 +106,7 @@ class Start(Struct, tag=True):
     publish: bool
     addresses: dict[str, str]
     letters: list[tuple[str, bytes]] = field(default_factory=list)  # input port and packet, to be replayed
+    notes: list[bytes] = []
 
 
 class Pause(Struct, tag=True):
@@ -110,6 +121,7 @@ class TakeSnapshot(Struct, tag=True):
 class Commit(Struct, tag=True):
     checkpoint: int
     publish: bool
+    notes: list[bytes] = []
 
 
 class Abandon(Struct, tag=True):

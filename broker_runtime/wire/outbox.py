@@ -52,6 +52,7 @@ class Outbox:
         self.packets_sent = 0
         self.journal: Journal | None = None
         self.screen: Screen | None = None
+        self.tap: Callable[[str, Load], None] | None = None
         self.on_empty: Callable[[], None] | None = None
         self.blocked = False
         self._eager = not blueprint.inputs(component)  # a brick with inputs flushes after each of their frames
@@ -209,6 +210,8 @@ class Outbox:
         sorted_loads, mark = self.screen(port.name, load) if self.screen else ([(port.name, load)], None)
         for name, share in sorted_loads:
             self.packets_sent += share.packets
+            if self.tap:
+                self.tap(name, share)
             if self.journal:
                 self.journal.record(name, share)
             for route in self.ports[name].routes:

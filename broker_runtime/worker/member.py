@@ -74,6 +74,11 @@ class Member(ABC, Generic[R]):
         self._beat_lock = threading.Lock()
         self._started = self._closing = False
         self._dismissed = threading.Event()
+        self._ports: Callable[[], dict[str, control.PortView]] = dict
+        if os.environ.get(control.SAMPLES_SWITCH):
+            from broker_runtime.worker.tap import Tap
+
+            self._ports = Tap(self.outbox).views
 
     def live(self) -> NoReturn:
         signal.signal(signal.SIGUSR1, self._interrupt)
@@ -118,6 +123,7 @@ class Member(ABC, Generic[R]):
             raise Dismissed
         saved = msgspec.msgpack.decode(given.body, type=Saved) if given.body else Saved()
         self.role.restore(saved.role, given.order)
+        self.role.checkpointed(given.order.notes)
         self.received, self.outbox.packets_sent, self.mark = saved.counts.received, saved.counts.sent, saved.mark
         self.checkpointed = self.activity()
         calm_collector()
@@ -141,7 +147,8 @@ class Member(ABC, Generic[R]):
             case control.TakeSnapshot(checkpoint):
                 self.frozen = True
                 self._snapshot(checkpoint)
-            case control.Commit(checkpoint, publish):
+            case control.Commit(checkpoint, publish, notes):
+                self.role.checkpointed(notes)
                 self.checkpointed = self.activity()
                 self._go_on()
                 self.role.commit(publish)
@@ -161,6 +168,7 @@ class Member(ABC, Generic[R]):
         with self._beat_lock:
             beat = Beat(self._counts(), self.outbox.backlog, watermark=self.mark.watermark, finished=self.mark.end)
             beat.changed, beat.staged_at = self.activity() != self.checkpointed, self.role.staged_at()
+            beat.ports = self._ports()
             self.describe(beat)
             if beat != self._last_beat:
                 self._last_beat = beat
@@ -201,6 +209,7 @@ class Member(ABC, Generic[R]):
     def _snapshot(self, checkpoint: int) -> None:
         report, body = control.Snapshot(checkpoint, self._counts(), finished=self.mark.end), b""
         try:
+            report.note = self.role.note()
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self.mark.end), report.counts, self.mark))
             report.saved = self.role.saved_names
         except Declined:

@@ -101,13 +101,13 @@ def read_document(path: Path, text: str | None = None, syntax: str = "") -> Docu
     document = Document(shown(path), read_text(path) if text is None else text.removeprefix("\ufeff"))
     reader = _Reader(document)
     try:
-        document.value = reader.plain(_parse(document.text, syntax or path.suffix.lower()), ())
+        document.value = reader.plain(parse(document.text, syntax or path.suffix.lower()), ())
     except UnreadableText as error:
         raise InvalidSolution([Mistake(document.file, reader.line(error.offset), "", str(error))]) from None
     return document
 
 
-def _parse(text: str, suffix: str) -> Item:
+def parse(text: str, suffix: str) -> Item:
     from composer.spec.json_syntax import parse_hjson, parse_json
 
     if not text.strip():

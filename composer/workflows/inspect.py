@@ -14,6 +14,8 @@ from broker_runtime.variables import fill
 from composer.contracts.draft import Draft
 from composer.environments import interpreter_for
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
+from composer.spec.document import shown
+from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
 from composer.workflows.plan import examine, load
 
@@ -27,13 +29,16 @@ class Inspection:
 
 
 def inspect(path: Path, component: str, rows: int = 5) -> Inspection:
+    return inspection_of(load(path), component, rows)
+
+
+def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
     """Works in spite of mistakes, as a wrong mapping is the usual reason to look."""
-    solution = load(path)
     drafts, _, report = examine(solution)
     brokers = [name for name, draft in drafts.items() if draft.node.kind == "broker"]
     if component not in brokers:
         raise UsageError(
-            f"{path} has no broker {quoted(component)}.{suggestion(component, brokers, 'Its brokers are')}"
+            f"{shown(solution.file)} has no broker {quoted(component)}.{suggestion(component, brokers, 'Its brokers are')}"
         )
     node = drafts[component].node
     if drafts[component].plugin is None:
