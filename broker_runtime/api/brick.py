@@ -9,6 +9,10 @@ from broker_runtime.blueprint import DEFAULT_PORT
 DEFAULT_STREAM = "default"
 
 
+def _refuse(packet: Any, cause: str) -> None:
+    raise ValueError(cause)
+
+
 class Adapter:
     """A brick's line to the runner."""
 
@@ -17,6 +21,7 @@ class Adapter:
         self.log = log
         self.terminated = False
         self.stop_processing: Callable[[], None] | None = None
+        self.set_aside: Callable[[Any, str], None] = _refuse  # makes a dead letter of a packet, with its cause
 
     def emit_new_packet(self, value: Any, port: str | None = DEFAULT_PORT) -> None:
         """Send `value`, as it is now, from `port`. Any thread may call this."""

@@ -1,16 +1,15 @@
 """What travels on a link, and which links a blueprint has."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from broker_runtime.blueprint import Blueprint, Connection
+from broker_runtime.times import TimeKind
 
 PACKET_LIMIT = 64 << 20
-
-TimeKind = Literal["number", "naive", "zoned", "date"]
 
 
 class Subscribe(Struct, array_like=True):

@@ -6,13 +6,13 @@ from collections import deque
 from queue import Empty
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.graph import carries_time
+from broker_runtime.graph import carries_time, time_fields
 from broker_runtime.times import time_of
 from broker_runtime.wire import control
 from broker_runtime.wire.control import Beat, Start
 from broker_runtime.wire.frames import Mark, links_of
 from broker_runtime.wire.receiving import Arrival, Subscription
-from broker_runtime.worker.event_time import joint_mark
+from broker_runtime.worker.event_time import joint_mark, level, without_stragglers
 from broker_runtime.worker.member import Given, Member
 from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Consumer
@@ -125,12 +125,25 @@ class ConsumerMember(Member[Consumer]):
         source, frame, body = arrival
         if frame.count:
             started = time.perf_counter()
-            self._consume(Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags))
+            parcel = Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags)
+            self._admit(source, parcel)
             self.role.pace.measure(frame.count, time.perf_counter() - started)
         if frame.mark:
             source.mark = frame.mark
             self._advance()
         source.acknowledge(self.role.pace)
+
+    def _admit(self, source: Subscription, parcel: Parcel) -> None:
+        connection, count = source.ends.connection, parcel.count
+        if connection.back_edge and self.draining is not None and self.role.park(parcel):
+            self.received += count
+            return self._worked()
+        behind = level(source.mark) - self.role.lag < level(self.mark)
+        if behind and source in self._timed and self.assignment.node.kind == "brick":
+            fields = time_fields(self.assignment.blueprint, connection.source)
+            parcel = without_stragglers(parcel, fields, level(self.mark) + self.role.lag, self.outlets)
+            self.received += count - parcel.count
+        return self._consume(parcel) if parcel.count else self._worked()
 
     def _consume(self, parcel: Parcel) -> None:
         self._busy = True
@@ -160,15 +173,22 @@ class ConsumerMember(Member[Consumer]):
         elif all(source.mark.end for source in self._forward):
             self._awaits_loop = True
             self.beat()
+        elif self._timed and self._heads_loop:
+            self._steps += 1  # calls for a checkpoint
         elif self._timed:
-            self._pass_watermark(joint_mark(source.mark for source in self._timed))
+            self._pass_watermark()
 
-    def _pass_watermark(self, joint: Mark) -> None:
-        reached = -math.inf if self.mark.watermark is None else self.mark.watermark
-        if joint.watermark is not None and joint.watermark > reached:
+    def _pass_watermark_round_loop(self) -> None:
+        """Only a checkpoint, which drains the loop, shows that no earlier packet is still going round it."""
+        if self._timed and not (self.mark.end or self.stopping):
+            self._pass_watermark()
+
+    def _pass_watermark(self) -> None:
+        joint = joint_mark(source.mark for source in self._timed)
+        if level(joint) - self.role.lag > level(self.mark):
             self._busy = True
-            self.role.watermark(time_of(joint.watermark, joint.kind))
-            self.mark = Mark(joint.watermark, joint.kind, joint.idle)
+            self.role.watermark(time_of(level(joint), joint.kind))
+            self.mark = Mark(level(joint) - self.role.lag, joint.kind, joint.idle)
             self._worked()
         elif joint.idle != self.mark.idle:
             self.mark = Mark(self.mark.watermark, self.mark.kind, joint.idle)
@@ -179,6 +199,9 @@ class ConsumerMember(Member[Consumer]):
     def _finish(self) -> None:
         if self.mark.end:
             return
+        if not self.role.may_finish():
+            self._awaits_loop, self._ask_again_at = False, time.monotonic() + ASK_AGAIN
+            return self.beat()
         self._busy = True
         self.letters.give_up_if_hopeless(at_end=True)
         last = joint_mark(Mark(source.mark.watermark, source.mark.kind, end=True) for source in self._timed)
@@ -186,6 +209,6 @@ class ConsumerMember(Member[Consumer]):
             self.role.watermark(time_of(math.inf, last.kind))
         self.role.finish()
         self._worked()
-        self.mark = Mark(last.watermark, last.kind, end=True)
+        self.mark = Mark(None if last.watermark is None else last.watermark - self.role.lag, last.kind, end=True)
         self.outbox.mark(self.mark)
         self.beat()

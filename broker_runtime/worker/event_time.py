@@ -1,45 +1,25 @@
-"""Event time: a source's watermark, late packets, and the watermark of a member with several inputs."""
+"""Event time: a source's watermark, the watermark of a member with inputs, and the packets that are late for either."""
 
 import math
 import time
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.blueprint import EventTime
+from broker_runtime.codec.arrays import to_list
 from broker_runtime.codec.columns import decode_columns, take, to_rows
 from broker_runtime.codec.keys import field_values
-from broker_runtime.codec.packets import decode, encode
-from broker_runtime.wire.frames import Mark, TimeKind
+from broker_runtime.codec.packets import decode, encode, join, split
+from broker_runtime.times import not_a_time, seconds_of
+from broker_runtime.wire.frames import Mark
 from broker_runtime.wire.lane import Load
 from broker_runtime.wire.route import table_load
+from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Outlets
 
 LATE_PORT = "late"
-_EPOCH = datetime(1970, 1, 1)
-
-
-def seconds_of(value: Any) -> tuple[float, TimeKind]:
-    """A time as seconds since 1970. One without a zone is taken as UTC."""
-    if isinstance(value, str):
-        value = datetime.fromisoformat(value)
-    if isinstance(value, datetime):
-        return (value.timestamp(), "zoned") if value.tzinfo else ((value - _EPOCH).total_seconds(), "naive")
-    if isinstance(value, date):
-        return (value - _EPOCH.date()).total_seconds(), "date"
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and math.isfinite(value):
-        return float(value), "number"
-    raise ValueError(f"{value!r} is not a time")
-
-
-def time_of(seconds: float, kind: TimeKind) -> Any:
-    """The watermark in the form that the packets' own times have."""
-    if kind == "number":
-        return seconds
-    moment = datetime.max if seconds == math.inf else _EPOCH + timedelta(seconds=seconds)
-    return moment.date() if kind == "date" else moment.replace(tzinfo=UTC) if kind == "zoned" else moment
 
 
 def joint_mark(marks: Iterable[Mark]) -> Mark:
@@ -51,7 +31,34 @@ def joint_mark(marks: Iterable[Mark]) -> Mark:
         return Mark(*max(timed), idle=True) if timed else Mark(idle=True)
     if any(mark.watermark is None for mark in active):
         return Mark()
-    return min(active, key=lambda mark: mark.watermark or 0.0)
+    return min(active, key=level)
+
+
+def level(mark: Mark) -> float:
+    return -math.inf if mark.watermark is None else mark.watermark
+
+
+def without_stragglers(parcel: Parcel, fields: set[str], watermark: float, outlets: Outlets) -> Parcel:
+    """An input that was idle may come back behind the others. What it then brings from before `watermark` is late."""
+    rows = list(map(encode, parcel.plain()))
+    late = set()
+    for field in fields:
+        for index, value in enumerate(field_values(rows, field)):
+            with suppress(ValueError):
+                if seconds_of(value)[0] < watermark:
+                    late.add(index)
+    if not late:
+        return parcel
+    stragglers = [rows[index] for index in sorted(late)]
+    if port := outlets.outbox.ports.get(LATE_PORT):
+        outlets.outbox.put(port, Load.of_rows(stragglers))
+    else:
+        cause = 'It is late: time went on while its source was idle. Allow a longer "idle_after", or connect "late".'
+        outlets.letters.rejected([Rejected(decode(row), cause) for row in stragglers])
+    rest = Parcel.of([row for index, row in enumerate(rows) if index not in late], parcel.port)
+    if parcel.tags:
+        rest.tags = b"".join(join([tag for index, tag in enumerate(split(parcel.tags)) if index not in late]))
+    return rest
 
 
 class Clock:
@@ -62,23 +69,26 @@ class Clock:
         self._settings = settings
         self._outlets = outlets
         self._active_at = time.monotonic()
+        self._lateness = int(settings.lateness) if settings.lateness % 1 == 0 else settings.lateness
+        self._watermark = level(mark)  # exact, where a mark's float would round a large integer
 
     def screen(self, port: str, load: Load) -> tuple[list[tuple[str, Load]], Mark | None]:
-        self._active_at = time.monotonic()
-        before = self.mark
+        if port == LATE_PORT:
+            return [(port, load)], None
         late, timeless = self._advance(self._times(load))
-        mark = None if self.mark == before else self.mark
+        self._active_at = time.monotonic()
+        # Always a mark, as it also tells receivers that the source is not idle.
         if not (late or timeless):
-            return [(port, load)], mark
+            return [(port, load)], self.mark
         dropped = {*late, *timeless}
         shares = [(port, _part(load, [index for index in range(load.packets) if index not in dropped]))]
         field = self._settings.field
-        self._set_aside(load, timeless, f'Its "{field}" is missing, or is no number, date, time or ISO 8601 text.')
+        self._set_aside(load, timeless, not_a_time(field))
         if LATE_PORT in self._outlets.outbox.ports:
             shares.append((LATE_PORT, _part(load, late)))
         else:
             self._set_aside(load, late, f'It is late by its "{field}". Allow more "lateness", or connect "late".')
-        return [(name, share) for name, share in shares if share.packets], mark
+        return [(name, share) for name, share in shares if share.packets], self.mark
 
     def notice_idleness(self) -> None:
         """Being held back, by a slow receiver or by a checkpoint, is not being idle."""
@@ -87,7 +97,6 @@ class Clock:
             self._active_at = now
         elif self._settings.idle_after is not None and now - self._active_at > self._settings.idle_after:
             outbox.mark_idle()
-            self.mark = Mark(self.mark.watermark, self.mark.kind, idle=True)
 
     def _times(self, load: Load) -> list[Any]:
         field = self._settings.field
@@ -95,12 +104,11 @@ class Clock:
             return field_values(load.rows(), field)
         columns = decode_columns(load.parts[0])
         if field in columns:
-            return [row[field] for row in to_rows({field: columns[field]})]
+            return to_list(columns[field])
         return field_values(list(map(encode, to_rows(columns))), field)
 
     def _advance(self, times: list[Any]) -> tuple[list[int], list[int]]:
-        lateness, kind = self._settings.lateness, self.mark.kind
-        watermark = -math.inf if self.mark.watermark is None else self.mark.watermark
+        lateness, kind, watermark = self._lateness, self.mark.kind, self._watermark
         late, timeless = [], []
         for index, seconds in enumerate(times):
             if seconds.__class__ is not int:
@@ -113,7 +121,9 @@ class Clock:
                 late.append(index)
             elif seconds - lateness > watermark:
                 watermark = seconds - lateness
-        self.mark = Mark(None if watermark == -math.inf else watermark, kind)
+        self._watermark, rounded = watermark, float(watermark)
+        if watermark > -math.inf:
+            self.mark = Mark(rounded if rounded <= watermark else math.nextafter(rounded, -math.inf), kind)
         return late, timeless
 
     def _set_aside(self, load: Load, indices: list[int], cause: str) -> None:

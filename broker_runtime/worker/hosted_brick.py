@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from broker_runtime.api.plugin import Rejected
+from broker_runtime.api.plugin import Rejected
 from broker_runtime.bricks.instance import Instance
 from broker_runtime.bricks.loading import load_brick
 from broker_runtime.bricks.results import hook_results
@@ -63,7 +65,11 @@ class HostedBrick(Role):
         self.emitter = self.EMITTER(outlets, tuple(self.node.ports))
         self.instance = instance_for(assignment, self.emitter.emit)
         self.emitter.declared_ports += self.instance.shape.ports
+        self.instance.adapter.set_aside = lambda packet, cause: self.letters.rejected([Rejected(packet, cause)])
         fixtures = {"adapter": self.instance.adapter}
+        if host := self.instance.host:
+            fixtures |= host.fixtures
+            host.set_aside = lambda payload, cause, port: self.letters.rejected([Rejected(payload, cause)], port)
         self.tracker = StateTracker(self.instance.object, fixtures, assignment.app, self.instance.transient)
         self.last_sent: dict[str, bytes] = {}
 
@@ -93,6 +99,13 @@ class HostedBrick(Role):
             self.saved_names, state = self.tracker.changed(), b""
         unsent = list(self.emitter.loose)
         return msgspec.msgpack.encode(SavedBrick(state, self.tracker.modules(), unsent, self.last_sent))
+
+    def note(self) -> bytes:
+        return self.instance.host.note() if self.instance.host else b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:
+        if self.instance.host:
+            self.instance.host.checkpointed(notes)
 
     def finish(self) -> None:
         if not self.assignment.placement.replay:

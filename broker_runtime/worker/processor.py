@@ -22,6 +22,7 @@ class Processor(HostedBrick, Consumer):
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
         self.pace = Pace()
+        self.lag = getattr(self.instance.object, "watermark_lag", 0.0)
         self.reader = self._reader()
         self._remaining: Iterator[Any] = iter(())
         self._usual: type | None = None  # the class of the payloads that it returns for the default port
@@ -131,7 +132,8 @@ class Processor(HostedBrick, Consumer):
             except Exception as again:
                 error, spilled = again, self.emitter.discard()
         where = f"after {spilled} of its results were sent" if spilled else ""
-        self.letters.raised(one.plain()[0], error, None if spilled else one.port, where)
+        payload = self.instance.host.setting_aside(one.plain()[0]) if self.instance.host else one.plain()[0]
+        self.letters.raised(payload, error, None if spilled else one.port, where)
 
     def _refuse_split_state(self) -> None:
         if not self._splits_state:

@@ -87,6 +87,13 @@ class Role(ABC):
     @abstractmethod
     def snapshot(self, finished: bool) -> bytes: ...
 
+    def note(self) -> bytes:
+        """What every member should learn from the checkpoint. Called just before `snapshot`."""
+        return b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:  # noqa: B027
+        """The checkpoint of the last snapshot, or of the restored state, is durable and holds these notes."""
+
     def commit(self, publish: bool) -> None:  # noqa: B027
         """The last snapshot is durable."""
 
@@ -131,6 +138,7 @@ class Source(Role):
 
 class Consumer(Role):
     pace: Pace
+    lag = 0.0  # seconds by which the times of its results may trail its watermark
 
     @abstractmethod
     def consume(self, parcel: Parcel) -> None: ...
@@ -142,6 +150,17 @@ class Consumer(Role):
     def release(self) -> bool:
         """Send what other threads have emitted, and return whether there was any."""
         return False
+
+    def start(self) -> None:
+        """The state is back, and packets may be sent."""
+
+    def park(self, parcel: Parcel) -> bool:
+        """Keep as state what comes round a loop during a checkpoint, if the loop may never drain."""
+        return False
+
+    def may_finish(self) -> bool:
+        """Asked once every input has ended, and then again until the answer is yes."""
+        return True
 
     def tick(self) -> None:
         pass

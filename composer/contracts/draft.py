@@ -54,6 +54,11 @@ class Draft:
         return self.component.at
 
     @property
+    def is_known(self) -> bool:
+        """Whether it is known what this brick takes."""
+        return bool(self.findings) or self.component.ready_made
+
+    @property
     def is_source(self) -> bool:
         return self.node.kind == "broker" or (self.node.kind == "brick" and not self.inputs)
 

@@ -117,7 +117,7 @@ def _check_mapping(broker: Draft, drafts: Mapping[str, Draft], root: Path, repor
         at = broker.at / node.mounts[0].setting if node.mounts else broker.at
         report.refuse(at, str(error).replace(f"{root}/", ""))
         return ANY
-    if table is None or broker.miswired or any(one.node.kind == "brick" and not one.findings for one in receivers):
+    if table is None or broker.miswired or any(one.node.kind == "brick" and not one.is_known for one in receivers):
         return node.gives
     matched = match(table, node.gives, node.mapping)
     for problem in matched.problems:
@@ -154,6 +154,8 @@ def _check_fields(sender: Draft, sent: Type, report: Report) -> None:
     for link in sender.outputs:
         for name in link.connection.fields if link.connection.source_port != LATE_PORT else ():
             _field(sent, name, sender, link.at / "grouping", report)
+        for name in link.reads if link.connection.source_port != LATE_PORT else ():
+            _field(sent, name, sender, link.at, report)
     if sender.node.event_time:
         at = sender.at / "event_time"
         found = _field(sent, sender.node.event_time.field, sender, at, report)

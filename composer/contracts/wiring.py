@@ -32,7 +32,7 @@ def wire(solution: Solution, drafts: Mapping[str, Draft], report: Report) -> lis
     """Give each draft its inputs and outputs, and return the links that hold."""
     links: dict[tuple[str, ...], Link] = {}
     for stated in solution.links:
-        link = Link(stated.connection, stated.at)
+        link = Link(stated.connection, stated.at, sender=stated.sender)
         connection = link.connection
         ends = (connection.source, connection.source_port, connection.target, connection.target_port)
         if ends in links:

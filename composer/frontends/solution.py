@@ -75,11 +75,12 @@ def _no_single_kind(given: Any, kinds: list[str]) -> str:
 
 
 def _links(given: Any, at: Location, solution: Solution) -> list[Link]:
+    mapping: dict[str, str] = {}
     if isinstance(given, dict):
         keys = Converter(solution.mistakes).struct(ConnectionKeys, given, at, "a connection")
         if keys is None:
             return []
-        ends = [keys.source, keys.target]
+        ends, mapping = [keys.source, keys.target], keys.mapping
         stated: dict[str, Any] = {"first": keys.first, "grouping": keys.grouping}
         if isinstance(keys.grouping, FieldsGrouping):
             stated |= {"grouping": "fields", "fields": tuple(keys.grouping.fields)}
@@ -102,5 +103,5 @@ def _links(given: Any, at: Location, solution: Solution) -> list[Link]:
             target_port=port or DEFAULT_PORT,
             **stated,
         )
-        links.append(Link(connection, at.called(f"{sender[0]} -> {receiver[0] if port else receiver[1]}")))
+        links.append(Link(connection, at.called(f"{sender[0]} -> {receiver[0] if port else receiver[1]}"), mapping))
     return links

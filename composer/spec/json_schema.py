@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.plugins import PluginKind, available, load_plugin
 from broker_runtime.units import Quantity
 from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, SolutionKeys
@@ -15,7 +16,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 def solution_schema(plugins: Callable[[PluginKind], Iterable[str]] = available) -> Schema:
     schema = schema_of(SolutionKeys)
-    kinds = {"brick": schema_of(BrickKeys), "broker": _kind("broker", plugins), "sink": _kind("sink", plugins)}
+    kinds = {"brick": _brick(), "broker": _kind("broker", plugins), "sink": _kind("sink", plugins)}
     schema["properties"]["components"]["additionalProperties"] = {
         "type": "object",
         "oneOf": [{"required": [kind]} for kind in kinds],
@@ -42,6 +43,16 @@ def schema_of(declared: type[msgspec.Struct]) -> Schema:
         return {key: inlined(value) for key, value in (named | part).items() if key != "$ref"}
 
     return dict(inlined(schema))
+
+
+def _brick() -> Schema:
+    schema = schema_of(BrickKeys) | {"allOf": []}
+    for name, brick in READY_MADE.items():
+        options = schema_of(brick.options)
+        options["properties"] = {key: _or_variable(value) for key, value in options["properties"].items()}
+        own = {"description": brick.description, "properties": {"options": options}}
+        schema["allOf"].append({"if": {"properties": {"brick": {"const": name}}}, "then": own})
+    return schema
 
 
 def _kind(kind: PluginKind, plugins: Callable[[PluginKind], Iterable[str]]) -> Schema:

@@ -61,7 +61,7 @@ class SourceKeys(ComponentKeys, frozen=True):
 
 
 class BrickKeys(SourceKeys, kw_only=True, frozen=True):
-    brick: Annotated[Text, about("A file, a package folder or a dotted module, with an optional :name.")]
+    brick: Annotated[Text, about("A file, package or dotted module, with an optional :name; or a ready-made one.")]
     options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
     files: Annotated[dict[str, Text], about("Paths by option: mounted read-only, and given as that option.")] = {}
     bake_files: Annotated[bool, about("Copy `files` into the image, where they would be mounted.")] = False
@@ -95,6 +95,7 @@ class ConnectionKeys(Settings, kw_only=True, frozen=True):
         Literal["shuffle", "global", "all"] | FieldsGrouping | None, about("Which replica gets a packet.")
     ] = None
     first: Annotated[bool, about("Read this to its end before the receiver's other inputs.")] = False
+    mapping: Annotated[dict[Text, Text], about("The sender's fields by the receiver's; others keep their names.")] = {}
 
 
 class SolutionKeys(SharedKeys, kw_only=True, frozen=True):

@@ -19,12 +19,16 @@ class Component:
     keys: BrickKeys | BrokerKeys | SinkKeys
     at: Location
     settings: dict[str, Any] = field(default_factory=dict)  # a broker's or sink's own keys, still unchecked
+    ready_made: bool = False  # a brick of the library's
 
 
 @dataclass
 class Link:
     connection: Connection
     at: Location
+    mapping: dict[str, str] = field(default_factory=dict)  # source fields by target field
+    sender: str = ""  # as the author named it, where a mapper has been put in between
+    reads: tuple[str, ...] = ()  # fields that the receiver's options name
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Solution:
     awaited: tuple[Path, ...] = ()  # files and folders that a book's earlier applications will have written
 
     mistakes: list[Mistake] = field(default_factory=list)  # found while reading; reported together with the rest
+    notices: list[str] = field(default_factory=list)  # what another system's file asks for, and does not get
     unreadable: set[str] = field(default_factory=set)  # names of components that the file has, but the model lacks
     lost_links: bool = False  # some connection could not be read, so a component may only seem unconnected
 

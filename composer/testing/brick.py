@@ -1,5 +1,6 @@
 """Runs one brick in the test's own process, so that debuggers and coverage see it."""
 
+import importlib
 import inspect
 import sys
 from collections import defaultdict
@@ -17,8 +18,10 @@ from broker_runtime.bricks.loading import Entry, load_brick
 from broker_runtime.bricks.results import hook_results
 from broker_runtime.bricks.shape import shape_of
 from broker_runtime.dead_letters import DeadLetter, dead_letter
+from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.logs import users_traceback
 from broker_runtime.state.places import users_modules
+from composer.contracts.ready_made import is_ready_made
 from composer.contracts.sources import CONFIG_NAMES
 from composer.errors import UsageError
 from composer.spec.document import read_document
@@ -54,6 +57,11 @@ def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[st
 
     with _imported(brick) as target:
         instance = _instance(target, options or {}, packets is None, emit)
+        instance.adapter.set_aside = lambda packet, why: result.dead_letters.append(dead_letter("brick", packet, why))
+        if instance.host:
+            instance.host.set_aside = lambda payload, cause, port: result.dead_letters.append(
+                dead_letter("brick", payload, cause, port=port)
+            )
         instance.set_up()
         caller = DirectCaller(instance)
         if packets is None:
@@ -79,6 +87,9 @@ def _imported(brick: Any) -> Iterator[Any]:
     """A path is imported afresh each time, so that one test's state never reaches the next."""
     if not isinstance(brick, str | Path):
         yield brick
+        return
+    if isinstance(brick, str) and is_ready_made(brick, Path.cwd()):
+        yield getattr(importlib.import_module(READY_MADE[brick].entry.module), READY_MADE[brick].entry.name)
         return
     location, _, name = str(brick).partition(":")
     path = Path(location).resolve()

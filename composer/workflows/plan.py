@@ -7,8 +7,10 @@ from composer.contracts.bricks import check_bricks
 from composer.contracts.draft import Draft, Report, draft_of
 from composer.contracts.packets import check_packets
 from composer.contracts.plugins import check_plugin
+from composer.contracts.ready_made import check_ready_made, with_ready_made
 from composer.contracts.runnable import check_runnable
 from composer.contracts.serving import check_serving
+from composer.contracts.streams import check_streams
 from composer.contracts.values import check_values
 from composer.contracts.wiring import check_names, wire
 from composer.errors import InvalidSolution
@@ -40,7 +42,8 @@ def plan_of(solution: Solution) -> Plan:
 
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     """All that can be known of the components, whatever mistakes there are."""
-    report = Report(list(solution.mistakes), awaited=solution.awaited)
+    solution = with_ready_made(solution)
+    report = Report(list(solution.mistakes), list(solution.notices), awaited=solution.awaited)
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
 
     check_names(solution, report)
@@ -50,8 +53,13 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
         check_values(draft.component.keys.env, draft.at / "env", report)
         if draft.node.kind != "brick":
             check_plugin(draft, solution.root, report)
-    check_bricks([draft for draft in drafts.values() if draft.node.kind == "brick"], solution.root, report)
+    bricks = [draft for draft in drafts.values() if draft.node.kind == "brick"]
+    check_bricks([draft for draft in bricks if not draft.component.ready_made], solution.root, report)
+    ready_made = check_ready_made(drafts, report)
     check_packets(drafts, solution.root, report)
     check_runnable(solution, drafts, report)
+    for brick in ready_made:
+        brick.settle()
     check_serving(solution, drafts, links, report)
+    check_streams(drafts, report)
     return drafts, links, report
