@@ -93,6 +93,7 @@ class Node(Struct, kw_only=True):
     tick: float | None = None
     batch_size: int | None = None
     published_ports: list[int] = field(default_factory=list)  # TCP ports that the solution asked to listen on
+    dialect: str = ""  # the system that a brick was written for, where that is not Composer
     code_digest: str = ""  # changes with the component's code and requirements
 
     @property

@@ -19,6 +19,7 @@ class Part:
     base_image: str = ""
     system_packages: tuple[str, ...] = ()
     bake_files: bool = False
+    finishes: bool = False  # a brick that has work to do when its inputs have ended
 
 
 @dataclass(frozen=True)

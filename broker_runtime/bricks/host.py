@@ -1,8 +1,9 @@
 """What stands between the runner and a brick that was written for another system."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from broker_runtime.api.brick import Adapter
 from broker_runtime.blueprint import Blueprint, Node
@@ -22,7 +23,11 @@ class Surroundings:
 class Host(ABC):
     """The runner looks for `process` and every hook here, so no method of the brick is taken for one by its name."""
 
+    DIALECT: ClassVar[str]
+
     object: Any  # its attributes are the state
+    fixtures: dict[str, Any]  # what that state may refer to, and is never saved
+    set_aside: Callable[[Any, str, str], None]  # given a payload, the cause and the input port; the runner sets it
 
     @abstractmethod
     def __init__(self, brick: Any, around: Surroundings) -> None: ...
@@ -33,6 +38,21 @@ class Host(ABC):
 
     @abstractmethod
     def process(self, packet: Any, port: str) -> Any: ...
+
+    def setting_aside(self, packet: Any) -> Any:
+        """`process` has raised on this for good. Returns the payload of its dead letter."""
+        return packet
+
+    def progress(self) -> Any:
+        """As `Source.progress`."""
+        return None
+
+    def note(self) -> bytes:
+        """As `Role.note`."""
+        return b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:  # noqa: B027
+        """As `Role.checkpointed`."""
 
 
 def hosted_shape(options: Any = (), any_option: bool = False, ports: Any = ()) -> Shape:

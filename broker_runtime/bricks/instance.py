@@ -13,7 +13,9 @@ import msgspec
 
 from broker_runtime.api.brick import Adapter, BrickBase
 from broker_runtime.blueprint import Blueprint, Node
+from broker_runtime.bricks.host import Host, Surroundings
 from broker_runtime.bricks.shape import Shape, shape_of
+from broker_runtime.dialects import host_of
 from broker_runtime.errors import RunError
 
 
@@ -32,11 +34,14 @@ class Instance:
         self.adapter = Adapter(emit, logging.getLogger(node.name))
         self.object: Any = None
         self._loop: Any = None
-        if self.shape.is_class:
+        self.host: Host | None = None
+        if host := host_of(brick):
+            around = Surroundings(self.adapter, options, blueprint, node, *_surroundings(blueprint, node, replica))
+            self.host = hosting = host(brick, around)
+            self.object, process = hosting.object, hosting.process
+        elif self.shape.is_class:
             self.object = _construct(brick, self.adapter, options, *_surroundings(blueprint, node, replica))
             process = self.object.process_batch if self.shape.batch else self.object.process
-        elif getattr(brick, "__name__", "") == "do_brick_processing":
-            process = partial(brick, self.adapter, options)
         else:
             adapter = {"adapter": self.adapter} if self.shape.takes_adapter else {}
             process = _with_defaults(brick, _converted(options, self.shape) | adapter)
@@ -49,7 +54,7 @@ class Instance:
 
     def hook(self, name: str) -> Callable[..., Any] | None:
         """A life-cycle method, where the brick has one of its own."""
-        method = getattr(self.object, name, None)
+        method = getattr(self.host or self.object, name, None)
         if method is None or getattr(method, "__func__", None) is getattr(BrickBase, name, NotImplemented):
             return None
         return self._synchronous(method)

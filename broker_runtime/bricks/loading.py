@@ -38,6 +38,11 @@ def pick_brick(module: ModuleType, name: str = "") -> Any:
         if not callable(getattr(module, name, None)):
             raise RunError(f'The module {module.__name__} has no function or class "{name}".')
         return getattr(module, name)
+    if "pyleus" in sys.modules:
+        from broker_runtime.dialects.pyleus.main_block import component_in
+
+        if component := component_in(module):
+            return component
     for conventional in CONVENTIONAL_NAMES:
         if callable(getattr(module, conventional, None)):
             return getattr(module, conventional)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from broker_runtime.api.brick import output_streams
+from broker_runtime.dialects import host_of
 from broker_runtime.errors import RunError
 
 REQUIRED = inspect.Parameter.empty
@@ -35,12 +36,12 @@ class Shape:
 
 
 def shape_of(brick: Any, inlet: bool) -> Shape:
+    if host := host_of(brick):
+        return typing.cast(Shape, host.shape(brick, inlet))
     is_class = inspect.isclass(brick)
     function = _processing_method(brick) if is_class else brick
     hints = _hints(function)
     parameters = list(inspect.signature(function).parameters.values())[is_class:]
-    if getattr(function, "__name__", "") == "do_brick_processing":
-        parameters = parameters[2:3]
 
     takes_adapter = not is_class and any(parameter.name == "adapter" for parameter in parameters)
     parameters = [parameter for parameter in parameters if parameter.name != "adapter"]

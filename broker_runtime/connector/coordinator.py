@@ -182,7 +182,7 @@ class Coordinator:
         for node in self.blueprint.nodes:
             letters = [] if self.checkpoint.number else self.world.letters.to_replay(node.name)
             for replica, member in enumerate(node.members):
-                own = replace(start, letters=letters[replica :: node.replicas])
+                own = replace(start, letters=letters[replica :: node.replicas], notes=self.checkpoint.notes)
                 self.world.send(member, own, self.checkpoint.states.get(member, b""))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = self.run.generation << 32, False
@@ -234,7 +234,7 @@ class Coordinator:
         if saved:
             self._store_checkpoint(snapshots)
         publish = saved and self.checkpoint.publish
-        self._tell_all(control.Commit(self._number, publish) if saved else control.Abandon())
+        self._tell_all(control.Commit(self._number, publish, self.checkpoint.notes) if saved else control.Abandon())
         for member in self._loops_to_close():
             self.roster.seats[member].beat.awaits_loop = False
             self.world.send(member, control.CloseLoop())
@@ -260,6 +260,7 @@ class Coordinator:
             sharing=sharing_of(self.blueprint),
             set_aside=dict(self.set_aside),
             letters=self.world.letters.stage(),
+            notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
         )
         self.world.save(checkpoint)
         progressed = checkpoint.states != self.checkpoint.states

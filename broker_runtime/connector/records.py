@@ -43,6 +43,7 @@ class Checkpoint(Struct):
     sharing: dict[str, str] = field(default_factory=dict)  # how each component's packets are shared among replicas
     set_aside: dict[str, int] = field(default_factory=dict)  # by component
     letters: dict[str, Any] = field(default_factory=dict)  # receipts for the dead letters, by component
+    notes: list[bytes] = []  # from members, for all members
 
 
 class MemberStatus(Struct):

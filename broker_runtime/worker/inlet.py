@@ -44,6 +44,9 @@ class Inlet(HostedBrick, Source):
         self._ended = not self.instance.adapter.terminated
         return self._ended
 
+    def progress(self) -> object:
+        return self.instance.host and self.instance.host.progress()
+
     def pause(self, stopping: bool) -> None:
         if stopping:
             self.terminate()

@@ -94,6 +94,7 @@ class SourceMember(Member[Source]):
             start_over()
         if start.checkpoint == self._last_snapshot and self.frozen:
             self._forget_sent()  # the checkpoint became durable, and its Commit was lost
+            self.role.checkpointed(start.notes)
         self.letters.resend()
         self.open(start)
         self.beat()

@@ -127,12 +127,13 @@ def _take_answer(bricks: list[_Brick], answer: Answer | InstallError, report: Re
 
 def _fill(brick: _Brick, findings: Findings) -> None:
     draft, keys, node = brick.draft, brick.keys, brick.draft.node
-    draft.findings = findings
+    draft.findings, node.dialect = findings, findings.dialect
+    draft.part = dataclasses.replace(draft.part, finishes=findings.finishes)
     node.takes, node.gives, node.ports = findings.takes, findings.gives, findings.ports
     node.live = draft.is_source and (findings.emits and not findings.yields if keys.live is None else keys.live)
     node.tick, node.batch_size = None if keys.tick is None else float(keys.tick), keys.batch_size
     named = [source.ports for source in brick.code.reached.values()]
-    if named and None not in named:
+    if named and None not in named and not findings.dialect:
         draft.used_ports = {port for ports in named for port in ports or ()} | set(findings.ports)
 
 

@@ -35,6 +35,9 @@ class Findings(Struct, kw_only=True):
     ports: list[str]
     refusals: list[str]  # for each of the question's options, what is wrong with the value, or ""
     missing: list[str]  # of the question's imports
+    dialect: str = ""
+    output_fields: dict[str, list[str] | None] = {}  # by port
+    finishes: bool = False
 
 
 class Failure(Struct):

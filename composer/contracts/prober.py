@@ -18,9 +18,10 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.api.brick import BrickBase
+from broker_runtime.api.brick import BrickBase, output_streams
 from broker_runtime.bricks.loading import load_brick
 from broker_runtime.bricks.shape import REQUIRED, Option, Shape, shape_of
+from broker_runtime.dialects import host_of
 from broker_runtime.errors import RunError
 from broker_runtime.schema.annotations import result_type, type_of
 from broker_runtime.schema.types import ANY, Type
@@ -82,15 +83,18 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         options=list(shape.options),
         required=[name for name, option in shape.options.items() if option.default is REQUIRED],
         any_option=shape.any_option,
-        reads_parameters=shape.is_class or getattr(brick, "__name__", "") == "do_brick_processing",
+        reads_parameters=shape.is_class,
         ports=[str(port) for port in dict.fromkeys(shape.ports)],
         refusals=[_refusal(shape.options.get(name, Option()), value) for name, value in question.options],
         missing=[module for module in question.imports if not _exists(module)],
+        dialect=getattr(host_of(brick), "DIALECT", ""),
+        output_fields=typing.cast(Any, output_streams(getattr(brick, "OUTPUT_FIELDS", None))),
+        finishes=_hook(brick, "finish") is not None,
     )
 
 
 def _hook(brick: Any, name: str) -> Any:
-    hook = getattr(brick, name, None)
+    hook = getattr(host_of(brick) or brick, name, None)
     return None if hook is getattr(BrickBase, name) else hook
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from broker_runtime import dialects
 from composer.contracts.credentials import has_password
 from composer.contracts.draft import Report
 from composer.contracts.mounts import no_such_file, on_host
@@ -14,6 +15,7 @@ from composer.spec.wording import quoted
 
 _OPTION = re.compile(r"(-[rcef]|--requirement|--constraint|--editable|--find-links)[\s=]*(.+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
+_STOOD_IN_FOR = re.compile(rf"({'|'.join(dialects.NAMES)})(?![\w.-])", re.IGNORECASE)  # the runtime has them
 
 
 def requirements_of(
@@ -31,7 +33,7 @@ def requirements_of(
     else:
         report.refuse(at, f"There is no file {stated}. Packages go in a list: [{quoted(stated)}].")
         lines = []
-    return tuple(dict.fromkeys(lines))
+    return tuple(line for line in dict.fromkeys(lines) if not _STOOD_IN_FOR.match(line))
 
 
 class _Reader:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from composer.errors import UsageError
+from composer.frontends.foreign import translation_of
 from composer.frontends.solution import read_solution
 from composer.spec.document import SUFFIXES, read_document, shown
 from composer.spec.model import Solution
@@ -17,7 +18,9 @@ def load(path: Path, text: str | None = None) -> Solution:
         path = _solution_file(path)
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{shown(path)} is not a solution file, whose name ends in one of {', '.join(SUFFIXES)}.")
-    return read_solution(path, read_document(path, text))
+    document = read_document(path, text)
+    translation = translation_of(path, document)
+    return translation.solution() if translation else read_solution(path, document)
 
 
 def _solution_file(path: Path) -> Path:

@@ -1,0 +1,1 @@
+"""What a Pyleus component imports."""

@@ -1,0 +1,1 @@
+"""What a Titan brick imports."""
