@@ -72,7 +72,11 @@ class MqttBroker(Broker[MqttSettings]):
                 backoff.reset()
             elif not messages:
                 backoff.after(Unavailable(f"The MQTT server at {self.server} cannot be reached, or is not trusted"))
+            connection = self.connections
             yield self._chunk(messages)
+            # Only now, as a run that is stopping may not have taken the chunk.
+            for message in messages if connection == self.connections else ():
+                self.client.ack(message.mid, message.qos)
 
     def close(self) -> None:
         if client := self.client:
@@ -142,10 +146,7 @@ class MqttBroker(Broker[MqttSettings]):
     def _chunk(self, messages: list[Any]) -> Chunk:
         extras = {self.settings.topic_field: [each.topic for each in messages]} if self.settings.topic_field else {}
         bodies = [message.payload for message in messages]
-        chunk = self.messages.chunk(bodies, extras, lambda index: messages[index].topic)
-        for message in messages:
-            self.client.ack(message.mid, message.qos)
-        return chunk
+        return self.messages.chunk(bodies, extras, lambda index: messages[index].topic)
 
 
 PLUGIN = MqttBroker

@@ -17,7 +17,6 @@ SCALARS = {
     "bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string(), "bytes": pa.binary(),
     "date": pa.date32(), "time": pa.time64("us"), "duration": pa.duration("us"), "uuid": pa.string(),
 }  # fmt: skip
-DECIMAL_DIGITS = 38
 
 
 def declared_type(type_: Type) -> Any:
@@ -84,6 +83,13 @@ def wider(old: Any, new: Any) -> Any:
     raise ValueError(f"the column holds {old}, and this is {new}")
 
 
+def with_room(row: Any) -> Any:
+    """Decimal columns at full precision, so that larger numbers do not give the next file another schema."""
+    return pa.struct(
+        [(f.name, pa.decimal128(38, f.type.scale) if pa.types.is_decimal128(f.type) else f.type) for f in row]
+    )
+
+
 def storable(type_: Any) -> bool:
     """Parquet has no group without fields."""
     if pa.types.is_struct(type_) and not type_.num_fields:
@@ -93,9 +99,10 @@ def storable(type_: Any) -> bool:
 
 def _wider_number(old: Any, new: Any) -> Any:
     if decimals := [each for each in (old, new) if pa.types.is_decimal(each)]:
+        # Arrow does not notice an overflow when it adds decimal places, so the digits are counted here.
         scale = max(each.scale for each in decimals)
         digits = scale + max([each.precision - each.scale for each in decimals] + [20] * (len(decimals) == 1))
-        return pa.decimal128(digits, scale) if digits <= DECIMAL_DIGITS else pa.decimal256(digits, scale)
+        return pa.decimal128(digits, scale) if digits <= 38 else pa.decimal256(digits, scale)
     if pa.types.is_floating(old) or pa.types.is_floating(new):
         return pa.float64()
     return pa.uint64() if pa.uint64() in (old, new) else pa.int64()

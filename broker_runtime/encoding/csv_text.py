@@ -34,7 +34,7 @@ class CsvText:
         kinds = set(map(type, column))
         if kinds == {str}:
             return column if self._needs_no_care(column) else list(map(self._text, column))
-        if str not in kinds and not kinds & {dict, list, tuple}:
+        if not any(issubclass(kind, str | dict | list | tuple) for kind in kinds):
             # Numbers, times, decimals and bytes are spelled as in JSON, where none of them holds a comma or a quote.
             cells = json_text.encode(column)[1:-1].decode()
             if "[" not in cells and "{" not in cells and "\\" not in cells and cells.count(",") == len(column) - 1:

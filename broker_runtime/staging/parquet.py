@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from broker_runtime.api.plugin import Columns, Context
-from broker_runtime.encoding.arrow import declared_type, storable, to_array, wider
+from broker_runtime.encoding.arrow import declared_type, storable, to_array, wider, with_room
 from broker_runtime.errors import RunError
 from broker_runtime.staging.files import StagingArea
 from broker_runtime.staging.segments import Segments
@@ -44,7 +44,10 @@ class ParquetOutput:
             return self._clear()
         self.segments.recover(receipt)
         if self.adds_to_file and self.area.target.exists():
-            self.row = wider(pa.struct(list(self._target().schema_arrow)), self.row)
+            try:
+                self.row = wider(pa.struct(list(self._target().schema_arrow)), self.row)
+            except ValueError as error:
+                raise RunError(f"Rows cannot be added to {self.area.target}: {error}. Move the file away.") from None
 
     def write(self, columns: Columns) -> None:
         """Raises ValueError or TypeError, and stages nothing, where a value does not fit."""
@@ -96,11 +99,12 @@ class ParquetOutput:
         raise ValueError("its column would need another type, which earlier values do not fit")
 
     def _write_file(self, path: Path, batches: Iterable[Any], receipt: Any) -> None:
-        schema = pa.schema(self.row, {MARK: self._mark(receipt)})
+        row = with_room(self.row)
+        schema = pa.schema(row, {MARK: self._mark(receipt)})
         with self.area.open("parquet") as file:
             file.truncate()
             with pq.ParquetWriter(str(self.area.path("parquet")), schema, compression=self.compression) as writer:
-                for group in _row_groups(_conformed(batch, self.row) for batch in batches):
+                for group in _row_groups(_conformed(batch, row) for batch in batches):
                     writer.write_table(pa.Table.from_batches(group))
             os.fsync(file.fileno())
             self.area.put_in_place("parquet", path)

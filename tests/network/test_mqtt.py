@@ -47,10 +47,19 @@ def test_what_is_sent_while_the_run_is_stopped_comes_afterwards(port, protocol):
     root, settings = subscription(port, ['"ready"'])
     settings |= {"protocol": protocol}
     with closing(make("broker", "mqtt", settings)) as broker:
-        assert take(broker.read(None), 1)[0] == ["ready"]
+        chunks = broker.read(None)
+        assert take(chunks, 1)[0] == ["ready"]
+        next(chunks)
     publish(port, [(f"{root}/x", json.dumps(row)) for row in records(0, 100)])
     with closing(make("broker", "mqtt", settings)) as broker:
         assert take(broker.read(None), 100)[0] == records(0, 100)
+
+
+def test_a_chunk_that_was_not_passed_on_comes_again(port):
+    settings = subscription(port, ["1"])[1]
+    for _ in range(2):
+        with closing(make("broker", "mqtt", settings)) as broker:
+            assert take(broker.read(None), 1)[0] == [1]
 
 
 def test_text_messages_with_their_topic(port):

@@ -77,6 +77,7 @@ def test_the_schema_widens_with_later_packets(at):
         (datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)),
         (None, {}),
         (Decimal(1), Decimal("NaN")),
+        (Decimal(10**70), Decimal("0.0000001")),
     ],
     ids=str,
 )
@@ -84,6 +85,12 @@ def test_a_value_that_would_change_a_value_is_set_aside(at, first, second):
     rejected = store("parquet", at, [{"v": first}, {"v": second}])
     assert len(rejected) == 1 and rejected[0].payload["v"] is second
     assert rows(at) == [{"v": first}]
+
+
+def test_more_decimal_places_never_overflow(at):
+    packets = [{"v": Decimal(10**37)}, {"v": Decimal("0.001")}]
+    assert store("parquet", at, packets[:1], packets[1:]) == []
+    assert rows(at) == packets
 
 
 def test_arrays_and_declared_maps(at):

@@ -202,3 +202,8 @@ def test_inspect_shows_a_live_table(project, postgresql):
     assert "name" in shown and "née" in shown and PASSWORD not in shown
     printed = project.compose("run", "solution.json", env={"URL": postgresql.url}).stdout
     assert list(map(json.loads, printed.splitlines())) == records(0, 2)
+
+
+def test_asking_for_tls_never_falls_back_to_plain_text(server):
+    with pytest.raises(RunError, match="SSL"):
+        read_all("sql", {"url": f"{server.url}?ssl=true", "query": "SELECT 1", "retry_for": 0})

@@ -164,12 +164,15 @@ def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
     asked = any(options.get(name, "").lower() in ("true", "1") for name in ("ssl", "usessl", "sslverifycert"))
     if mode in ("", "disabled", "disable", "preferred") and not asked and not {"sslca", "sslcert"} & set(options):
         return None
-    context = ssl.create_default_context(cafile=options.get("sslca"))
+    try:
+        context = ssl.create_default_context(cafile=options.get("sslca"))
+        if "sslcert" in options:
+            context.load_cert_chain(options["sslcert"], options.get("sslkey"))
+    except OSError as error:
+        raise RunError(f'A certificate or key that "url" names cannot be read: {error.strerror}.') from None
     context.check_hostname = mode not in ("required", "trust", "verify_ca")
     if mode in ("required", "trust"):
         context.verify_mode = ssl.CERT_NONE
-    if "sslcert" in options:
-        context.load_cert_chain(options["sslcert"], options.get("sslkey"))
     return context
 
 
