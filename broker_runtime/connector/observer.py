@@ -34,14 +34,14 @@ class Observer:
             endless=run.endless,
             phase=run.phase if run.phase in ("gathering", "closed") else "running",
             updated=run.world.now(),
-            generation=run.run.generation,
+            generation=run.ledger.run.generation,
             checkpoints=run.checkpoints,
             checkpoint_at=run.checkpoint_at,
             paused_seconds=run.paused_seconds,
             members={member: self._member(member, name) for member, name in run.roster.component_of.items()},
-            set_aside={name: count for name, count in run.set_aside.items() if count},
+            set_aside={name: count for name, count in run.ledger.set_aside.items() if count},
             verdict=run.verdict,
-            connector_restarts=run.run.restarts.get(CONNECTOR, 0),
+            connector_restarts=run.ledger.run.restarts.get(CONNECTOR, 0),
         )
         self._history.append(status)
         self.latest = status
@@ -94,5 +94,5 @@ class Observer:
             then, now = before.members[member].beat.counts, beat.counts
             packets = now.received - then.received if run.blueprint.inputs(component) else now.sent - then.sent
             rate = max(0.0, packets / max(run.world.now() - before.updated, 0.1))
-        restarts, saved = run.run.restarts.get(member, 0), run.checkpoint.saved.get(member, [])
+        restarts, saved = run.ledger.run.restarts.get(member, 0), run.ledger.checkpoint.saved.get(member, [])
         return MemberStatus(component, bool(seat), bool(seat and seat.fingerprint), beat, restarts, saved, rate)

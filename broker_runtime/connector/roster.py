@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from broker_runtime.blueprint import Blueprint
-from broker_runtime.wire.control import Beat, Quiet, Snapshot
+from broker_runtime.graph import feeders_of_loop
+from broker_runtime.wire.control import Beat, Published, Quiet, Report, Snapshot, layout_of
 
 
 @dataclass
@@ -15,13 +18,26 @@ class Seat:
     snapshot: Snapshot | None = None
     state: bytes = b""
     published: int = 0
-    unsaveable: bool = False
+
+    def note(self, report: Report, body: memoryview) -> None:
+        match report:
+            case Beat():
+                self.beat = report
+            case Quiet():
+                self.quiet = report
+            case Snapshot():
+                self.snapshot, self.state = report, bytes(body)
+                self.beat = replace(self.beat, counts=report.counts, urgent=False)
+            case Published(checkpoint):
+                self.published = checkpoint
 
 
 class Roster:
     def __init__(self, blueprint: Blueprint) -> None:
         self.component_of = {member: node.name for node in blueprint.nodes for member in node.members}
+        self.layout = layout_of(blueprint)
         self.seats: dict[str, Seat] = {}
+        self._blueprint = blueprint
 
     @property
     def absent(self) -> list[str]:
@@ -31,11 +47,26 @@ class Roster:
     def beats(self) -> list[Beat]:
         return [seat.beat for seat in self.seats.values()]
 
+    @property
+    def saveable(self) -> bool:
+        """A brick whose state cannot be saved is not asked again until it has finished, and needs none."""
+        return all(
+            seat.beat.finished or not (seat.snapshot and seat.snapshot.unsaveable) for seat in self.seats.values()
+        )
+
     def all_ready(self) -> bool:
         return not self.absent and all(seat.fingerprint is not None for seat in self.seats.values())
 
-    def has_finished(self, component: str) -> bool:
-        return all(seat.beat.finished for member, seat in self.seats.items() if self.component_of[member] == component)
+    def published(self, checkpoint: int) -> bool:
+        return all(seat.published == checkpoint for seat in self.seats.values())
+
+    def loops_to_close(self) -> list[str]:
+        """The members that wait for a loop to which nothing new can come, once it has drained."""
+        waiting = [member for member, seat in self.seats.items() if seat.beat.awaits_loop]
+        unfinished = {self.component_of[member] for member, seat in self.seats.items() if not seat.beat.finished}
+        return [
+            member for member in waiting if not feeders_of_loop(self._blueprint, self.component_of[member]) & unfinished
+        ]
 
     def drained(self, checkpoint: int) -> bool:
         """Every member is idle, and the two ends of every link agree on how many frames there were."""

@@ -15,11 +15,12 @@ import grpc
 from msgspec.structs import replace
 
 from broker_runtime.blueprint import Blueprint
-from broker_runtime.connector.coordinator import Coordinator, Launch
+from broker_runtime.connector.coordinator import Coordinator
 from broker_runtime.connector.letter_box import FileLetterBox
 from broker_runtime.connector.observer import Observer
 from broker_runtime.connector.records import Checkpoint, Run
 from broker_runtime.connector.store import Store
+from broker_runtime.connector.world import Launch
 from broker_runtime.errors import RunError
 from broker_runtime.placement import Placement
 from broker_runtime.process import leave
@@ -115,7 +116,7 @@ class Service:
                 self._state.show(status)
 
     def _conclude(self) -> None:
-        run, verdict = self.coordinator.run, self.coordinator.verdict
+        run, verdict = self.coordinator.ledger.run, self.coordinator.verdict
         assert verdict
         self._show()
         if run.verdict is verdict and not verdict.delivered and not self._placement.launch:

@@ -1,9 +1,17 @@
 """All that the coordinator does to the world outside, so that tests can stand in for it."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from broker_runtime.connector.records import Checkpoint, Run
 from broker_runtime.wire.control import Order
+
+
+@dataclass(frozen=True)
+class Launch:
+    id: str = ""
+    replay: bool = False
+    patience: float = 120.0
 
 
 class LetterBox(Protocol):

@@ -38,9 +38,7 @@ def replay(plan: Plan) -> int:
 def _obstacles(plan: Plan, fed: set[str]) -> list[str]:
     store = Store(plan.home / "state")
     last_run, checkpoint = store.load(Run), store.load(Checkpoint)
-    outcome = last_run.verdict.outcome if last_run.verdict else None
-    published = last_run.published == checkpoint.number if last_run.endless else False
-    if outcome != "finished" and not published:
+    if not (last_run.verdict and checkpoint.publish and last_run.published == checkpoint.number):
         return ["the last run neither finished nor was stopped cleanly"]
     obstacles = []
     for name in sorted(fed.union(*(downstream(plan.blueprint, name) for name in fed))):

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker_runtime.blueprint import Blueprint, Connection, Node
-from broker_runtime.connector.coordinator import MOST_CRASHES, Coordinator, Launch
+from broker_runtime.connector.coordinator import MOST_CRASHES, Coordinator
 from broker_runtime.connector.records import Checkpoint, Run
 from broker_runtime.connector.store import FORMAT_VERSION, Store
+from broker_runtime.connector.world import Launch
 from broker_runtime.errors import RunError
 from broker_runtime.wire import control
 
