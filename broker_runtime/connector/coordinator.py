@@ -144,7 +144,7 @@ class Coordinator:
         for node in self.blueprint.nodes:
             to_replay = [] if checkpoint.number else letters.to_replay(node.name)
             for replica, member in enumerate(node.members):
-                own = replace(start, letters=to_replay[replica :: node.replicas])
+                own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
                 self.world.send(member, own, checkpoint.states.get(member, b""))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
@@ -176,7 +176,8 @@ class Coordinator:
             self.ledger.store_checkpoint(self._number, snapshots, self.roster.seats)
             self.checkpoints, self.checkpoint_at = self.checkpoints + 1, self.world.now()
         publish = whole and self.ledger.checkpoint.publish
-        self._tell_all(control.Commit(self._number, publish) if whole else control.Abandon())
+        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes)
+        self._tell_all(commit if whole else control.Abandon())
         for member in self.roster.loops_to_close():
             self.roster.seats[member].beat.awaits_loop = False
             self.world.send(member, control.CloseLoop())

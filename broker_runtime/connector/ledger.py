@@ -69,6 +69,7 @@ class Ledger:
             sharing=sharing_of(self._blueprint),
             set_aside=dict(self.set_aside),
             letters=self._world.letters.stage(),
+            notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
         )
         self._world.save(checkpoint)
         before, self.checkpoint = self.checkpoint, checkpoint
