@@ -26,17 +26,17 @@ def check_folder(plan: Plan, out: Path) -> None:
     check_generated(out / FILE)
     check_generated(out / BLUEPRINT)
     owner = (out / FILE).exists() and re.search(rf"{spec.SOLUTION_LABEL}: \W?(\w+)", (out / FILE).read_text("utf-8"))
-    if owner and owner[1] != names.solution_id(plan.file) and _containers(owner[1]):
+    if owner and owner[1] != names.solution_id(plan.file) and containers_of(owner[1]):
         raise UsageError(f"Another solution is running from {out / FILE}. Stop it, or build elsewhere with --out.")
 
 
 def write(plan: Plan, images: Mapping[str, str], out: Path) -> Deployment:
-    deployment = describe(plan, images, _host_names(plan, out))
+    deployment = describe(plan, images, host_names(plan, out))
     spec.make_output_folders(deployment)
     for folder in _connector_folders(plan).values():
         folder.mkdir(parents=True, exist_ok=True)
     document = {
-        "services": {service.name: _service(deployment, service, out) for service in deployment.services},
+        "services": {service.name: service_entry(deployment, service, out) for service in deployment.services},
         "networks": {"composer": {"name": f"{deployment.name}-{names.solution_id(plan.file)}"}},
     }
     write_generated(out / BLUEPRINT, deployment.blueprint)
@@ -46,7 +46,7 @@ def write(plan: Plan, images: Mapping[str, str], out: Path) -> Deployment:
 
 def stop(file: Path) -> bool:
     """Signal all of the solution's containers at once and wait for them. False if none was running."""
-    running = _containers(names.solution_id(file)) if (home_of(file) / "keys").is_dir() else []
+    running = containers_of(names.solution_id(file)) if (home_of(file) / "keys").is_dir() else []
     if running:
         from composer.images.engine import connect, reporting
 
@@ -60,12 +60,12 @@ def remove_all_but(file: Path, services: Collection[str]) -> None:
     from composer.images.engine import connect, reporting
 
     with reporting("remove old containers"):
-        for container in _containers(names.solution_id(file), stopped_too=True):
+        for container in containers_of(names.solution_id(file), stopped_too=True):
             if container["Labels"][_SERVICE_LABEL] not in services:
                 connect().api.remove_container(container["Id"], force=True)
 
 
-def _containers(solution_id: str, stopped_too: bool = False) -> list[dict[str, Any]]:
+def containers_of(solution_id: str, stopped_too: bool = False) -> list[dict[str, Any]]:
     from composer.images.engine import find_engine, reporting
 
     labels = [f"{spec.SOLUTION_LABEL}={solution_id}", _SERVICE_LABEL]
@@ -74,7 +74,7 @@ def _containers(solution_id: str, stopped_too: bool = False) -> list[dict[str, A
         return list(engine.api.containers(all=stopped_too, filters={"label": labels})) if engine else []
 
 
-def _host_names(plan: Plan, out: Path) -> Callable[[str], str]:
+def host_names(plan: Plan, out: Path) -> Callable[[str], str]:
     """Compose knows a container by its folder's name and its service's, and 1.29 lets no file name the project.
 
     So the first solution to use a folder name keeps plain service names, and any other gets its own ID after them.
@@ -88,7 +88,7 @@ def _host_names(plan: Plan, out: Path) -> Callable[[str], str]:
     return str
 
 
-def _service(deployment: Deployment, service: Service, out: Path) -> dict[str, Any]:
+def service_entry(deployment: Deployment, service: Service, out: Path) -> dict[str, Any]:
     plan = deployment.plan
     volumes = [
         spec.bind(f"./{BLUEPRINT}", PLACES.blueprint),

@@ -29,22 +29,26 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     solution = names.solution_name(plan.blueprint.name)
     deployment = describe(plan, images, lambda name: f"{solution}-{name}", evictable=True)
     resources = {
-        "blueprint.yaml": [_blueprint(deployment)],
-        "keys.yaml": [_keys(deployment)],
-        "volumes.yaml": [_claim(deployment, claim) for claim in pods.claims(deployment)],
+        "blueprint.yaml": [blueprint_map(deployment)],
+        "keys.yaml": [keys_secret(deployment)],
+        "volumes.yaml": [volume_claim(deployment, claim) for claim in pods.claims(deployment)],
         "network.yaml": [_policy(deployment), *(_address(deployment, service) for service in deployment.services)],
         "workloads.yaml": [_workload(deployment, service) for service in deployment.services],
     }
+    write_manifests(folder, resources, shell_pod(deployment))
+    return _next_steps(deployment, folder)
+
+
+def write_manifests(folder: Path, resources: Mapping[str, list[Manifest]], shell: Manifest) -> None:
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",
         "resources": [*resources],
     }
     files = {name: yaml_text(*manifests) for name, manifests in resources.items()}
-    files |= {"kustomization.yaml": yaml_text(kustomization), "shell.yaml": yaml_text(_shell(deployment))}
+    files |= {"kustomization.yaml": yaml_text(kustomization), "shell.yaml": yaml_text(shell)}
     sync_folder(folder, {".gitignore": b"keys.yaml\n", **{name: text.encode() for name, text in files.items()}})
     folder.chmod(0o700)
-    return _next_steps(deployment, folder)
 
 
 def read_status(solution: str, namespace: str = "") -> bytes:
@@ -52,13 +56,13 @@ def read_status(solution: str, namespace: str = "") -> bytes:
     where = [f"--namespace={namespace}"] if namespace else []
     labels = pods.selector(names.solution_name(solution), CONNECTOR)
     chosen = ",".join(f"{key}={value}" for key, value in labels.items())
-    listing = _kubectl(*where, "get", "pods", "-l", chosen, "-o", "json", "--sort-by=.metadata.creationTimestamp")
+    listing = kubectl(*where, "get", "pods", "-l", chosen, "-o", "json", "--sort-by=.metadata.creationTimestamp")
     found = msgspec.json.decode(listing)["items"]
     if not found:
         raise ComposerError(f"The cluster has no connector of {solution}. Apply the export, or give --namespace.")
     name, spec, status = found[-1]["metadata"]["name"], found[-1]["spec"], found[-1]["status"]
     if any("running" in container["state"] for container in status.get("containerStatuses", ())):
-        return _kubectl(*where, "exec", name, "--", *SHOW_STATUS)
+        return kubectl(*where, "exec", name, "--", *SHOW_STATUS)
     if status["phase"] == "Pending":
         raise ComposerError(f"The connector has not started. See `kubectl describe pod {name}`.")
     return _read_verdict(spec, where)
@@ -69,15 +73,15 @@ def _read_verdict(connector: dict[str, Any], where: list[str]) -> bytes:
     like_it = {key: value for key, value in connector["containers"][0].items() if not key.endswith("Probe")}
     spec = {**connector, "restartPolicy": "Never", "containers": [{**like_it, "command": SHOW_STATUS}]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "composer-status-"}, "spec": spec}
-    name = _kubectl(*where, "create", "-f", "-", "-o", "name", given=msgspec.json.encode(pod)).decode().strip()
+    name = kubectl(*where, "create", "-f", "-", "-o", "name", given=msgspec.json.encode(pod)).decode().strip()
     try:
-        _kubectl(*where, "wait", name, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s")
-        return _kubectl(*where, "logs", name)
+        kubectl(*where, "wait", name, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s")
+        return kubectl(*where, "logs", name)
     finally:
-        _kubectl(*where, "delete", name, "--wait=false")
+        kubectl(*where, "delete", name, "--wait=false")
 
 
-def _kubectl(*arguments: str, given: bytes = b"") -> bytes:
+def kubectl(*arguments: str, given: bytes = b"") -> bytes:
     try:
         done = subprocess.run(["kubectl", *arguments], input=given, capture_output=True)
     except FileNotFoundError:
@@ -87,26 +91,26 @@ def _kubectl(*arguments: str, given: bytes = b"") -> bytes:
     return done.stdout
 
 
-def _object(deployment: Deployment, version: str, kind: str, name: str, **body: Any) -> Manifest:
+def manifest(deployment: Deployment, version: str, kind: str, name: str, **body: Any) -> Manifest:
     labels = {**pods.selector(deployment.name), "app.kubernetes.io/managed-by": "composer"}
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": labels}, **body}
 
 
-def _blueprint(deployment: Deployment) -> Manifest:
+def blueprint_map(deployment: Deployment) -> Manifest:
     data = {"blueprint.json": deployment.blueprint.decode()}
-    return _object(deployment, "v1", "ConfigMap", f"{deployment.name}-blueprint", data=data)
+    return manifest(deployment, "v1", "ConfigMap", f"{deployment.name}-blueprint", data=data)
 
 
-def _keys(deployment: Deployment) -> Manifest:
+def keys_secret(deployment: Deployment) -> Manifest:
     data = {
         name: base64.b64encode((deployment.keys.member / name).read_bytes()).decode() for name in deployment.secrets
     }
-    return _object(deployment, "v1", "Secret", f"{deployment.name}-keys", type="Opaque", data=data)
+    return manifest(deployment, "v1", "Secret", f"{deployment.name}-keys", type="Opaque", data=data)
 
 
-def _claim(deployment: Deployment, claim: str) -> Manifest:
+def volume_claim(deployment: Deployment, claim: str) -> Manifest:
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": _CLAIM_SIZE}}}
-    return _object(deployment, "v1", "PersistentVolumeClaim", f"{deployment.name}-{claim}", spec=spec)
+    return manifest(deployment, "v1", "PersistentVolumeClaim", f"{deployment.name}-{claim}", spec=spec)
 
 
 def _policy(deployment: Deployment) -> Manifest:
@@ -115,7 +119,7 @@ def _policy(deployment: Deployment) -> Manifest:
     if published := sorted({port for service in deployment.services for port in service.ports}):
         ingress.append({"ports": [{"protocol": "TCP", "port": port} for port in published]})
     spec = {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress}
-    return _object(deployment, "networking.k8s.io/v1", "NetworkPolicy", deployment.name, spec=spec)
+    return manifest(deployment, "networking.k8s.io/v1", "NetworkPolicy", deployment.name, spec=spec)
 
 
 def _address(deployment: Deployment, service: Service) -> Manifest:
@@ -125,14 +129,14 @@ def _address(deployment: Deployment, service: Service) -> Manifest:
         "publishNotReadyAddresses": True,
         "ports": [{"name": name, "port": port} for name, port in pods.ports(service).items()],
     }
-    return _object(deployment, "v1", "Service", service.name, spec=spec)
+    return manifest(deployment, "v1", "Service", service.name, spec=spec)
 
 
 def _workload(deployment: Deployment, service: Service) -> Manifest:
     template = pods.template(deployment, service)
     if not deployment.plan.blueprint.endless:
         template["spec"]["restartPolicy"] = "OnFailure"
-        return _object(
+        return manifest(
             deployment, "batch/v1", "Job", service.name, spec={"backoffLimit": _RESTARTS, "template": template}
         )
     # A member is one process with its own state: the old one must be gone before the new one starts.
@@ -141,13 +145,13 @@ def _workload(deployment: Deployment, service: Service) -> Manifest:
         "strategy": {"type": "Recreate"},
         "selector": {"matchLabels": pods.labels(deployment, service)},
     }
-    return _object(deployment, "apps/v1", "Deployment", service.name, spec={**spec, "template": template})
+    return manifest(deployment, "apps/v1", "Deployment", service.name, spec={**spec, "template": template})
 
 
-def _shell(deployment: Deployment) -> Manifest:
+def shell_pod(deployment: Deployment) -> Manifest:
     """A pod that only mounts the claims, through which to put data in and take results and dead letters out."""
     shell = pods.shell(deployment, [PYTHON, "-c", _WAIT])
-    pod = _object(deployment, "v1", "Pod", f"{deployment.name}--shell", spec=shell["spec"])
+    pod = manifest(deployment, "v1", "Pod", f"{deployment.name}--shell", spec=shell["spec"])
     pod["metadata"]["labels"] |= shell["labels"]
     return pod
 

@@ -10,7 +10,7 @@ from composer.generated import sync_folder
 from composer.images.layout import SHOW_STATUS
 from composer.plan import Plan
 from composer.targets import compose_spec as spec
-from composer.targets import keys, names
+from composer.targets import names
 from composer.targets.deployment import KEYS, PLACES, Deployment, Service, describe, yaml_text
 
 FILE = "stack.yml"
@@ -21,20 +21,25 @@ _VOLUMES = {"state": PLACES.state, "dead-letters": PLACES.dead_letters}
 def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     deployment = describe(plan, images, evictable=True)
     spec.make_output_folders(deployment)
+    stack = stack_of(deployment, folder)
+    sync_folder(folder, {FILE: yaml_text(stack).encode(), "blueprint.json": deployment.blueprint})
+    return f"docker stack deploy --with-registry-auth --prune -c {folder / FILE} {deployment.name}"
+
+
+def stack_of(deployment: Deployment, folder: Path) -> dict[str, Any]:
     # Swarm never changes a config or a secret, so new contents need new names.
     revision = deployment.revision
-    stack = {
+    return {
         "version": "3.8",
         "services": {service.name: _service(deployment, service) for service in deployment.services},
         "networks": {"default": {"driver": "overlay"}},
         "volumes": {name: {} for name in _VOLUMES},
         "configs": {f"blueprint-{revision}": {"file": "./blueprint.json"}},
         "secrets": {
-            f"{file}-{revision}": {"file": spec.path_text(deployment.keys.member / file, folder)} for file in keys.FILES
+            f"{file}-{revision}": {"file": spec.path_text(deployment.keys.member / file, folder)}
+            for file in deployment.secrets
         },
     }
-    sync_folder(folder, {FILE: yaml_text(stack).encode(), "blueprint.json": deployment.blueprint})
-    return f"docker stack deploy --with-registry-auth --prune -c {folder / FILE} {deployment.name}"
 
 
 def read_status(solution: str, stack: str = "") -> bytes:
@@ -53,7 +58,8 @@ def read_status(solution: str, stack: str = "") -> bytes:
             raise ComposerError(f"{solution} runs in the stacks {', '.join(stacks)}. Name one with --namespace.")
         # A container of its own also reads the verdict of a run that has ended.
         newest = containers[0]
-        host = api.create_host_config(volumes_from=[f"{newest['Id']}:ro"], network_mode="none", cap_drop=["ALL"])
+        state = f"{stacks[0]}_state:{PLACES.state}:ro"
+        host = api.create_host_config(binds=[state], network_mode="none", cap_drop=["ALL"])
         user = api.inspect_container(newest["Id"])["Config"]["User"]
         reader = api.create_container(newest["ImageID"], list(SHOW_STATUS), user=user, host_config=host)["Id"]
         try:
@@ -80,7 +86,7 @@ def _service(deployment: Deployment, service: Service) -> dict[str, Any]:
         "healthcheck": {"disable": True},
         "configs": [{"source": f"blueprint-{deployment.revision}", "target": PLACES.blueprint}],
         "secrets": [
-            {"source": f"{it}-{deployment.revision}", "target": f"{KEYS}/{it}", **private} for it in keys.FILES
+            {"source": f"{it}-{deployment.revision}", "target": f"{KEYS}/{it}", **private} for it in deployment.secrets
         ],
         "volumes": [{"type": "tmpfs", "target": "/tmp"}, *volumes],
         **({"ports": ports} if ports else {}),

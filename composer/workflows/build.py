@@ -37,9 +37,9 @@ class BuildSettings:
 class Build:
     """A solution that is checked and staged, and whose images can be assembled."""
 
-    def __init__(self, path: Path, settings: BuildSettings) -> None:
+    def __init__(self, source: Path | Plan, settings: BuildSettings) -> None:
         self._architectures = parse_platforms(settings.platform)
-        self.plan: Plan = make_plan(path)
+        self.plan: Plan = source if isinstance(source, Plan) else make_plan(source)
         for notice in self.plan.notices:
             say(notice)
         self.out = settings.out.absolute() if settings.out else self.plan.root
@@ -47,8 +47,7 @@ class Build:
         self._lock = Lock(self.plan.file, settings.update, settings.locked)
         self._assembler = Assembler(self.plan.root, self._lock, settings.base_image)
         write_if_changed(self.plan.home.parent / ".gitignore", b"*\n")
-        contexts = stage(self.plan, self.out / "build")
-        self._recipes = recipes(self.plan, contexts, self.out / "build", settings.labels)
+        self._recipes = self._stage(settings)
         self.repositories = names.legal_names(self._recipes)
         self.name = names.solution_name(self.plan.blueprint.name)
         # No registry but this machine's is ever asked for a name under localhost/.
@@ -71,6 +70,9 @@ class Build:
 
     def local_name(self, component: str, image: Image) -> str:
         return f"{self.local_prefix}/{self.repositories[component]}:{store.short(image.id)}"
+
+    def _stage(self, settings: BuildSettings) -> dict[str, Recipe]:
+        return recipes(self.plan, stage(self.plan, self.out / "build"), self.out / "build", settings.labels)
 
     def _assemble(self, recipe: Recipe) -> tuple[str, list[Image], Assembled]:
         variants = [self._assembler.assemble(recipe, architecture) for architecture in self._architectures]

@@ -14,12 +14,16 @@ from composer.workflows.push import pushed_before, send
 def export(target: str, path: Path, settings: BuildSettings, registry: str = "", tags: Sequence[str] = ()) -> str:
     """Returns what to do next."""
     job = Build(path, settings)
-    images = send(job, registry, tags) if registry else pushed_before(job) or _unpushed(job)
+    images = images_for_export(job, registry, tags)
     # build/COMPONENT is a build context, and no component's name holds a dot.
     taken = target in (name.lower() for name in job.plan.parts)
     folder = job.out / "build" / (f"{target}.export" if taken else target)
     next_step: str = pkgutil.resolve_name(EXPORTS[target])(job.plan, images, folder)
     return f"Wrote {folder}. To run it:\n{next_step}"
+
+
+def images_for_export(job: Build, registry: str, tags: Sequence[str]) -> dict[str, str]:
+    return send(job, registry, tags) if registry else pushed_before(job) or _unpushed(job)
 
 
 def _unpushed(job: Build) -> dict[str, str]:

@@ -27,7 +27,7 @@ def up(
     json_logs: bool = False,
 ) -> int:
     job = Build(path, settings)
-    command = [*_compose_program(), "--file", str(job.out / compose.FILE), "up"]
+    command = [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
     images = load(job)
     if compose.stop(job.plan.file):
         say("Stopped the containers that were running")
@@ -35,9 +35,8 @@ def up(
     compose.remove_all_but(job.plan.file, [service.name for service in deployment.services])
 
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
-    inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
-    env = {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
-    status, interrupted = _follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
+    env = environment_of(launch)
+    status, interrupted = follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
     if status and not interrupted:
         compose.stop(job.plan.file)
         raise ComposerError("Docker Compose could not run the containers, for the reason above.")
@@ -47,7 +46,12 @@ def up(
     return conclude(job.plan, launch.launch, json_logs)
 
 
-def _follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:
+def environment_of(launch: Placement) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
+    return {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
+
+
+def follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:
     """Compose's exit status, and whether it was told to stop. It gets each of our signals as one Ctrl-C."""
     signals: list[int] = []
     with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True) as process:
@@ -67,7 +71,7 @@ def _follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, b
     return process.returncode, bool(signals)
 
 
-def _compose_program() -> list[str]:
+def compose_program() -> list[str]:
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]) and not subprocess.run([*command, "version"], capture_output=True).returncode:
             return command

@@ -1,0 +1,1 @@
+"""What keeps a book's or a channel's applications, in a local run and in containers alike."""

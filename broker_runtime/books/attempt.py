@@ -1,0 +1,75 @@
+"""One run of one application."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from broker_runtime.books.child import GLANCE, Child, Start, Voice, running
+from broker_runtime.books.clock import Clock
+from broker_runtime.books.programme import Application, Programme
+from broker_runtime.books.verdicts import Outcome, Watch
+from broker_runtime.errors import RunError
+from broker_runtime.variables import fill
+
+SOLUTION_GRACE = 120.0  # a connector gives up on its last checkpoint before this
+MOST_REVIVALS = 10
+
+
+@dataclass(frozen=True)
+class Attempt:
+    programme: Programme
+    application: Application
+    start: Callable[[bool], Start]  # given whether to discard a solution's state
+    clock: Clock
+    voice: Voice
+    state: Path | None = None  # a solution's folder
+    revives: bool = False  # the process is a bare connector, which goes on with its run if it is started again
+
+    def __call__(self, fresh: bool) -> Outcome:
+        try:
+            start = self.start(fresh)
+            return self._run(start, Watch(self.application, self.state, fresh) if self.state else None)
+        except (RunError, OSError) as error:
+            return Outcome("failed", f"cannot start: {error}")
+
+    def _run(self, start: Start, watch: Watch | None) -> Outcome:
+        began = time.monotonic()
+        for _ in range(MOST_REVIVALS):
+            with running(start, self.voice) as child:
+                if reason := self._attend(child, watch, began):
+                    child.stop(SOLUTION_GRACE if watch else self.programme.command_grace, self.clock)
+            if reason or child.status >= 0 or not self.revives:
+                break
+        if watch:
+            return watch.outcome(reason) or Outcome("failed", f"{_ending(child.status)}, and left no verdict")
+        # A command may well exit with 0 when it is told to stop, and has not done its work for all that.
+        return reason or (Outcome("failed", _ending(child.status)) if child.status else Outcome("succeeded"))
+
+    def _attend(self, child: Child, watch: Watch | None, began: float) -> Outcome | None:
+        """Until it ends by itself, or there is a reason to end it."""
+        application, check_at = self.application, 0.0
+        while not child.ends_within(GLANCE):
+            now = time.monotonic()
+            if self.clock.stopping.is_set():
+                return Outcome("stopped")
+            if application.timeout and now > began + application.timeout:
+                return Outcome("failed", f"timed out after {application.timeout:g} s")
+            if watch and (application.success or application.failure) and now >= check_at:
+                check_at = now + self.programme.check_every
+                if reason := watch.reason_to_end():
+                    return reason
+        return None
+
+
+def command_start(application: Application, folder: Path) -> Start:
+    """A program beside the book goes before one on the PATH."""
+    program, *arguments = fill(application.command, os.environ)
+    program = str(folder / program) if (folder / program).is_file() else program
+    return Start([program, *arguments], os.environ | fill(application.env, os.environ), str(folder))
+
+
+def _ending(status: int) -> str:
+    return f"exited with {status}" if status >= 0 else f"was killed ({signal.strsignal(-status)})"
