@@ -1,0 +1,127 @@
+"""Batch bricks, fan-out, loops and several endpoints, all in one running solution."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.conftest import Project
+from tests.images.support import free_port
+from tests.recovery.local import wait_until
+from tests.serving.calling import lines_of, serving
+
+BRICKS = """
+    import time
+    from broker_runtime import BrickBase
+
+    def route(packet):
+        if packet["to"] == "both":
+            yield packet, "sorts"
+            yield packet, "aligned"
+        else:
+            for value in packet.get("values", [packet.get("n")]):
+                yield {"n": value}, packet["to"]
+
+    class Sorts(BrickBase):
+        def process_batch(self, batch):
+            time.sleep(0.002)
+            return sorted(({"negated": -packet["n"]} for packet in batch), key=lambda result: result["negated"])
+
+    class Aligned(BrickBase):
+        ALIGNED = True
+
+        def process_batch(self, batch):
+            time.sleep(0.02)
+            kept = [packet["n"] for packet in batch if packet["n"] != 13]
+            return [{"inverse": 1 / n, "batch": len(batch)} if n >= 0 else None for n in kept]
+
+    class Everyone(BrickBase):
+        def process(self, packet):
+            return {"n": packet["n"], "replica": self.context["replica"]}
+
+    def count_down(packet):
+        yield packet
+        if packet["n"]:
+            yield {"n": packet["n"] - 1}, "again"
+
+    class Ticks(BrickBase):
+        def process(self, packet):
+            self.kept = packet
+
+        def on_tick(self):
+            return self.__dict__.pop("kept", None)
+"""
+
+
+@pytest.fixture(scope="module")
+def flow(tmp_path_factory):
+    project, ports = Project(tmp_path_factory.mktemp("shapes")), (free_port(), free_port())
+    project.write("bricks.py", BRICKS)
+    components = {
+        "api": {"broker": "endpoint", "port": ports[0]},
+        "timed": {"broker": "endpoint", "port": ports[1], "mapping": {"n": "number"}, "event_time": "at"},
+        "route": {"brick": "bricks.py:route"},
+        "sorts": {"brick": "bricks.py:Sorts"},
+        "aligned": {"brick": "bricks.py:Aligned"},
+        "everyone": {"brick": "bricks.py:Everyone", "replicas": 2},
+        "loop": {"brick": "bricks.py:count_down"},
+        "ticks": {"brick": "bricks.py:Ticks", "tick": 0.05},
+        "answer": {"sink": "reply"},
+    }
+    connections = [
+        "api -> route",
+        *(f"route.{name} -> {name} -> answer" for name in ("sorts", "aligned", "loop", "ticks")),
+        *({"from": sender, "to": "everyone", "grouping": "all"} for sender in ("route.everyone", "timed")),
+        "everyone -> answer",
+        "loop.again -> loop",
+    ]
+    project.solution(components, connections)
+    with serving(project, *ports) as (_, call, timed):
+        yield SimpleNamespace(project=project, call=call, timed=timed)
+
+
+def test_a_batch_brick_that_sorts_gets_one_callers_packets_at_a_time(flow):
+    answers = flow.call.together([{"to": "sorts", "n": n} for n in range(128)])
+
+    assert answers == [(200, {"negated": -n}) for n in range(128)]
+    several = flow.call({"to": "sorts", "values": [1, 2, 3]}, "/all").body
+    assert sorted(reply["negated"] for reply in several) == [-3, -2, -1]
+
+
+def test_callers_share_an_aligned_batch_and_only_those_at_fault_fail(flow):
+    numbers = range(-3, 125)
+    answers = dict(zip(numbers, flow.call.together([{"to": "aligned", "n": n} for n in numbers]), strict=True))
+
+    assert {n: status for n, (status, _) in answers.items() if status != 200} == {
+        **dict.fromkeys((-3, -2, -1), 204),
+        **dict.fromkeys((0, 13), 500),
+    }
+    replies = {n: body for n, (status, body) in answers.items() if status == 200}
+    assert all(reply["inverse"] == 1 / n for n, reply in replies.items())
+    assert max(reply["batch"] for reply in replies.values()) > 1
+    wait_until(lambda: len(lines_of(flow.project, "dead-letters/aligned.jsonl")) == 2)
+    causes = {line["payload"]["n"]: line["cause"] for line in lines_of(flow.project, "dead-letters/aligned.jsonl")}
+    assert "is ALIGNED, but gave 0 results for 1 packets" in causes[13]
+
+
+def test_a_request_waits_for_every_branch_and_every_copy(flow):
+    both = flow.call({"to": "both", "n": 4}, "/all").body
+    everyone = flow.call({"to": "everyone", "n": 4}, "/all").body
+
+    assert sorted(both, key=len) == [{"negated": -4}, {"inverse": 0.25, "batch": 1}]
+    assert sorted(reply["replica"] for reply in everyone) == [0, 1]
+
+
+def test_a_request_may_be_halved_a_hundred_times_in_a_loop(flow):
+    assert flow.call({"to": "loop", "n": 100}, "/all").body == [{"n": n} for n in range(100, -1, -1)]
+
+
+def test_what_a_tick_sends_is_nobodys_reply(flow):
+    assert flow.call({"to": "ticks", "n": 1}) == (204, None)
+    [letter] = wait_until(lambda: lines_of(flow.project, "dead-letters/answer.jsonl"))
+    assert letter["payload"] == {"n": 1}
+    assert letter["cause"].startswith("It stems from no request")
+
+
+def test_a_second_endpoint_has_its_own_callers_mapping_and_clock(flow):
+    assert [reply["n"] for reply in flow.timed({"number": 9, "at": 100}, "/all").body] == [9, 9]
+    assert flow.timed({"number": 9, "at": 50}) == (422, {"error": 'The field "at" is late, or no time.', "field": "at"})
