@@ -76,6 +76,10 @@ def _serve_alone(assignment: Assignment, descriptors: bytes) -> NoReturn:
 
 def _member(assignment: Assignment) -> Member[Any]:
     node = assignment.node
+    if node.kind == "service":
+        from broker_runtime.services.members import service_member
+
+        return service_member(assignment)
     if assignment.blueprint.inputs(node.name):
         return ConsumerMember(assignment, HostedSink if node.kind == "sink" else _processor)
     return SourceMember(assignment, HostedBroker if node.kind == "broker" else Inlet)

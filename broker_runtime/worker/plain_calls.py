@@ -120,6 +120,8 @@ class PlainBackend:
         return results
 
     def pull(self) -> Iterator[Any]:
+        if self._assignment.node.kind == "service":
+            raise NotImplementedError("A service's records belong to its run.")
         number = next(self._passes)
         try:
             while (records := self._ask("more", number)) is not None:

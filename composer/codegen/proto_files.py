@@ -22,6 +22,8 @@ class Rpc(msgspec.Struct, frozen=True):
     output: str
     input_stream: bool
     output_stream: bool
+    full_input: str = ""  # with its package
+    full_output: str = ""
 
     @property
     def path(self) -> str:
@@ -115,6 +117,8 @@ def _compile(proto: Path) -> _Contents:
                 name(m.output_type),
                 w.client_streaming,
                 w.server_streaming,
+                m.input_type.full_name,
+                m.output_type.full_name,
             )
             for service, m, w in methods
         ],

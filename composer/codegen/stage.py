@@ -18,11 +18,8 @@ from composer.plan import Plan
 
 
 def stage(plan: Plan, folder: Path) -> dict[str, Path]:
-    """Bring `folder/COMPONENT/` up to date, and describe each component's RPCs in the blueprint.
-
-    A `service` is someone else's image, and has no folder.
-    """
-    nodes = [node for node in plan.blueprint.nodes if node.kind != "service"]
+    """Bring `folder/COMPONENT/` up to date, and describe each component's RPCs in the blueprint."""
+    nodes = plan.blueprint.nodes
     cache = cache_folder("wrappers")
     operations = {}
     for node in nodes:
@@ -66,10 +63,7 @@ def _generator_stamp() -> bytes:
 
 def _connect(blueprint: Blueprint, operations: dict[str, list[OperationSignature]]) -> None:
     def entrance(name: str) -> OperationSignature:
-        known = operations.get(name) or [
-            each.operation_signature for each in blueprint.node(name).operation_signature_list
-        ]
-        return OperationSignature(known[0].operation_name if known else "")
+        return OperationSignature(operations[name][0].operation_name)
 
     for name, (main, *others) in operations.items():
         targets = dict.fromkeys(connection.target for connection in blueprint.outputs(name))

@@ -60,7 +60,7 @@ class Draft:
 
     @property
     def is_source(self) -> bool:
-        return self.node.kind == "broker" or (self.node.kind == "brick" and not self.inputs)
+        return self.node.kind == "broker" or (self.node.kind != "sink" and not self.inputs)
 
 
 def draft_of(component: Component, defaults: SharedKeys) -> Draft:

@@ -29,7 +29,7 @@ def check_packets(drafts: Mapping[str, Draft], root: Path, report: Report) -> No
         if draft.node.kind == "broker":
             draft.node.gives = _target_table(draft, drafts, report)
             _check_fields(draft, _check_mapping(draft, drafts, root, report), report)
-        elif draft.node.kind == "brick":
+        elif draft.node.kind != "sink":
             _check_fit(draft, drafts, report)
             _check_fields(draft, draft.node.gives, report)
     for draft in drafts.values():

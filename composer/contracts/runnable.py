@@ -33,7 +33,7 @@ def _settle_replicas(draft: Draft, default: int | None, report: Report) -> None:
     """The solution's default goes only to what shares its work with no help from its author."""
     node, at = draft.node, draft.at / "replicas"
     if draft.component.keys.replicas is None:
-        if draft.plugin.REPLICABLE if draft.plugin else not draft.is_source:
+        if draft.plugin.REPLICABLE if draft.plugin else not (draft.is_source or _shares_container(draft)):
             node.replicas = default or 1
     elif node.replicas == 1:
         return
@@ -45,6 +45,10 @@ def _settle_replicas(draft: Draft, default: int | None, report: Report) -> None:
             'Each replica of this inlet would send the same packets. Move "replicas" to the next brick, '
             'or have each pick its share by self.context["replica"] and self.context["replicas"].',
         )
+
+
+def _shares_container(draft: Draft) -> bool:
+    return draft.node.kind == "service" and "container" in draft.node.settings
 
 
 def _check_ports(draft: Draft, has_time: bool, report: Report) -> None:
@@ -143,6 +147,7 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
         (draft, mount, path)
         for draft in drafts.values()
         for mount in draft.node.mounts
+        if draft.node.kind != "service"  # its folder is meant to be shared
         if not mount.prefix  # a database has many tables, and its own locks
         if isinstance(path := draft.node.settings.get(mount.setting), str) and is_local(path)
     ]

@@ -19,6 +19,9 @@ def check_serving(solution: Solution, drafts: Mapping[str, Draft], links: list[L
     if solution.unreadable or any(draft.miswired for draft in drafts.values()):
         return
     on_the_way = traced(blueprint)
+    for node in (node for node in nodes if node.kind == "service" and node.name in on_the_way):
+        message = "A service cannot lie between an endpoint and its reply. Call the model from a brick."
+        report.refuse(drafts[node.name].at, message)
     for node in filter(is_reply, nodes):
         if node.name not in on_the_way:
             report.refuse(

@@ -53,22 +53,22 @@ def _without_anchors(given: Any) -> Any:
 
 def _component(name: str, given: Any, at: Location, solution: Solution) -> Component | None:
     kinds = [kind for kind in KEYS_BY_KIND if kind in given] if isinstance(given, dict) else []
+    if not kinds and isinstance(given, dict) and "address" in given:
+        kinds, given = ["service"], given | {"service": ""}
     if len(kinds) != 1:
         solution.mistakes.append(at.mistake(_no_single_kind(given, kinds)))
         return None
     kind, declared = kinds[0], KEYS_BY_KIND[kinds[0]]
-    settings = {} if kind == "brick" else {key: given[key] for key in given if key not in fields_of(declared)}
+    settings = {key: given[key] for key in given if key not in fields_of(declared) and kind in ("broker", "sink")}
     values = Converter(solution.mistakes).entries(declared, given, at, f"a {kind}", also=settings)
     keys = build(declared, values)
-    return Component(name, cast(Kind, kind), values[kind], keys, at, settings) if keys else None
+    return Component(name, cast(Kind, kind), values.get(kind, ""), keys, at, settings) if keys else None
 
 
 def _no_single_kind(given: Any, kinds: list[str]) -> str:
     if kinds:
         return f"This is both a {kinds[0]} and a {kinds[1]}. Make it two components, and connect them."
     for key in given if isinstance(given, dict) else ():
-        if key == "service":
-            return "This version of Composer cannot run a service. Call it from a brick."
         if meant := closest(key, KEYS_BY_KIND):
             return f"{quoted(key)} is not a kind of component. Did you mean {quoted(meant)}?"
     return 'A component is an object with "brick", "broker" or "sink", such as {"brick": "bricks/grade.py"}.'

@@ -8,7 +8,7 @@ import msgspec
 from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.plugins import PluginKind, available, load_plugin
 from broker_runtime.units import Quantity
-from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, SolutionKeys
+from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, ServiceKeys, SolutionKeys
 
 Schema = dict[str, Any]
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
@@ -17,9 +17,11 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 def solution_schema(plugins: Callable[[PluginKind], Iterable[str]] = available) -> Schema:
     schema = schema_of(SolutionKeys)
     kinds = {"brick": _brick(), "broker": _kind("broker", plugins), "sink": _kind("sink", plugins)}
+    kinds["service"] = schema_of(ServiceKeys)
+    running = {"required": ["address", "proto"], "not": {"required": ["service"]}, "$ref": "#/$defs/service"}
     schema["properties"]["components"]["additionalProperties"] = {
         "type": "object",
-        "oneOf": [{"required": [kind]} for kind in kinds],
+        "oneOf": [*({"required": [kind]} for kind in kinds), running],
         "allOf": [{"if": {"required": [kind]}, "then": {"$ref": f"#/$defs/{kind}"}} for kind in kinds],
     }
     chain = {"type": "string", "pattern": "->"}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
+from broker_runtime.blueprint import GRPC_PORT
 from broker_runtime.units import Duration, Size
 
 FORMAT_VERSION = 1
@@ -84,6 +85,21 @@ class SinkKeys(ComponentKeys, kw_only=True, frozen=True):
     sink: Annotated[Text, about("The kind of destination.")]
 
 
+class ServiceKeys(SourceKeys, kw_only=True, frozen=True):
+    service: Annotated[str, about("The image of a gRPC model.")] = ""
+    address: Annotated[str, about("HOST:PORT of a model that already runs; then no container is started.")] = ""
+    proto: Annotated[Text, about("The model's .proto file.")]
+    rpc: Annotated[str, about("The rpc to call, where the file has several.")] = ""
+    keep: Annotated[list[Text], about("Fields of a packet to copy into its results.")] = []
+    in_flight: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about("How many calls are made at once.")] = None
+    timeout: Annotated[Duration | None, about("How long one call may take.")] = None
+    live: Annotated[bool, about("Go on asking this source after it has ended.")] = False
+    port: Annotated[int, Meta(ge=1, le=65535), about("Where the model listens in its container.")] = GRPC_PORT
+    container: Annotated[str, about("Components with the same name here call one container.")] = ""
+    shared_folder: Annotated[str, about("A folder that the model finds at $SHARED_FOLDER_PATH.")] = ""
+    outbound: Annotated[bool, about("Let the model connect to the outside.")] = False
+
+
 class FieldsGrouping(Settings, frozen=True):
     fields: Annotated[list[Text], Meta(min_length=1), about("Packets that agree in these go to the same replica.")]
 
@@ -108,8 +124,9 @@ class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
 
 
-KEYS_BY_KIND: dict[str, type[BrickKeys | BrokerKeys | SinkKeys]] = {
+KEYS_BY_KIND: dict[str, type[BrickKeys | BrokerKeys | SinkKeys | ServiceKeys]] = {
     "brick": BrickKeys,
     "broker": BrokerKeys,
     "sink": SinkKeys,
+    "service": ServiceKeys,
 }

@@ -8,7 +8,7 @@ from typing import Any
 from broker_runtime.blueprint import Connection, Kind
 from composer.errors import Mistake
 from composer.spec.document import Location
-from composer.spec.keys import BrickKeys, BrokerKeys, SharedKeys, SinkKeys
+from composer.spec.keys import BrickKeys, BrokerKeys, ServiceKeys, SharedKeys, SinkKeys
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Component:
     name: str
     kind: Kind
     uses: str
-    keys: BrickKeys | BrokerKeys | SinkKeys
+    keys: BrickKeys | BrokerKeys | SinkKeys | ServiceKeys
     at: Location
     settings: dict[str, Any] = field(default_factory=dict)  # a broker's or sink's own keys, still unchecked
     ready_made: bool = False  # a brick of the library's

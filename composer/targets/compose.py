@@ -13,7 +13,8 @@ from composer.generated import check_generated, write_generated
 from composer.images.layout import HEALTH_CHECK, HEALTH_INTERVAL
 from composer.plan import Plan, home_of
 from composer.targets import compose_spec as spec
-from composer.targets import names
+from composer.targets import models, names
+from composer.targets.compose_models import add_to_compose
 from composer.targets.deployment import KEYS, PLACES, STOP_GRACE, Deployment, Service, describe, yaml_text
 
 FILE = "docker-compose.yml"
@@ -39,6 +40,7 @@ def write(plan: Plan, images: Mapping[str, str], out: Path) -> Deployment:
         "services": {service.name: service_entry(deployment, service, out) for service in deployment.services},
         "networks": {"composer": {"name": f"{deployment.name}-{names.solution_id(plan.file)}"}},
     }
+    add_to_compose(document, deployment, out)
     write_generated(out / BLUEPRINT, deployment.blueprint)
     write_generated(out / FILE, yaml_text(document))
     return deployment
@@ -51,8 +53,15 @@ def stop(file: Path) -> bool:
         from composer.images.engine import connect, reporting
 
         with reporting("stop the containers"), ThreadPoolExecutor(len(running)) as pool:
-            list(pool.map(lambda container: connect().api.stop(container["Id"], STOP_GRACE), running))
+            for is_model in (False, True):  # a stopping run still calls its models
+                now = [container for container in running if (models.LABEL in container["Labels"]) == is_model]
+                list(pool.map(lambda container: connect().api.stop(container["Id"], STOP_GRACE), now))
     return bool(running)
+
+
+def only_models_run(file: Path) -> bool:
+    found = _containers(names.solution_id(file), stopped_too=True)
+    return all(container["State"] == "exited" for container in found if models.LABEL not in container["Labels"])
 
 
 def remove_all_but(file: Path, services: Collection[str]) -> None:

@@ -82,15 +82,19 @@ def make_output_folders(deployment: Deployment) -> None:
             path.mkdir(parents=True)
 
 
-def _source(plan: Plan, mount: Mount, start: Path | None) -> str:
+def interpolated(text: str) -> str:
     """Compose fills in variables as Composer does, but would also take `$NAME`, and an unset one for nothing."""
     pieces, end = [], 0
-    for found in variables.REFERENCE.finditer(mount.source):
+    for found in variables.REFERENCE.finditer(text):
         name, default = found["name"], found["default"]
         rule = f":?{name} is not set" if default is None else f":-{escaped(default)}"
-        pieces += [escaped(mount.source[end : found.start()]), f"${{{name}{rule}}}" if name else "$${"]
+        pieces += [escaped(text[end : found.start()]), f"${{{name}{rule}}}" if name else "$${"]
         end = found.end()
-    text = "".join((*pieces, escaped(mount.source[end:])))
+    return "".join((*pieces, escaped(text[end:])))
+
+
+def _source(plan: Plan, mount: Mount, start: Path | None) -> str:
+    text = interpolated(mount.source)
     if mount.source.startswith(("/", "~", "${")):
         return text
     return f"{path_text(plan.root, start).removesuffix('/.')}/{text}"

@@ -15,6 +15,7 @@ from composer.images.recipe import baked_mounts
 from composer.plan import Plan
 from composer.targets import names
 from composer.targets.keys import FILES, Keys, ensure_keys
+from composer.targets.models import Model, models_of
 from composer.targets.token import ensure_token, needs_token
 
 KEYS = "/composer/keys"
@@ -49,6 +50,7 @@ class Deployment:
     keys: Keys
     services: tuple[Service, ...]
     secrets: tuple[str, ...] = FILES  # the files in the members' folder of keys
+    models: tuple[Model, ...] = ()
 
     @property
     def revision(self) -> str:
@@ -64,26 +66,30 @@ def describe(
     nodes = [msgspec.structs.replace(node, image=images[node.name]) for node in plan.blueprint.nodes]
     blueprint = msgspec.structs.replace(plan.blueprint, nodes=nodes, connector_image=images[CONNECTOR])
     hosts = {member: host(name) for member, name in names.service_names(blueprint).items()}
+    models = models_of(blueprint, host)
+    called = {member: f"{model.name}:{model.port}" for model in models for member in model.callers}
 
     def placement(member: str, replica: int = 0) -> dict[str, str]:
         address, connector = (f"{hosts[name]}:{GRPC_PORT}" for name in (member, CONNECTOR))
         placed = Placement(replica=replica, address=address, connector=connector, keys=KEYS, evictable=evictable)
-        return placed.environment()
+        return msgspec.structs.replace(placed, model=called.get(member, "")).environment()
 
     def members(node: Node) -> Iterator[Service]:
         needed = _variables(node)
         mounts = tuple(mount for mount in node.mounts if mount not in baked_mounts(plan, node))
         for replica, member in enumerate(node.members):
-            environment = _plain_env(node, needed) | placement(member, replica)
+            environment = ({} if member in called else _plain_env(node, needed)) | placement(member, replica)
             ports = () if replica else tuple(node.published_ports)
-            yield Service(hosts[member], member, node.image, environment, needed, mounts, ports, node.resources)
+            resources = Resources() if member in called else node.resources
+            yield Service(hosts[member], member, node.image, environment, needed, mounts, ports, resources)
 
     metrics = (blueprint.metrics_port,) if blueprint.metrics_port else ()
     connector = Service(hosts[CONNECTOR], CONNECTOR, images[CONNECTOR], placement(CONNECTOR), ports=metrics)
     services = (connector, *(service for node in nodes for service in members(node)))
     keys = ensure_keys(plan.home, hosts.values())
     secrets = (*FILES, ensure_token(plan.home).name) if needs_token(blueprint) else FILES
-    return Deployment(plan, names.solution_name(blueprint.name), _blueprint_text(blueprint), keys, services, secrets)
+    name = names.solution_name(blueprint.name)
+    return Deployment(plan, name, _blueprint_text(blueprint), keys, services, secrets, models)
 
 
 def yaml_text(*documents: Any, about: str = "") -> str:

@@ -14,7 +14,7 @@ from composer.generated import sync_folder
 from composer.images.layout import PYTHON, SHOW_STATUS
 from composer.plan import Plan
 from composer.targets import kubernetes_pods as pods
-from composer.targets import names
+from composer.targets import kubernetes_models, names
 from composer.targets.deployment import Deployment, Service, describe, yaml_text
 
 Manifest = dict[str, Any]
@@ -40,6 +40,10 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
 
 
 def write_manifests(folder: Path, resources: Mapping[str, list[Manifest]], shell: Manifest) -> None:
+    for model in deployment.models:
+        found = kubernetes_models.specs(deployment, model)
+        manifests = [_object(deployment, version, kind, model.name, spec=spec) for version, kind, spec in found]
+        resources.setdefault("models.yaml", []).extend(manifests)
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

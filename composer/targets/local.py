@@ -12,6 +12,7 @@ from broker_runtime.placement import PREFIX, Placement
 from broker_runtime.process import ENVIRONMENT
 from broker_runtime.variables import references
 from composer.environments import interpreter_for
+from composer.errors import UsageError
 from composer.plan import Plan
 
 # A solution may refer to these, but they are no secret, and any process may need them.
@@ -28,6 +29,10 @@ class Program:
 
 def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Path) -> list[Program]:
     """The connector, and then every member."""
+    for node in plan.blueprint.nodes:
+        if node.kind == "service" and "image" in node.settings:
+            mend = 'Use `compose up`; or start the model yourself, and give its "address".'
+            raise UsageError(f"{plan.file.name}: {node.name} is an image, and `compose run` starts no container. {mend}")
     shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}")
     connector = replace(shared, listen=shared.connector)
     command = [sys.executable, "-P", "-m", "broker_runtime.connector"]

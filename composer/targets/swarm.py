@@ -11,6 +11,7 @@ from composer.images.layout import SHOW_STATUS
 from composer.plan import Plan
 from composer.targets import compose_spec as spec
 from composer.targets import names
+from composer.targets.compose_models import add_to_stack
 from composer.targets.deployment import KEYS, PLACES, Deployment, Service, describe, yaml_text
 
 FILE = "stack.yml"
@@ -22,6 +23,7 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     deployment = describe(plan, images, evictable=True)
     spec.make_output_folders(deployment)
     stack = stack_of(deployment, folder)
+    add_to_stack(stack, deployment, _deploy)
     sync_folder(folder, {FILE: yaml_text(stack).encode(), "blueprint.json": deployment.blueprint})
     return f"docker stack deploy --with-registry-auth --prune -c {folder / FILE} {deployment.name}"
 

@@ -51,8 +51,12 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     check_values(solution.defaults.env, solution.at / "env", report)
     for draft in drafts.values():
         check_values(draft.component.keys.env, draft.at / "env", report)
-        if draft.node.kind != "brick":
+        if draft.node.kind in ("broker", "sink"):
             check_plugin(draft, solution.root, report)
+    if any(draft.node.kind == "service" for draft in drafts.values()):
+        from composer.contracts.services import check_services
+
+        check_services(drafts, solution.root, report)
     bricks = [draft for draft in drafts.values() if draft.node.kind == "brick"]
     check_bricks([draft for draft in bricks if not draft.component.ready_made], solution.root, report)
     ready_made = check_ready_made(drafts, report)

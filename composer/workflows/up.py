@@ -12,9 +12,10 @@ from broker_runtime.placement import Placement
 from composer.errors import ComposerError
 from composer.images.progress import say
 from composer.targets import compose
+from composer.targets.compose_models import once
 from composer.targets.deployment import FROM_THE_SHELL
 from composer.workflows.build import Build, BuildSettings, load
-from composer.workflows.status import conclude
+from composer.workflows.status import conclude, stored_status
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -32,11 +33,12 @@ def up(
     if compose.stop(job.plan.file):
         say("Stopped the containers that were running")
     deployment = compose.write(job.plan, images, job.out)
-    compose.remove_all_but(job.plan.file, [service.name for service in deployment.services])
+    compose.remove_all_but(job.plan.file, [service.name for service in (*deployment.services, *deployment.models)])
 
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     env = environment_of(launch)
-    status, interrupted = follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
+    with ending_models(job.plan.file, launch.launch) if deployment.models else contextlib.nullcontext():
+        status, interrupted = follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
     if status and not interrupted:
         compose.stop(job.plan.file)
         raise ComposerError("Docker Compose could not run the containers, for the reason above.")
@@ -49,6 +51,15 @@ def up(
 def environment_of(launch: Placement) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
     return {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
+
+
+def ending_models(file: Path, launch: str) -> contextlib.AbstractContextManager[None]:
+    """A model never exits by itself, and Compose would wait for it."""
+
+    def is_over() -> bool:
+        return bool((status := stored_status(file, launch)) and status.verdict) and compose.only_models_run(file)
+
+    return once(is_over, lambda: compose.stop(file))
 
 
 def follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:

@@ -1,0 +1,1 @@
+"""A `service` component: our member, which calls someone else's gRPC model."""

@@ -1,0 +1,73 @@
+"""The manifests for the model of a `service` component."""
+
+from typing import Any
+
+from broker_runtime import variables
+from composer.errors import UsageError
+from composer.targets import kubernetes_pods as pods
+from composer.targets.deployment import Deployment, Service
+from composer.targets.models import Model
+
+
+def specs(deployment: Deployment, model: Model) -> list[tuple[str, str, dict[str, Any]]]:
+    """Each as its API version, its kind and its spec."""
+    # Not the solution's own labels, whose policy would let the model in at every member, and every member in here.
+    labels = {"composer/model-of": deployment.name, "composer/model": model.name}
+    callers = [service for service in deployment.services if service.member in model.callers]
+    allowed = [{"podSelector": {"matchLabels": pods.labels(deployment, caller)}} for caller in callers]
+    policy = {
+        "podSelector": {"matchLabels": labels},
+        "policyTypes": ["Ingress"] if model.outbound else ["Ingress", "Egress"],
+        "ingress": [{"from": allowed, "ports": [{"protocol": "TCP", "port": model.port}]}],
+    }
+    workload = {
+        "replicas": 1,
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": _pod(deployment, model, callers[0])},
+    }
+    return [
+        ("networking.k8s.io/v1", "NetworkPolicy", policy),
+        ("v1", "Service", {"selector": labels, "ports": [{"name": "grpc", "port": model.port}]}),
+        ("apps/v1", "Deployment", workload),
+    ]
+
+
+def _pod(deployment: Deployment, model: Model, caller: Service) -> dict[str, Any]:
+    ours = pods.template(deployment, Service(**{**vars(caller), "resources": model.node.resources}))["spec"]
+    [like_it] = ours["containers"]
+    container = {
+        "name": "model",
+        "image": model.image,
+        "env": [
+            *(entry for entry in like_it["env"] if entry["name"] in _needed(model)),
+            *({"name": name, "value": _expanding(value)} for name, value in model.env.items()),
+        ],
+        "ports": [{"name": "grpc", "containerPort": model.port}],
+        "resources": like_it["resources"],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}},
+        "volumeMounts": [mount for mount in like_it["volumeMounts"] if mount["name"] == "data"],
+    }
+    return {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {key: ours["securityContext"][key] for key in ("fsGroup", "seccompProfile")},
+        "containers": [container],
+        "volumes": [volume for volume in ours["volumes"] if volume["name"] == "data"],
+        **({"affinity": ours["affinity"]} if "affinity" in ours else {}),
+    }
+
+
+def _needed(model: Model) -> set[str]:
+    for name, default in variables.references(model.env):
+        if default is not None:
+            raise UsageError(
+                f'{model.node.name}: Kubernetes cannot give a model\'s "env" a default. Write ${{{name}}} alone.'
+            )
+    return {name for name, _ in variables.references(model.env)}
+
+
+def _expanding(text: str) -> str:
+    """Kubernetes spells a variable $(NAME)."""
+    marked = variables.fill(text, {name: f"\0({name})" for name, _ in variables.references(text)})
+    return str(marked.replace("$", "$$").replace("\0", "$"))
