@@ -121,8 +121,8 @@ def check_output(folder, rows, against=None):
 
 
 def flows(folder, rows):
-    plain = min(measured([sys.executable, "-c", PLAIN], folder)[0] for _ in range(2))
-    print(f"{'plain script':14} {rows / plain:10,.0f} rows/s")
+    plain, [(used, _)] = min(measured([sys.executable, "-c", PLAIN], folder) for _ in range(2))
+    print(f"{'plain script':14} {rows / plain:10,.0f} rows/s        (CPU seconds: {used:.1f})")
     for name, (brick, requirements) in FLOWS.items():
         write_solution(folder, brick, requirements)
         seconds, processes = min(measured(compose("run"), folder) for _ in range(2))

@@ -4,11 +4,13 @@ import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from broker_runtime.mapping import Match, match
+from broker_runtime.mapping import REST, Match, match, table_rows
 from broker_runtime.mapping.preview import Preview, Request
+from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import Type
 from broker_runtime.variables import fill
 from composer.contracts.draft import Draft
@@ -46,6 +48,28 @@ def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
     preview = _preview(drafts[component], solution.root, rows)
     matched = match(preview.source, node.gives, node.mapping) if preview.source else Match()
     return Inspection(node.gives, preview, matched, report.mistakes)
+
+
+def report_of(found: Inspection) -> dict[str, Any]:
+    source = found.preview.source
+    return {
+        "source": rows_of(source) if source else [],
+        "target": rows_of(found.target),
+        "mapping": [
+            {"field": ".".join(pair.target), "column": ".".join(pair.source), "by": pair.by}
+            for pair in found.match.pairs
+        ],
+        "rows": found.preview.rows,
+        "set_aside": [{"where": each.where, "cause": each.cause} for each in found.preview.rejected],
+    }
+
+
+def rows_of(table: Type) -> list[dict[str, str]]:
+    return [
+        {"tag": row.tag, "name": row.name, "type": "repeated " * row.repeated + describe(row.type)}
+        for row in table_rows(table)
+        if row.name != REST
+    ]
 
 
 def _preview(broker: Draft, root: Path, rows: int) -> Preview:

@@ -137,7 +137,7 @@ def read_datetime(value: Any, notation: Notation) -> datetime:
 
 def read_date(value: Any, notation: Notation) -> date:
     moment = read_datetime(value, notation)
-    if moment.time() != time() or getattr(moment, "nanosecond", 0):
+    if moment.time() != time() or nanoseconds_of(moment) % 1000:
         raise Unreadable(value, "has a time of day, which a date would lose. Declare the field as datetime.")
     return moment.date()
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from broker_runtime.schema.types import Type
     from composer.workflows.inspect import Inspection
 
 LONGEST_LINE = 400
@@ -22,40 +21,15 @@ def command(file: Path, component: str, rows: int, as_json: bool) -> None:
     import json
 
     from composer.errors import ComposerError, InvalidSolution
-    from composer.workflows.inspect import inspect
+    from composer.workflows.inspect import inspect, report_of
 
     found = inspect(file, component, rows)
-    report = _report(found)
+    report = report_of(found)
     click.echo(json.dumps(report, indent=2) if as_json else _text(report, found))
     if found.mistakes:
         raise InvalidSolution(found.mistakes)
     if failure := found.preview.failure or "\n".join(found.match.problems):
         raise ComposerError(failure)
-
-
-def _report(found: Inspection) -> dict[str, Any]:
-    source = found.preview.source
-    return {
-        "source": _table(source) if source else [],
-        "target": _table(found.target),
-        "mapping": [
-            {"field": ".".join(pair.target), "column": ".".join(pair.source), "by": pair.by}
-            for pair in found.match.pairs
-        ],
-        "rows": found.preview.rows,
-        "set_aside": [{"where": each.where, "cause": each.cause} for each in found.preview.rejected],
-    }
-
-
-def _table(table: Type) -> list[dict[str, str]]:
-    from broker_runtime.mapping import REST, table_rows
-    from broker_runtime.schema.fit import describe
-
-    return [
-        {"tag": row.tag, "name": row.name, "type": "repeated " * row.repeated + describe(row.type)}
-        for row in table_rows(table)
-        if row.name != REST
-    ]
 
 
 def _text(report: dict[str, Any], found: Inspection) -> str:
