@@ -16,7 +16,6 @@ from broker_runtime.variables import fill
 from composer.contracts.draft import Draft
 from composer.environments import interpreter_for
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
-from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
 from composer.workflows.plan import examine, load
@@ -39,9 +38,8 @@ def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
     drafts, _, report = examine(solution)
     brokers = [name for name, draft in drafts.items() if draft.node.kind == "broker"]
     if component not in brokers:
-        raise UsageError(
-            f"{shown(solution.file)} has no broker {quoted(component)}.{suggestion(component, brokers, 'Its brokers are')}"
-        )
+        mend = suggestion(component, brokers, "Its brokers are")
+        raise UsageError(f"{path} has no broker {quoted(component)}.{mend}")
     node = drafts[component].node
     if drafts[component].plugin is None:
         raise InvalidSolution(report.mistakes)
