@@ -28,6 +28,7 @@ class Plan:
     blueprint: Blueprint
     parts: dict[str, Part]
     notices: tuple[str, ...] = ()  # one line each, for the user
+    unbuildable: str = ""  # why it cannot run as containers
 
     @property
     def root(self) -> Path:

@@ -86,6 +86,10 @@ def _member(assignment: Assignment) -> Member[Any]:
 
 
 def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
+    if assignment.node.dialect == "erdos":
+        from broker_runtime.dialects.erdos.role import OperatorRole
+
+        return OperatorRole(assignment, outlets)
     return (BatchProcessor if takes_batches(assignment) else Processor)(assignment, outlets)
 
 

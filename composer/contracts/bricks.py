@@ -115,7 +115,7 @@ def _take_answer(bricks: list[_Brick], answer: Answer | InstallError, report: Re
     if answer.stand_ins:
         only_there = "Its libraries do not work on this machine, so it was checked without them, and needs a container."
         report.notice(bricks[0].draft.at / "brick", only_there)
-    on_bare_base = [brick for brick in bricks if brick.draft.part.base_image in ("", "host")]
+    on_bare_base = [brick for brick in bricks if brick.draft.part.base_image in ("", "host") and not report.local]
     for brick in on_bare_base[:1]:  # a named base image may bring packages of its own
         refuse_unprovided(brick.draft, brick.code, answer.findings.missing, report)
     refusals = iter(answer.findings.refusals)

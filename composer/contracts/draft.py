@@ -22,6 +22,7 @@ class Report:
     mistakes: list[Mistake] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     awaited: tuple[Path, ...] = ()  # the solution's
+    local: bool = False  # the solution's
 
     def refuse(self, at: Location, message: str) -> None:
         self.mistakes.append(at.mistake(message))

@@ -55,6 +55,8 @@ def refuse_failure(draft: Draft, code: Code, failure: Failure, report: Report) -
 
 def _top(module: str, names: tuple[str, ...]) -> str:
     parts = [*module.split("."), *names[:1]]
+    if parts[:2] == ["composer", "flow"]:
+        return "broker_runtime"  # which stands in for it
     return ".".join(parts[: 2 if parts[0] == "google" else 1])
 
 

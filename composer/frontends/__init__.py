@@ -16,6 +16,10 @@ def load(path: Path, text: str | None = None) -> Solution:
     path = Path(os.path.normpath(path.absolute()))
     if text is None:
         path = _solution_file(path)
+    if path.suffix == ".py" and text is None:
+        from composer.frontends.driver import read_driver
+
+        return read_driver(path)
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{shown(path)} is not a solution file, whose name ends in one of {', '.join(SUFFIXES)}.")
     document = read_document(path, text)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from composer.codegen.stage import stage
+from composer.errors import UsageError
 from composer.generated import write_if_changed
 from composer.images import archive, store
 from composer.images.assemble import Assembled, Assembler
@@ -40,6 +41,8 @@ class Build:
     def __init__(self, source: Path | Plan, settings: BuildSettings) -> None:
         self._architectures = parse_platforms(settings.platform)
         self.plan: Plan = source if isinstance(source, Plan) else make_plan(source)
+        if self.plan.unbuildable:
+            raise UsageError(self.plan.unbuildable)
         for notice in self.plan.notices:
             say(notice)
         self.out = settings.out.absolute() if settings.out else self.plan.root

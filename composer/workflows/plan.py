@@ -37,13 +37,14 @@ def plan_of(solution: Solution) -> Plan:
         connections=[link.connection for link in links],
         metrics_port=solution.metrics_port,
     )
-    return Plan(solution.file, blueprint, {name: draft.part for name, draft in drafts.items()}, tuple(report.notices))
+    parts = {name: draft.part for name, draft in drafts.items()}
+    return Plan(solution.file, blueprint, parts, tuple(report.notices), solution.unbuildable)
 
 
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     """All that can be known of the components, whatever mistakes there are."""
     solution = with_ready_made(solution)
-    report = Report(list(solution.mistakes), list(solution.notices), awaited=solution.awaited)
+    report = Report(list(solution.mistakes), list(solution.notices), awaited=solution.awaited, local=solution.local)
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
 
     check_names(solution, report)
