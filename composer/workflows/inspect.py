@@ -39,7 +39,7 @@ def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
     brokers = [name for name, draft in drafts.items() if draft.node.kind == "broker"]
     if component not in brokers:
         mend = suggestion(component, brokers, "Its brokers are")
-        raise UsageError(f"{path} has no broker {quoted(component)}.{mend}")
+        raise UsageError(f"{solution.file.name} has no broker {quoted(component)}.{mend}")
     node = drafts[component].node
     if drafts[component].plugin is None:
         raise InvalidSolution(report.mistakes)
