@@ -60,7 +60,7 @@ def stop(file: Path) -> bool:
 
 
 def only_models_run(file: Path) -> bool:
-    found = _containers(names.solution_id(file), stopped_too=True)
+    found = containers_of(names.solution_id(file), stopped_too=True)
     return all(container["State"] == "exited" for container in found if models.LABEL not in container["Labels"])
 
 

@@ -13,8 +13,8 @@ from composer.errors import ComposerError
 from composer.generated import sync_folder
 from composer.images.layout import PYTHON, SHOW_STATUS
 from composer.plan import Plan
-from composer.targets import kubernetes_pods as pods
 from composer.targets import kubernetes_models, names
+from composer.targets import kubernetes_pods as pods
 from composer.targets.deployment import Deployment, Service, describe, yaml_text
 
 Manifest = dict[str, Any]
@@ -35,15 +35,25 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
         "network.yaml": [_policy(deployment), *(_address(deployment, service) for service in deployment.services)],
         "workloads.yaml": [_workload(deployment, service) for service in deployment.services],
     }
+    for model in deployment.models:
+        found = kubernetes_models.specs(deployment, model)
+        manifests = [manifest(deployment, version, kind, model.name, spec=spec) for version, kind, spec in found]
+        resources.setdefault("models.yaml", []).extend(manifests)
+    if deployment.models:
+        resources["models.yaml"] = model_objects(deployment)
     write_manifests(folder, resources, shell_pod(deployment))
     return _next_steps(deployment, folder)
 
 
+def model_objects(deployment: Deployment) -> list[Manifest]:
+    return [
+        manifest(deployment, version, kind, model.name, spec=spec)
+        for model in deployment.models
+        for version, kind, spec in kubernetes_models.specs(deployment, model)
+    ]
+
+
 def write_manifests(folder: Path, resources: Mapping[str, list[Manifest]], shell: Manifest) -> None:
-    for model in deployment.models:
-        found = kubernetes_models.specs(deployment, model)
-        manifests = [_object(deployment, version, kind, model.name, spec=spec) for version, kind, spec in found]
-        resources.setdefault("models.yaml", []).extend(manifests)
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

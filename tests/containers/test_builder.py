@@ -1,0 +1,65 @@
+"""System packages and native source packages, on a real Debian base. Making that base takes minutes."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.images.support import run
+
+pytestmark = [
+    pytest.mark.skipif(not os.environ.get("COMPOSER_SLOW_TESTS"), reason="slow: set COMPOSER_SLOW_TESTS=1"),
+    pytest.mark.timeout(1800),
+]
+
+BASE = "localhost/composer-test/debian:1"
+EXTENSION = """
+    #include <Python.h>
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", "compiled", -1};
+    PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
+"""
+BRICK = """
+    import subprocess, native
+
+    def process():
+        yield {"native": native.__doc__, "jq": subprocess.check_output(["jq", "-n", "6 * 7"], text=True)}
+"""
+
+
+@pytest.fixture
+def debian(engine, require):
+    """With this machine's package sources and certificates."""
+    require(shutil.which("mmdebstrap"), "mmdebstrap")
+    hooks = [
+        "copy-in /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs",
+        "echo '[global]\ncert = /etc/ssl/certs/ca-certificates.crt' > $1/etc/pip.conf",
+    ]
+    sources = run(
+        "apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main", "Identifier: Packages"
+    ).stdout
+    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=python3-pip,python3-dev", "bookworm", "-"]
+    make += [*(f"--customize-hook={hook}" for hook in hooks), *sorted(set(sources.splitlines()))]
+    with subprocess.Popen(make, stdout=subprocess.PIPE) as tar:
+        run("docker", "import", "--change", "ENV PATH=/usr/sbin:/usr/bin", "-", BASE, stdin=tar.stdout)
+    yield BASE
+    run("docker", "rmi", BASE)
+
+
+def test_system_packages_and_native_source_run_on_a_base_that_only_the_engine_has(project, containers, debian):
+    project.write("native/native.c", EXTENSION)
+    setup = (
+        "from setuptools import *\nsetup(name='native', version='1', ext_modules=[Extension('native', ['native.c'])])"
+    )
+    project.write("native/setup.py", setup)
+    project.write("make.py", BRICK)
+    make = {"brick": "make.py", "requirements": ["./native"], "system_packages": ["jq"], "base_image": debian}
+    project.solution({"make": make, "keep": {"sink": "jsonl", "path": "out/made.jsonl"}}, ["make -> keep"])
+
+    containers.compose_up(timeout=1200)
+
+    assert project.jsonl("out/made.jsonl") == [{"native": "compiled", "jq": "42\n"}]
+    assert "Installing" not in containers.build().stderr
+    assert "apt-get install -y --no-install-recommends jq" in (project.root / "build/make/Dockerfile").read_text()
+    has_compiler = run("docker", "run", "--rm", containers.images()["make"], "sh", "-c", "command -v gcc", check=False)
+    assert has_compiler.returncode

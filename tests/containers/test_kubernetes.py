@@ -1,0 +1,96 @@
+"""The export on a real API server, scheduler and kubelet. docs/deployment.md says what to install for it."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.containers.cluster import CNI, PROGRAMS, Cluster
+from tests.containers.weather import result, write_weather
+from tests.images.support import HOST_BASE, NO_ENGINE, wait_for
+
+pytestmark = [
+    pytest.mark.skipif(not os.environ.get("COMPOSER_SLOW_TESTS"), reason="slow: set COMPOSER_SLOW_TESTS=1"),
+    pytest.mark.timeout(1800),
+]
+
+TICKS = "import time\ndef process(word):\n    while True:\n        yield {'word': word}\n        time.sleep(0.2)\n"
+NUMBER = "seen = [0]\ndef process(packet):\n    seen[0] += 1\n    return packet | {'n': seen[0]}\n"
+
+
+@pytest.fixture(scope="module")
+def cluster(require):
+    require(all(map(shutil.which, PROGRAMS.split())) and CNI.is_dir() and os.getuid() == 0, f"root and {PROGRAMS}")
+    with tempfile.TemporaryDirectory(prefix="cluster-") as folder, Cluster(Path(folder)).running() as running:
+        yield running
+
+
+def deploy(project, cluster, name, data=None):
+    """Returns the folder of the data volume."""
+    project.compose("build", "solution.json", *HOST_BASE, "--archive", "images.tar")
+    project.compose("export", "kubernetes", "solution.json", *HOST_BASE, env=NO_ENGINE)
+    cluster.load(project.root / "images.tar")
+    volume, *_ = (cluster.volume(f"{name}-{claim}") for claim in ("data", "state", "dead-letters"))
+    if data:
+        shutil.copytree(project.root / data, volume / data)
+    export = project.root / "build" / "kubernetes"
+    # The cluster has no DNS server, so the pods are told their Services' addresses.
+    cluster.kubectl("apply", "-f", export / "network.yaml")
+    services = json.loads(cluster.kubectl("get", "services", "-o", "json"))["items"]
+    aliases = [{"ip": it["spec"]["clusterIP"], "hostnames": [it["metadata"]["name"]]} for it in services]
+    patch = json.dumps([{"op": "add", "path": "/spec/template/spec/hostAliases", "value": aliases}])
+    overlay = {
+        "resources": ["../build/kubernetes"],
+        "patches": [{"target": {"kind": "Job|Deployment"}, "patch": patch}],
+    }
+    cluster.kubectl("apply", "-k", project.write("overlay/kustomization.yaml", overlay).parent, "--warnings-as-errors")
+    cluster.kubectl("apply", "-f", export / "shell.yaml")
+    return volume
+
+
+def state(project, cluster):
+    done = project.compose("status", "solution.json", "--on", "kubernetes", "--json", env=cluster.env)
+    return json.loads(done.stdout)["state"]
+
+
+def test_a_finite_solution_completes_as_jobs(project, cluster):
+    expected = write_weather(project, replicas=2)
+    volume = deploy(project, cluster, "weather", data="data")
+
+    cluster.kubectl("wait", "jobs", "--all", "--for=condition=Complete", "--timeout=900s")
+
+    assert result(type(project)(volume)) == expected
+    assert state(project, cluster) == "finished"
+    read = "print(open('/data/out/counts.jsonl').read())"
+    assert '"fog"' in cluster.kubectl("exec", "weather--shell", "--", "python3", "-c", read)
+
+
+def test_an_endless_solution_keeps_its_state_when_pods_are_deleted(project, cluster):
+    project.write("ticks.py", TICKS)
+    project.write("number.py", NUMBER)
+    components = {
+        "ticks": {"brick": "ticks.py", "live": True, "options": {"word": "${WORD}"}},
+        "number": {"brick": "number.py"},
+        "keep": {"sink": "jsonl", "path": "out/all.jsonl"},
+    }
+    project.solution(components, ["ticks -> number -> keep"], name="live")
+    cluster.kubectl("create", "secret", "generic", "live-variables", "--from-literal=WORD=hush")
+    output = deploy(project, cluster, "live") / "out" / "all.jsonl"
+
+    def rows():
+        return [json.loads(line) for line in output.read_text().split("\n")[:-1]] if output.exists() else []
+
+    wait_for(rows, "the first output", 900)
+    for component in ("number", "connector"):
+        cluster.kubectl(
+            "delete", "pods", "-l", f"app.kubernetes.io/part-of=live,app.kubernetes.io/component={component}"
+        )
+        before = len(rows())
+        wait_for(lambda before=before: len(rows()) > before, "more output", 900)
+
+    seen = rows()
+    assert seen == [{"word": "hush", "n": n} for n in range(1, len(seen) + 1)]
+    assert state(project, cluster) == "running"
