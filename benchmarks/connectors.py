@@ -47,19 +47,23 @@ def as_packets(columns):
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def timed(work):
-    began = time.perf_counter()
+def timed(work, before):
+    before()
+    wall, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def report(name, count, ours, theirs=None, repeats=REPEATS, before=lambda: None):
-    """The best of some runs, taken in turns."""
+def report(name, count, ours, theirs=None, before=lambda: None):
+    """The best of some runs, taken in turns: by the clock, and by this process's CPU time."""
     gc.freeze()
-    times = [[(before(), timed(work))[1] for work in filter(None, (ours, theirs))] for _ in range(repeats)]
-    rates = [count / min(each) for each in zip(*times, strict=True)]
-    beside = f"   driver {rates[1]:>10,.0f}/s   {rates[0] / rates[1]:.0%}" if theirs else ""
-    print(f"{name:<42}{rates[0]:>11,.0f}/s{beside}", flush=True)
+    runs = [[timed(work, before) for work in filter(None, (ours, theirs))] for _ in range(REPEATS)]
+    line = f"{name:<36}"
+    for index, clock in enumerate(("wall", "CPU")):
+        rates = [count / min(times[index] for times in each) for each in zip(*runs, strict=True)]
+        beside = f", driver {rates[1]:>10,.0f}/s, {rates[0] / rates[1]:>4.0%}" if theirs else ""
+        line += f"   {clock} {rates[0]:>10,.0f}/s{beside}"
+    print(line, flush=True)
 
 
 def write(name, settings, batches):

@@ -40,7 +40,7 @@ class _Conformance:
             yield
 
     def _make(self, settings: dict[str, Any], **context: Any) -> Any:
-        context = {"run_id": self.run_id, "takes": TABLE} | context
+        context = {"run_id": self.run_id, "takes": TABLE, **context}
         plugin = self.plugin(msgspec.convert(settings, self.plugin.SETTINGS), Context("tested", **context))
         return self._open.enter_context(closing(plugin))
 
