@@ -22,3 +22,13 @@ class Sink(Tally):
     def process(self, reading):
         self.count += 1
         self.total += reading["fahrenheit"]
+
+
+class HeavySink(Sink):
+    ballast = None
+
+    def process(self, reading):
+        if self.ballast is None:
+            self.ballast = {key: f"{key:0100}" for key in range(1_000_000)}
+        self.count += 1
+        self.total += reading["fahrenheit"]

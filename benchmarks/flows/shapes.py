@@ -92,3 +92,38 @@ class Delays(BrickBase):
 
     def finish(self):
         report(median=statistics.median(self.delays), p99=statistics.quantiles(self.delays, n=100)[98])
+
+
+def source_quietly():
+    yield from map(_maker("small"), range(10**12))
+
+
+def once():
+    yield _maker("small")(1)
+    time.sleep(3600)
+
+
+class Announce(BrickBase):
+    """Says when the first packet reaches this process."""
+
+    TRANSIENT = ["announced"]
+    announced = False
+
+    def process(self, packet):
+        if not self.announced:
+            self.announced = True
+            print("moving")
+
+
+class Block(BrickBase):
+    expected = 0
+
+    def process(self, packet):
+        if packet["id"] != self.expected:
+            print(f"A GAP at {self.expected}")
+        self.expected = packet["id"] + 1
+        if self.expected == 500_000:
+            print("blocking")
+            time.sleep(60)
+        elif self.expected == 3_000_000:
+            print("No gap in 3,000,000 packets")

@@ -1,0 +1,53 @@
+"""Runs a solution again whenever it, or one of its bricks, is saved."""
+
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from composer.errors import ComposerError
+from composer.workflows.plan import plan
+
+POLL_SECONDS = 0.2
+
+
+def run_on_every_save(file: Path, options: list[str]) -> None:
+    """Until Ctrl-C. A run that is still going is stopped at a checkpoint, so an endless one keeps its state."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        while True:
+            _run_until_saved(file, options)
+            options = [option for option in options if option != "--fresh"]
+
+
+def _run_until_saved(file: Path, options: list[str]) -> None:
+    files = _sources(file)
+    saved = _stamps(files)
+    with subprocess.Popen([sys.executable, "-P", "-m", "composer", "run", str(file), *options]) as run:
+        try:
+            while _stamps(files) == saved:
+                if run.returncode is None and run.poll() is not None:
+                    print("Waiting for a saved change; Ctrl-C ends this.", file=sys.stderr, flush=True)
+                time.sleep(POLL_SECONDS)
+        finally:
+            run.terminate()
+            run.wait()
+
+
+def _sources(file: Path) -> set[Path]:
+    try:
+        code = {source for part in plan(file).parts.values() for source in part.sources.values()}
+    except ComposerError:
+        # The mend may be in any brick. The run itself reports the mistakes.
+        code = {path for pattern in ("*.py", "[!.]*/*.py", "[!.]*/config.yml") for path in file.parent.glob(pattern)}
+    return {file, *code, *(path.with_name("requirements.txt") for path in (file, *code))}
+
+
+def _stamps(files: set[Path]) -> dict[Path, int]:
+    stamps = {}
+    for file in files:
+        with suppress(OSError):  # an editor may be replacing it just now
+            stamps[file] = file.stat().st_mtime_ns
+    return stamps

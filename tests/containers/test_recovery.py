@@ -1,0 +1,91 @@
+"""The promises of a run, in containers. COMPOSER_TEST_KILLS sets the length of the fault test."""
+
+import os
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+from tests.images.support import HOST_BASE
+from tests.recovery.chaos import Killer, check_result, status_of, write_flow
+from tests.recovery.local import running, wait_until
+from tests.recovery.test_life_cycle import COUNTER, endless, finite, published
+
+KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "2"))
+PACKETS = 3000
+
+
+@pytest.mark.timeout(400 + 60 * KILLS)
+@pytest.mark.parametrize("is_endless", [False, True], ids=["finite", "endless"])
+def test_random_kills_lose_and_double_nothing(project, containers, is_endless):
+    def kill(member):
+        with suppress(KeyError, ProcessLookupError):
+            if pid := containers[member].attrs["State"]["Pid"]:
+                os.kill(pid, signal.SIGKILL)
+                return True
+
+    write_flow(project, PACKETS, is_endless)
+    random, kills = Random(1), Counter()
+    while kills.total() < KILLS:
+        for folder in ("out", "dead-letters", ".composer/solution.json/state"):
+            shutil.rmtree(project.root / folder, ignore_errors=True)
+        with running(project, *HOST_BASE, command="up") as up:
+            wait_until(lambda: (status_of(project) or {}).get("generation"), 240)
+            kills += Killer(project, up, project.root / "log.txt", kill, random).run(KILLS - kills.total())
+            assert up.wait(300) == 3
+        check_result(project, PACKETS)
+    print("kills:", dict(kills))
+
+
+def test_a_cut_network_another_address_and_new_code_change_nothing(project, containers, engine):
+    def moves_on():
+        before = published(project)
+        wait_until(lambda: published(project) > before)
+
+    endless(project)
+    containers.build()
+    containers.start()
+    moves_on()
+
+    brick = containers["brick"]
+    ((name, place),) = brick.attrs["NetworkSettings"]["Networks"].items()
+    network = engine.networks.get(name)
+    network.disconnect(brick)
+    squatter = engine.containers.run(
+        brick.image, entrypoint=["python", "-c", "input()"], stdin_open=True, network=name, detach=True
+    )
+    try:
+        time.sleep(20)
+        network.connect(brick, aliases=place["Aliases"])
+    finally:
+        squatter.remove(force=True)
+    assert containers["brick"].attrs["NetworkSettings"]["Networks"][name]["IPAddress"] != place["IPAddress"]
+    moves_on()
+
+    containers.docker_compose("stop")
+    endless(project, COUNTER.replace('"version": 1', '"version": 2'))
+    containers.build()
+    containers.start()
+    wait_until(lambda: b'"version":2' in (project.root / "out.jsonl").read_bytes())
+    containers.docker_compose("stop")
+    rows = project.jsonl("out.jsonl")
+    assert [(row["n"], row["seen"]) for row in rows] == [(n, n) for n in range(1, len(rows) + 1)]
+
+
+def test_a_second_up_gives_the_same_output_and_a_deadly_packet_ends_everything(project, containers):
+    finite(project, "def process(packet): return packet['n']")
+    containers.build()
+    for _ in range(2):
+        containers.docker_compose("up")
+        assert project.jsonl("out.jsonl") == list(range(20))
+
+    finite(project, "import os\ndef process(packet):\n    os._exit(9)\n")
+    containers.build()
+    containers.docker_compose("up")
+    containers.wait()
+    assert "brick died 5 times" in containers.logs()
+    assert project.jsonl("out.jsonl") == list(range(20))
