@@ -32,6 +32,7 @@ def interpreter_for(part: Part) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _is_ready(folder):
                 _create(folder, part)
+    os.utime(folder)  # `compose cache prune` keeps what is in use
     return folder / "bin" / "python"
 
 
