@@ -38,14 +38,16 @@ class Caller(ServiceRole, Consumer):
             for outcome in self._call_until_failure([request for _, request in waiting]):
                 packet, request = waiting.popleft()
                 replies = self._mend(request, outcome) if isinstance(outcome, CallFailed) else outcome
-                if isinstance(replies, Exception):
-                    self.letters.rejected([Rejected(packet, str(replies))], parcel.port)
-                    continue
-                for reply in replies:
-                    self.send(reply, packet)
+                self._pass_on(packet, replies, parcel.port)
 
     def progress(self) -> int:
         return self._answered
+
+    def _pass_on(self, packet: Any, replies: Outcome, port: str) -> None:
+        if isinstance(replies, Exception):
+            return self.letters.rejected([Rejected(packet, str(replies))], port)
+        for reply in replies:
+            self.send(reply, packet)
 
     def _call_until_failure(self, requests: list[bytes]) -> list[Outcome]:
         """The outcomes of the first so many requests."""

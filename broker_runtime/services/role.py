@@ -13,11 +13,13 @@ from broker_runtime.worker.role import Assignment, Outlets, Role
 
 
 class ServiceRole(Role):
+    EMITTER = Emitter
+
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
         self.model = Model(assignment)
         self.settings = self.model.settings
-        self.emitter = Emitter(outlets, ())
+        self.emitter = self.EMITTER(outlets, ())
         self.emitter.calling = True
         self._reader = Reader(Any, self.node.takes)
 

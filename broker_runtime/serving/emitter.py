@@ -1,26 +1,30 @@
-"""The emitter of a traced brick: what a call gives inherits the share of the packet that it was given."""
+"""The emitter of a traced member: what a call gives inherits the share of the packet that it was given."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from broker_runtime.bricks.results import batch_results
+from broker_runtime.serving.returns import Returns
 from broker_runtime.serving.shares import Fanout, tagged
+from broker_runtime.wire.control import Start
 from broker_runtime.wire.lane import NO_REQUEST, Load, Tag, Tagged
 from broker_runtime.wire.outbox import Port
 from broker_runtime.worker.emitter import Emitter
-from broker_runtime.worker.role import Outlets
+from broker_runtime.worker.role import Assignment
 
 Results = list[tuple[Port, Any]]
 
 
 class TracingEmitter(Emitter):
-    fanout: Fanout
+    tag = NO_REQUEST  # what the current call has to hand on
 
-    def __init__(self, outlets: Outlets, declared_ports: tuple[str, ...]) -> None:
-        super().__init__(outlets, declared_ports)
-        self.tag = NO_REQUEST  # what the current call has to hand on
+    def join(self, assignment: Assignment, start: Start) -> None:
+        self._component = assignment.node.name
+        self._fanout = Fanout(assignment.blueprint, self._component)
+        self._returns = Returns(assignment, start)
         self._keyed: dict[str, list[bytes]] = defaultdict(list)
+        self.outbox.screen = _all_tagged
 
     def deliver_batch(self, result: Any) -> None:
         # A table has no place for tags.
@@ -28,40 +32,52 @@ class TracingEmitter(Emitter):
             self.emit(value, port)
 
     def release(self) -> None:
-        """The call has given more than can be held, and goes on. So it keeps a share for itself."""
-        self.tag = self.share_out(self.tag, self._take_held(), kept=1) or self.tag
+        """The call is not over, and so keeps a share for itself."""
+        self.tag = self.share_out(self.tag, self._take_held(), kept=1)
 
-    def conclude(self) -> bool:
-        """The call has returned. Returns whether its results carry the share on."""
-        return self.share_out(self.tag, self._take_held()) is not None
+    def conclude(self) -> None:
+        self.share_out(self.tag, self._take_held())
 
     def packed(self, value: Any, name: str) -> Results:
         port = self._port(name, value)
         return [(port, self.pack(value))] if port else []
 
-    def share_out(self, tag: Tag, results: Results, kept: int = 0) -> Tag | None:
-        """Send the results, and return the tag that each has got; None if none is on its way to a reply."""
-        copies = self.fanout.copies
-        heirs = sum([copies[port.name] for port, _ in results])
-        if tag[0]:
-            tag = tag[0], tag[1] * (heirs + kept)
+    def share_out(self, tag: Tag, results: Results, kept: int = 0) -> Tag:
+        """Send the results, and return the tag that each has got. A share that none carries on goes back."""
+        shares = kept
+        for port, _ in results:
+            shares += self._fanout.copies[port.name]
+        if not shares:
+            self._returns.give(tag, None)
+        elif tag[0]:
+            tag = tag[0], tag[1] * shares
         for port, packet in results:
             row = tagged(packet, tag)
-            if port.name in self.fanout.keyed:
+            if port.name in self._fanout.keyed:
                 self._keyed[port.name].append(row)
-            super().send(port, row)
-        return tag if heirs else None
+            self.send(port, row)
+        return tag
 
-    def send(self, port: Port, item: bytes | Load) -> None:
-        """From a hook or a thread. A frame has tags for all of its packets, or for none."""
-        super().send(port, Tagged(item) if isinstance(item, bytes) else item)
-
-    def keyless(self) -> Iterator[int]:
-        """The requests that have lost a packet to a grouping since the last look."""
+    def account(self, set_aside: Iterable[Tag]) -> None:
+        """A frame is done: tell the endpoints what has ended here."""
+        failed, name = {request for request, _ in set_aside}, self._component
         while self._keyed:
-            yield from (request for request, _ in self.fanout.keyless(*self._keyed.popitem()))
+            failed.update(request for request, _ in self._fanout.keyless(*self._keyed.popitem()))
+        for request in failed:
+            # An exception's own text may hold anything, even another caller's data.
+            self._returns.give(
+                (request, 1), f"{name} failed on the request. The cause is in dead-letters/{name}.jsonl."
+            )
+        self._returns.send(self.outbox.generation)
 
     def _take_held(self) -> Results:
         held = self.held.copy()
         self.discard()
         return held
+
+
+def _all_tagged(port: str, load: Load) -> tuple[list[tuple[str, Load]], None]:
+    """What hooks and threads send is no request's. But a frame has tags for all of its packets, or for none."""
+    if not load.columnar and set(map(type, load.parts)) != {Tagged}:
+        load = Load.of_rows([row if type(row) is Tagged else Tagged(row) for row in load.rows()])
+    return [(port, load)], None

@@ -26,9 +26,7 @@ def serving_member(assignment: Assignment, descriptors: bytes) -> Serving | None
     node, on_the_way = assignment.node, traced(assignment.blueprint)
     if is_endpoint(node):
         return _endpoint(assignment, descriptors, on_the_way)
-    if node.name in on_the_way:
-        return Serving(ConsumerMember(assignment, Replier if is_reply(node) else _processor))
-    return None
+    return Serving(ConsumerMember(assignment, _consumer)) if node.name in on_the_way else None
 
 
 def _endpoint(assignment: Assignment, descriptors: bytes, on_the_way: set[str]) -> Serving:
@@ -47,5 +45,15 @@ def _endpoint(assignment: Assignment, descriptors: bytes, on_the_way: set[str]) 
     return Serving(member, [returns_handler(receive)], streams)
 
 
-def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
+def _consumer(assignment: Assignment, outlets: Outlets) -> Consumer:
+    if is_reply(assignment.node):
+        return Replier(assignment, outlets)
+    if assignment.node.kind == "service":
+        from broker_runtime.serving.service_calls import TracedCaller
+
+        return TracedCaller(assignment, outlets)
+    if assignment.entry and assignment.entry.module == "broker_runtime.library.collator":
+        from broker_runtime.serving.collating import TracedCollator
+
+        return TracedCollator(assignment, outlets)
     return (TracedBatchProcessor if takes_batches(assignment) else TracedProcessor)(assignment, outlets)

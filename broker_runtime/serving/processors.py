@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +14,7 @@ from broker_runtime.codec.packets import decode, split
 from broker_runtime.errors import RunError
 from broker_runtime.serving.emitter import Results, TracingEmitter
 from broker_runtime.serving.returns import Returns
-from broker_runtime.serving.shares import Fanout, tags_of
+from broker_runtime.serving.shares import tags_of
 from broker_runtime.wire.control import Start
 from broker_runtime.wire.lane import NO_REQUEST, Tag
 from broker_runtime.wire.pace import Pace
@@ -40,28 +42,34 @@ class Tracing(Processor):
     EMITTER = TracingEmitter
     emitter: TracingEmitter
 
+    def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
+        super().__init__(assignment, outlets)
+        self._open: dict[int, Tag] = {}  # by place in the frame
+        self._refused = False  # the current call has itself set a packet aside
+        for owner in filter(None, (self.instance.adapter, self.instance.host)):
+            vars(owner)["set_aside"] = partial(self._set_aside, vars(owner)["set_aside"])
+
     def restore(self, saved: bytes, start: Start) -> None:
         super().restore(saved, start)
-        self.emitter.fanout = Fanout(self.assignment.blueprint, self.node.name)
-        self._returns = Returns(self.assignment, start)
+        self.emitter.join(self.assignment, start)
 
     def consume(self, parcel: Parcel) -> None:
-        self._open: dict[int, Tag] = dict(enumerate(tags_of(parcel)))
+        self._open = dict(enumerate(tags_of(parcel)))
         super().consume(Placed(parcel))
-        name = self.node.name
-        # An exception's text may hold anything, even another caller's data.
-        for request in {request for request, _ in self._open.values()}.union(self.emitter.keyless()):
-            self._returns.give(
-                (request, 1), f"{name} failed on the request. The cause is in dead-letters/{name}.jsonl."
-            )
-        self._returns.send(self.outbox.generation)
+        self.emitter.account(self._open.values())
 
     def _call_for(self, place: int, call: Callable[[Any], Any], given: Any, deliver: Callable[[Any], None]) -> None:
-        self.emitter.tag = self._open[place]
+        self.emitter.tag, self._refused = self._open[place], False
         deliver(call(given))
-        if not self.emitter.conclude():
-            self._returns.give(self.emitter.tag, None)
-        del self._open[place]
+        if self._refused:
+            self.emitter.release()
+        else:
+            self.emitter.conclude()
+            del self._open[place]
+
+    def _set_aside(self, set_aside: Callable[..., None], *letter: Any, **named: Any) -> None:
+        self._refused |= threading.current_thread() is threading.main_thread()
+        set_aside(*letter, **named)
 
 
 class TracedProcessor(Tracing):
@@ -122,15 +130,14 @@ class TracedBatchProcessor(Tracing, BatchProcessor):
         else:
             self._call_for(first, self.instance.caller(parcel.port), batch, self.emitter.deliver_batch)
             for place in others:
-                self._returns.give(self._open.pop(place), None)
+                self.emitter.share_out(self._open.pop(place), [])
 
     def _call_aligned(self, parcel: Placed, batch: Any) -> None:
         self.emitter.tag = NO_REQUEST  # whatever it emits on the side is no caller's
         results = self._by_position(self.instance.caller(parcel.port)(batch), parcel.count)
         self.emitter.conclude()
         for place, own in zip(parcel.places, results, strict=True):
-            if not self.emitter.share_out(tag := self._open.pop(place), own):
-                self._returns.give(tag, None)
+            self.emitter.share_out(self._open.pop(place), own)
 
     def _by_position(self, result: Any, count: int) -> list[Results]:
         batches = list(addressed(result))

@@ -139,7 +139,8 @@ class ConsumerMember(Member[Consumer]):
             self.received += count
             return self._worked()
         behind = level(source.mark) - self.role.lag < level(self.mark)
-        if behind and source in self._timed and self.assignment.node.kind == "brick":
+        # A request is never late here: its caller is waiting.
+        if behind and source in self._timed and self.assignment.node.kind == "brick" and not parcel.tags:
             fields = time_fields(self.assignment.blueprint, connection.source)
             parcel = without_stragglers(parcel, fields, level(self.mark) + self.role.lag, self.outlets)
             self.received += count - parcel.count

@@ -19,14 +19,18 @@ def check_serving(solution: Solution, drafts: Mapping[str, Draft], links: list[L
     if solution.unreadable or any(draft.miswired for draft in drafts.values()):
         return
     on_the_way = traced(blueprint)
-    for node in (node for node in nodes if node.kind == "service" and node.name in on_the_way):
-        message = "A service cannot lie between an endpoint and its reply. Call the model from a brick."
-        report.refuse(drafts[node.name].at, message)
+    for node in nodes:
+        if node.name in on_the_way and node.kind == "service" and node.settings.get("request_stream"):
+            report.refuse(
+                drafts[node.name].at,
+                "This rpc takes a stream, so its answers cannot be matched to the callers who wait for a reply. "
+                "Choose an rpc that takes one message, or another sink.",
+            )
     for node in filter(is_reply, nodes):
         if node.name not in on_the_way:
             report.refuse(
                 drafts[node.name].at / "sink",
-                f'No endpoint leads to {node.name}, so it has no caller to answer. '
+                f"No endpoint leads to {node.name}, so it has no caller to answer. "
                 'Feed it from a "broker": "endpoint", or choose another sink.',
             )
 

@@ -29,6 +29,16 @@ def test_a_reply_needs_an_endpoint_upstream(project):
         plan(project.solution(components | {"out": REPLY}, ["api -> log", "rows -> out"]))
 
 
+def test_a_service_that_takes_a_stream_cannot_answer_callers(project):
+    project.write(
+        "model.proto", 'syntax = "proto3"; message M { int32 n = 1; } service S { rpc f(stream M) returns (M); }'
+    )
+    model = {"service": "model", "proto": "model.proto"}
+
+    with pytest.raises(InvalidSolution, match="cannot be matched to the callers"):
+        plan(project.solution({"api": {"broker": "endpoint"}, "model": model, "out": REPLY}, ["api -> model -> out"]))
+
+
 @pytest.mark.parametrize(
     ("api", "message"),
     [

@@ -1,13 +1,14 @@
 """Endpoints with no reply sink, and what happens when callers cannot be served."""
 
 import http.client
+import socket
 import ssl
 
 import psutil
 
 from composer.targets.keys import ensure_keys
 from tests.images.support import free_port
-from tests.recovery.local import process_of, running, wait_until
+from tests.recovery.local import kill, process_of, running, wait_until
 from tests.serving.calling import Caller, lines_of, serving
 
 
@@ -16,6 +17,8 @@ def test_what_was_acknowledged_survives_the_death_of_every_process(project):
     components = {"api": {"broker": "endpoint", "port": port}, "out": {"sink": "jsonl", "path": "out.jsonl"}}
     project.solution(components, ["api -> out"])
     with serving(project, port) as (run, call):
+        assert kill(run, "out")
+        assert call({"n": 110}).status == 202
         everyone = [psutil.Process(run.pid), *(process_of(run, name) for name in ("connector", "api", "out"))]
         answers = call.together([{"n": n} for n in range(100)]) + [call({"n": n}) for n in range(100, 110)]
         for process in everyone:
@@ -25,8 +28,15 @@ def test_what_was_acknowledged_survives_the_death_of_every_process(project):
     assert answers == [(202, None)] * 110
 
     with serving(project, port):
-        wait_until(lambda: len(lines_of(project, "out.jsonl")) >= 110)
-    assert sorted(line["n"] for line in lines_of(project, "out.jsonl")) == list(range(110))
+        wait_until(lambda: len(lines_of(project, "out.jsonl")) >= 111)
+    assert sorted(line["n"] for line in lines_of(project, "out.jsonl")) == list(range(111))
+
+
+def test_a_port_in_use_fails_the_run_and_says_so(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        project.solution({"api": {"broker": "endpoint", "port": port}, "out": {"sink": "reply"}}, ["api -> out"])
+        assert f"api: Cannot listen on 127.0.0.1:{port}" in project.compose("run", "solution.json", expect=1).stderr
 
 
 def test_overload_and_timeouts_over_tls_with_a_token_of_ones_own(project):
