@@ -73,10 +73,11 @@ def process_batch(batch: dict[str, numpy.ndarray]) -> dict[str, numpy.ndarray]:
 FLOWS = {"typed brick": (PER_PACKET, []), "untyped brick": (UNTYPED, []), "batch brick": (BATCH, ["numpy"])}
 
 
-def write_csv(file, rows):
+def write_csv(file, rows, note=""):
     tails = [f",2024-{n % 12 + 1:02}-{n % 28 + 1:02},s{n % 100},{n / 100},{n * 7 % 1000 / 10}\n" for n in range(9973)]
+    tails = [f"{tail[:-1]},{note}\n" for tail in tails] if note else tails
     with file.open("w") as out:
-        out.write(",".join(KINDS) + "\n")
+        out.write(",".join([*KINDS, "note"] if note else KINDS) + "\n")
         out.writelines(f"{n}{tails[n % len(tails)]}" for n in range(rows))
 
 
@@ -180,12 +181,12 @@ def readers(folder, rows):
 
 
 if __name__ == "__main__":
-    parts = {"flows": (flows, 5_000_000), "readers": (readers, 1_000_000), "memory": (memory, 60_000_000)}
+    parts = {"flows": (flows, 5_000_000), "readers": (readers, 1_000_000), "memory": (memory, 10_000_000)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int)
     arguments = parser.parse_args()
     part, usual_rows = parts[arguments.part]
     with tempfile.TemporaryDirectory() as scratch:
-        write_csv(Path(scratch, "readings.csv"), arguments.rows or usual_rows)
+        write_csv(Path(scratch, "readings.csv"), arguments.rows or usual_rows, note="x" * 170 if part is memory else "")
         part(Path(scratch), arguments.rows or usual_rows)

@@ -16,6 +16,7 @@ from broker_runtime.variables import fill
 from composer.contracts.draft import Draft
 from composer.environments import interpreter_for
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
+from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
 from composer.workflows.plan import examine, load
@@ -39,7 +40,7 @@ def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
     brokers = [name for name, draft in drafts.items() if draft.node.kind == "broker"]
     if component not in brokers:
         mend = suggestion(component, brokers, "Its brokers are")
-        raise UsageError(f"{solution.file.name} has no broker {quoted(component)}.{mend}")
+        raise UsageError(f"{shown(solution.file)} has no broker {quoted(component)}.{mend}")
     node = drafts[component].node
     if drafts[component].plugin is None:
         raise InvalidSolution(report.mistakes)
