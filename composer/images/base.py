@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from composer.errors import ComposerError, UsageError
-from composer.images import host_base, store
+from composer.images import glance, host_base, store
 from composer.images.bytecode import HOST_PYTHON
 from composer.images.image import Image
 from composer.images.lock import Lock
@@ -62,7 +62,7 @@ class Bases:
     def _named(self, name: str, python: str, architecture: str) -> Base:
         reference = Reference.parse(name)
         digest = self._lock.base(name, lambda: reference.digest or _look_up(name, reference))
-        if digest.startswith(_IN_ENGINE):
+        if digest.startswith(_IN_ENGINE) and not glance.has_id(name, digest.removeprefix(_IN_ENGINE)):
             digest = _engine_id(name) or _look_up(name, reference)
             self._lock.note_local_base(name, digest)
         image = store.remember(("base", digest, architecture), Image, lambda: _fetch(name, digest, architecture))

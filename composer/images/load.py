@@ -1,15 +1,22 @@
 """Keeps one solution's images in the engine current."""
 
+from typing import TYPE_CHECKING
+
+from composer.images import glance
 from composer.images.assemble import Assembled
 from composer.images.base import HOST, LOCAL_BASES, local_name
-from composer.images.engine import Engine
 from composer.images.progress import say
+
+if TYPE_CHECKING:
+    from composer.images.engine import Engine
 
 
 class Loader:
-    def __init__(self, engine: Engine, prefix: str) -> None:
-        self._engine, self._prefix = engine, prefix
-        self._present = engine.names(f"{prefix}/*", LOCAL_BASES)
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        patterns = (f"{prefix}/*", LOCAL_BASES)
+        seen = glance.image_names(*patterns)
+        self._present = _engine().names(*patterns) if seen is None else seen
         self._unseen = set(self._present)
 
     def load(self, name: str, built: Assembled) -> None:
@@ -19,15 +26,21 @@ class Loader:
             if wanted not in self._present:
                 say(f"Loading {wanted}")
                 self._learn_layers(built.base.origin)
-                self._engine.load(wanted, image)
+                _engine().load(wanted, image)
                 self._present.add(wanted)
 
     def remove_all_but(self, names: set[str]) -> None:
         for name in self._present - names:
             if name.startswith(f"{self._prefix}/"):
-                self._engine.remove(name)
+                _engine().remove(name)
 
     def _learn_layers(self, base: str) -> None:
         for name in {base, *self._unseen}:
-            self._engine.inspect(name)
+            _engine().inspect(name)
         self._unseen.clear()
+
+
+def _engine() -> "Engine":
+    from composer.images.engine import connect
+
+    return connect(". With no engine, use `compose push` or --archive")

@@ -10,10 +10,11 @@ from typing import Any
 from composer.errors import UsageError
 from composer.folders import cache_folder
 from composer.generated import check_generated, write_generated
+from composer.images import store
 from composer.images.layout import HEALTH_CHECK, HEALTH_INTERVAL
 from composer.plan import Plan, home_of
 from composer.targets import compose_spec as spec
-from composer.targets import models, names
+from composer.targets import models, names, tgif
 from composer.targets.compose_models import add_to_compose
 from composer.targets.deployment import KEYS, PLACES, STOP_GRACE, Deployment, Service, describe, yaml_text
 
@@ -41,8 +42,10 @@ def write(plan: Plan, images: Mapping[str, str], out: Path) -> Deployment:
         "networks": {"composer": {"name": f"{deployment.name}-{names.solution_id(plan.file)}"}},
     }
     add_to_compose(document, deployment, out)
+    tgif.write_all(plan.blueprint, images, out / "build")
     write_generated(out / BLUEPRINT, deployment.blueprint)
-    write_generated(out / FILE, yaml_text(document))
+    # Importing PyYAML would be a tenth of a build with nothing to do.
+    write_generated(out / FILE, store.remember(("yaml", repr(document)), str, lambda: yaml_text(document)))
     return deployment
 
 

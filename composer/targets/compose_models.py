@@ -21,7 +21,7 @@ def add_to_compose(document: Document, deployment: Deployment, out: Path) -> Non
         if service.resources.gpus:
             resources["reservations"] = {"devices": [{"capabilities": ["gpu"], "count": service.resources.gpus}]}
         own = {"restart": "on-failure", "security_opt": ["no-new-privileges:true"]}
-        document["services"][model.name] = _keys(deployment, model, out) | own
+        document["services"][model.name] = model_entry(deployment, model, out) | own
         if resources:
             document["services"][model.name]["deploy"] = {"resources": resources}
         network = f"{document['networks']['composer']['name']}-{model.name}"
@@ -34,10 +34,26 @@ def add_to_compose(document: Document, deployment: Deployment, out: Path) -> Non
 def add_to_stack(document: Document, deployment: Deployment, deploy: Callable[[Service, bool], Document]) -> None:
     for model in deployment.models:
         own = {"deploy": deploy(_as_service(model), bool(model.node.mounts))}
-        document["services"][model.name] = _keys(deployment, model, None) | own
+        document["services"][model.name] = model_entry(deployment, model, None) | own
         document["networks"][model.name] = {"driver": "overlay", "internal": not model.outbound}
         for caller in _callers(document, deployment, model):
             caller["networks"] = ["default", model.name]
+
+
+def model_entry(deployment: Deployment, model: Model, start: Path | None) -> Document:
+    labels = {spec.SOLUTION_LABEL: names.solution_id(deployment.plan.file), spec.MEMBER_LABEL: model.title, LABEL: "1"}
+    optional = {
+        "environment": {name: spec.interpolated(value) for name, value in model.env.items()},
+        "volumes": spec.data_volumes(deployment.plan, _as_service(model), start),
+    }
+    return {
+        "image": model.image,
+        "init": True,
+        "cap_drop": ["NET_RAW"],
+        "labels": labels,
+        "networks": [model.name],
+        **{key: value for key, value in optional.items() if value},
+    }
 
 
 @contextmanager
@@ -63,22 +79,6 @@ def once(condition: Callable[[], object], action: Callable[[], object]) -> Itera
 def _as_service(model: Model) -> Service:
     node = model.node
     return Service(model.name, model.title, model.image, {}, mounts=tuple(node.mounts), resources=node.resources)
-
-
-def _keys(deployment: Deployment, model: Model, start: Path | None) -> Document:
-    labels = {spec.SOLUTION_LABEL: names.solution_id(deployment.plan.file), spec.MEMBER_LABEL: model.title, LABEL: "1"}
-    optional = {
-        "environment": {name: spec.interpolated(value) for name, value in model.env.items()},
-        "volumes": spec.data_volumes(deployment.plan, _as_service(model), start),
-    }
-    return {
-        "image": model.image,
-        "init": True,
-        "cap_drop": ["NET_RAW"],
-        "labels": labels,
-        "networks": [model.name],
-        **{key: value for key, value in optional.items() if value},
-    }
 
 
 def _callers(document: Document, deployment: Deployment, model: Model) -> list[Document]:

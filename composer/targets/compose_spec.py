@@ -102,5 +102,7 @@ def _source(plan: Plan, mount: Mount, start: Path | None) -> str:
 
 def user() -> str:
     """Whoever builds it, so that they own the output. A rootless engine maps them to root."""
-    rootless = os.environ.get("DOCKER_HOST", "").startswith("unix:///run/user/")
+    own_socket = Path(f"/run/user/{os.getuid()}/docker.sock")
+    chosen = os.environ.get("DOCKER_HOST")
+    rootless = chosen == f"unix://{own_socket}" if chosen else own_socket.exists()
     return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"

@@ -1,40 +1,45 @@
 """The manifests for the model of a `service` component."""
 
+from dataclasses import replace
 from typing import Any
 
 from broker_runtime import variables
+from broker_runtime.blueprint import GRPC_PORT
 from composer.errors import UsageError
 from composer.targets import kubernetes_pods as pods
 from composer.targets.deployment import Deployment, Service
 from composer.targets.models import Model
 
+Specs = list[tuple[str, str, dict[str, Any]]]  # each as its API version, its kind and its spec
 
-def specs(deployment: Deployment, model: Model) -> list[tuple[str, str, dict[str, Any]]]:
-    """Each as its API version, its kind and its spec."""
+
+def specs(deployment: Deployment, model: Model, allowed: list[Any] | None = None) -> Specs:
     # Not the solution's own labels, whose policy would let the model in at every member, and every member in here.
     labels = {"composer/model-of": deployment.name, "composer/model": model.name}
     callers = [service for service in deployment.services if service.member in model.callers]
-    allowed = [{"podSelector": {"matchLabels": pods.labels(deployment, caller)}} for caller in callers]
+    allowed = allowed or [{"podSelector": {"matchLabels": pods.labels(deployment, caller)}} for caller in callers]
+    template = {"metadata": {"labels": labels}, "spec": _pod(deployment, model, callers[0])}
+    return confined(template, allowed, model.port, model.outbound)
+
+
+def confined(template: dict[str, Any], allowed: list[Any], port: int = GRPC_PORT, outbound: bool = True) -> Specs:
+    """A server that only the `allowed` peers can reach."""
+    labels = template["metadata"]["labels"]
     policy = {
         "podSelector": {"matchLabels": labels},
-        "policyTypes": ["Ingress"] if model.outbound else ["Ingress", "Egress"],
-        "ingress": [{"from": allowed, "ports": [{"protocol": "TCP", "port": model.port}]}],
+        "policyTypes": ["Ingress"] if outbound else ["Ingress", "Egress"],
+        "ingress": [{"from": allowed, "ports": [{"protocol": "TCP", "port": port}]}],
     }
-    workload = {
-        "replicas": 1,
-        "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": _pod(deployment, model, callers[0])},
-    }
+    workload = {"replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels}}
     return [
         ("networking.k8s.io/v1", "NetworkPolicy", policy),
-        ("v1", "Service", {"selector": labels, "ports": [{"name": "grpc", "port": model.port}]}),
-        ("apps/v1", "Deployment", workload),
+        ("v1", "Service", {"selector": labels, "ports": [{"name": "grpc", "port": port}]}),
+        ("apps/v1", "Deployment", {**workload, "template": template}),
     ]
 
 
 def _pod(deployment: Deployment, model: Model, caller: Service) -> dict[str, Any]:
-    ours = pods.template(deployment, Service(**{**vars(caller), "resources": model.node.resources}))["spec"]
+    ours = pods.template(deployment, replace(caller, resources=model.node.resources))["spec"]
     [like_it] = ours["containers"]
     container = {
         "name": "model",

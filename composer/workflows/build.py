@@ -13,6 +13,7 @@ from composer.images import archive, store
 from composer.images.assemble import Assembled, Assembler
 from composer.images.context import write_context
 from composer.images.image import Image
+from composer.images.load import Loader
 from composer.images.lock import Lock
 from composer.images.platforms import parse_platforms
 from composer.images.progress import say
@@ -93,10 +94,7 @@ def build(path: Path, settings: BuildSettings, to_archive: Path | None = None) -
 
 def load(job: Build) -> dict[str, str]:
     """Put the images in the engine, each while the next is still being assembled, and return their names."""
-    from composer.images.engine import connect
-    from composer.images.load import Loader
-
-    loader = Loader(connect(". With no engine, use `compose push` or --archive"), job.local_prefix)
+    loader = Loader(job.local_prefix)
     named = {}
     for component, _, native in job.assemble():
         named[component] = job.local_name(component, native.image)
