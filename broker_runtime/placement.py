@@ -21,6 +21,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     address: str = ""  # at which the others reach this member
     connector: str = ""  # with none, a component serves its plain RPC alone
     model: str = ""  # the address of a service's container
+    graphene: str = ""  # the rpcs to serve to Graphene's orchestrator, with no TLS and no connector
     keys: str = ""  # a folder with ca.pem, cert.pem and key.pem; TCP is never served without one
     root: str = ""  # the solution's folder, in a local run; in a container, paths are at their mounts' targets
     state: str = "/composer/state"  # the connector's

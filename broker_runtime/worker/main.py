@@ -43,6 +43,10 @@ def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes)
         _prepare_logs(assignment)
         if placement.connector:
             _take_part(assignment, descriptors)
+        if placement.graphene:
+            from broker_runtime.services.graphene import serve_graphene
+
+            serve_graphene(assignment)
         _serve_alone(assignment, descriptors)
     except RunError as error:
         logging.error("%s", error)

@@ -11,13 +11,14 @@ from broker_runtime.blueprint import CONNECTOR, Blueprint
 from broker_runtime.books.programme import Application
 from broker_runtime.variables import REFERENCE
 from composer.books.model import Book
-from composer.errors import InvalidSolution
+from composer.errors import InvalidSolution, UsageError
 from composer.generated import NOTICE
 from composer.images.layout import COMPONENT, PYTHON
 from composer.plan import Part, Plan
 from composer.spec.wording import quoted
 from composer.targets import names
 from composer.targets.deployment import Deployment, describe
+from composer.targets.models import models_of
 
 KEEPER = "keeper"  # the book's own image: gates, commands that name no image, and every solution's connector
 FOLDER = "/work"  # the book's folder, where a command runs
@@ -96,6 +97,10 @@ def describe_book(
 ) -> Containers:
     wanted = [OPENING, CLOSING, *(name for it in book.applications for name in (it.name, f"{it.name} gate"))]
     for name, plan in book.plans.items():
+        if found := models_of(plan.blueprint):
+            raise UsageError(
+                f'{name}: a book starts no model. Start that of {found[0].node.name}, and give its "address".'
+            )
         wanted += [f"{name}/{plain}" for plain in names.service_names(plan.blueprint).values()]
     hosts = {name: host(legal) for name, legal in names.legal_names(wanted).items()}
 

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -57,27 +57,41 @@ class Message:
 
 class Contract:
     def __init__(self, component: str, role: Role, takes: Type, gives: Type) -> None:
-        self.service = f"{_type_name(component)}Service"
+        self.service = f"{type_name(component)}Service"
         self.messages: list[Message] = []
         self.shared: dict[str, None] = {}  # the templates of Value and Array, where they are used
         self._names: dict[Type, str] = {}
         self._taken = {self.service, *_SHARED_NAMES}
         self.rpcs = self._rpcs(role, takes, gives)
 
+    @classmethod
+    def bare(cls) -> "Contract":
+        """With no rpc and no message yet."""
+        contract = cls("", "sink", ANY, ANY)
+        contract.rpcs, contract.messages, contract.shared = [], [], {}
+        return contract
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
+    def new_name(self, hint: str) -> str:
+        self._taken.add(name := _unused(type_name(hint), self._taken, str))
+        return name
+
     def _rpcs(self, role: Role, takes: Type, gives: Type) -> list[Rpc]:
         """The first is the one that the blueprint names."""
         if role == "source":
-            given = self._packet(gives, "Output")
+            given = self.packet_message(gives, "Output")
             self.messages.append(Message("Empty"))
             return [
                 Rpc(layout.NEXT, "Empty", given, "The next record. After the last, the status is NOT_FOUND."),
                 Rpc(layout.PULL, "Empty", given, "Every record, from the first.", streams=True),
             ]
-        taken = self._packet(takes, "Input")
+        taken = self.packet_message(takes, "Input")
         if role in _ONE_WAY:
             self.messages.append(Message("Empty"))
             return [Rpc(layout.PROCESS, taken, "Empty", _ONE_WAY[role])]
-        given = self._packet(gives, "Output")
+        given = self.packet_message(gives, "Output")
         self.messages.append(Message("Emitted", [Line("string", "port", 1), Line(given, "packet", 2)]))
         return [
             Rpc(
@@ -86,7 +100,7 @@ class Contract:
             Rpc(layout.PROCESS_ALL, taken, "Emitted", "Every result of a packet, each with its port.", streams=True),
         ]
 
-    def _packet(self, type: Type, hint: str) -> str:
+    def packet_message(self, type: Type, hint: str) -> str:
         type = layout.expressible(type)
         return self._single(type, hint) if layout.is_message(type) else self._box(type, hint)
 
@@ -108,8 +122,7 @@ class Contract:
 
     def _message(self, key: Type, hint: str, lines: Callable[[], list[Line]]) -> str:
         if key not in self._names:
-            name = self._names[key] = _unused(_type_name(hint), self._taken, str)
-            self._taken.add(name)
+            name = self._names[key] = self.new_name(hint)
             message = Message(name)
             self.messages.append(message)
             message.fields = lines()
@@ -163,7 +176,7 @@ def _identifier(text: str, stand_in: str) -> str:
     return name if re.match(r"_?[A-Za-z]", name) else f"{stand_in}_{name}".rstrip("_")
 
 
-def _type_name(text: str) -> str:
+def type_name(text: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in _identifier(text, "the").split("_"))
 
 

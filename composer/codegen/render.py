@@ -19,7 +19,7 @@ from composer.generated import NOTICE
 def render(specification: Specification) -> Generated:
     name = specification.name
     contract = Contract(name, specification.role, specification.takes, specification.gives)
-    proto = _fill("component.proto.j2", contract=contract)
+    proto = proto_text(contract)
     wrapper = _fill(
         "wrapper.py.j2", name=_literal(name), entry=_entry(specification.entry), descriptors=_literal(DESCRIPTORS)
     )
@@ -34,6 +34,10 @@ def render(specification: Specification) -> Generated:
             for rpc in contract.rpcs
         ],
     )
+
+
+def proto_text(contract: Contract) -> bytes:
+    return _fill("component.proto.j2", contract=contract)
 
 
 def _entry(entry: Entry | None) -> str:

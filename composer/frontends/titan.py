@@ -1,12 +1,11 @@
 """A Titan flow file. Each of its flows becomes a part of one solution."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from broker_runtime.api.plugin import Settings
 from broker_runtime.blueprint import DEFAULT_PORT
-from composer.frontends.translation import Translation
+from composer.frontends.translation import Translation, legal_name
 from composer.spec.declared import Converter
 from composer.spec.document import Document, Location, read_document
 from composer.spec.model import name_from_folder
@@ -56,16 +55,16 @@ def translate(file: Path, document: Document) -> Translation:
         return out
     modules = {one.name: (one.module, at / "Module") for one, at in out.each(_Type, keys.bricks, out.at / "Bricks")}
     flows = out.each(_Flow, keys.flows, out.at / "Flows")
-    out.value["name"] = _legal(flows[0][0].name) if len(flows) == 1 else name_from_folder(Path(file.stem))
+    out.value["name"] = legal_name(flows[0][0].name) if len(flows) == 1 else name_from_folder(Path(file.stem))
     for flow, at in flows:
         prefix = f"{flow.name} " * (len(flows) > 1)
         bricks = out.each(_Brick, flow.bricks, at / "Bricks")
         for brick, place in bricks:
-            _add_brick(out, _legal(prefix + (brick.name or brick.brick)), brick, modules, place)
+            _add_brick(out, legal_name(prefix + (brick.name or brick.brick)), brick, modules, place)
         for link, place in out.each(_Connection, flow.connections, at / "Connections"):
             ends = (prefix + link.source, link.ports.source), (prefix + link.target, link.ports.target)
             out.connection(
-                " -> ".join(_legal(name) + f".{port}" * (port != DEFAULT_PORT) for name, port in ends), place
+                " -> ".join(legal_name(name) + f".{port}" * (port != DEFAULT_PORT) for name, port in ends), place
             )
     return out
 
@@ -92,7 +91,3 @@ def _defaults_beside_package(module: Path) -> dict[str, Any]:
     is_beside = module.is_dir() and config.is_file() and not (module / config.name).exists()
     defaults = read_document(config).value if is_beside else {}
     return defaults if isinstance(defaults, dict) else {}
-
-
-def _legal(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_")

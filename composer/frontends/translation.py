@@ -1,5 +1,6 @@
 """Another system's file, rewritten as a solution file whose places point back into the original."""
 
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ class Translation:
         self.value: dict[str, Any] = {"name": "", "components": {}, "connections": []}
         self.mistakes = list(source.mistakes)
         self.notices: list[str] = []
+        self.files: dict[str, bytes] = {}  # that belong beside the solution
         self._spans: dict[KeyPath, Span] = {}
 
     def each(self, declared: type[S], given: list[Any], at: Location) -> list[tuple[S, Location]]:
@@ -61,3 +63,7 @@ class Translation:
         solution = read_solution(self.file, Document(source.file, source.text, self.value, self._spans))
         solution.notices += self.notices
         return solution
+
+
+def legal_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_")

@@ -35,10 +35,6 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
         "network.yaml": [_policy(deployment), *(_address(deployment, service) for service in deployment.services)],
         "workloads.yaml": [_workload(deployment, service) for service in deployment.services],
     }
-    for model in deployment.models:
-        found = kubernetes_models.specs(deployment, model)
-        manifests = [manifest(deployment, version, kind, model.name, spec=spec) for version, kind, spec in found]
-        resources.setdefault("models.yaml", []).extend(manifests)
     if deployment.models:
         resources["models.yaml"] = model_objects(deployment)
     write_manifests(folder, resources, shell_pod(deployment))

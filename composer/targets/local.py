@@ -32,7 +32,9 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
     for node in plan.blueprint.nodes:
         if node.kind == "service" and "image" in node.settings:
             mend = 'Use `compose up`; or start the model yourself, and give its "address".'
-            raise UsageError(f"{plan.file.name}: {node.name} is an image, and `compose run` starts no container. {mend}")
+            raise UsageError(
+                f"{plan.file.name}: {node.name} is an image, and `compose run` starts no container. {mend}"
+            )
     shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}")
     connector = replace(shared, listen=shared.connector)
     command = [sys.executable, "-P", "-m", "broker_runtime.connector"]

@@ -33,7 +33,8 @@ def up(
     if compose.stop(job.plan.file):
         say("Stopped the containers that were running")
     deployment = compose.write(job.plan, images, job.out)
-    compose.remove_all_but(job.plan.file, [service.name for service in (*deployment.services, *deployment.models)])
+    wanted = [service.name for service in deployment.services] + [model.name for model in deployment.models]
+    compose.remove_all_but(job.plan.file, wanted)
 
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     env = environment_of(launch)
