@@ -1,6 +1,5 @@
 """From a recipe to an image: base, dependencies, runtime, baked files, component."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from composer.images.layers import Folder, Layer, fingerprint, write_layer
 from composer.images.layout import COMPONENT, RUNTIME
 from composer.images.lock import Lock, Pin
 from composer.images.platforms import MACHINES
-from composer.images.recipe import SITE_HOOK, Recipe, runtime_files
+from composer.images.recipe import SITE_HOOK, Recipe, runtime_files, runtime_stamps
 from composer.images.requirements import Requirements
 from composer.images.survey import stdlib_bytecode, survey
 
@@ -64,13 +63,15 @@ def _settings(recipe: Recipe, base: Base) -> dict[str, object]:
     return {**own, "Env": env, "Labels": (base.image.settings.get("Labels") or {}) | own["Labels"]}
 
 
-@functools.cache
 def _runtime_layer(compiler: Compiler) -> Layer:
     def make() -> Layer:
         files = {f"{RUNTIME}/{name}": entry for name, entry in (runtime_files() | SITE_HOOK).items()}
         return write_layer("Composer's runtime", compiler.with_bytecode(files))
 
-    return store.remember(("runtime", fingerprint(runtime_files()), compiler.version), Layer, make)
+    def by_content() -> Layer:
+        return store.remember(("runtime", fingerprint(runtime_files()), compiler.version), Layer, make)
+
+    return store.remember(("runtime", runtime_stamps(), compiler.version), Layer, by_content)
 
 
 def _baked_layer(recipe: Recipe) -> Layer:

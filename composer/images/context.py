@@ -18,7 +18,9 @@ _ADDED = "image"  # the folder of all that goes into the image beside the compon
 
 def write_context(recipe: Recipe, built: Assembled) -> None:
     dockerfile = recipe.context / "Dockerfile"
-    stamp = store.key_of(built.image.id, built.base.origin, (TEMPLATES / "Dockerfile.j2").read_bytes())[:16]
+    # Of the component's own code, the last layer, only the names show in what is written here.
+    inputs = (built.image.layers[:-1], built.image.settings, sorted(recipe.code), built.base.origin)
+    stamp = store.key_of(*inputs, _requirements(built), (TEMPLATES / "Dockerfile.j2").read_bytes())[:16]
     parts = ("requirements.txt", _ADDED, ".dockerignore")
     if all((recipe.context / name).exists() for name in ("Dockerfile", *parts)) and stamp in dockerfile.read_text():
         return

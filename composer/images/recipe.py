@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -88,15 +88,21 @@ def baked_mounts(plan: Plan, node: Node) -> list[Mount]:
     return [mount for mount in node.mounts if plan.parts[node.name].bake_files and not mount.writable]
 
 
-@functools.cache
 def runtime_files() -> dict[str, Path]:
     """By path in the image's runtime folder."""
-    found: dict[str, Path] = {}
-    for folder, inner, names in os.walk(folders.RUNTIME):
-        inner[:] = [name for name in inner if name != "__pycache__"]
-        place = folder.removeprefix(str(folders.RUNTIME.parent))[1:]
-        found |= {f"{place}/{name}": Path(folder, name) for name in names if not name.startswith(".")}
-    return found
+    return {(path := Path(name)).relative_to(folders.RUNTIME.parent).as_posix(): path for name, _ in runtime_stamps()}
+
+
+@functools.cache
+def runtime_stamps() -> list[tuple[str, int]]:
+    """Changes whenever those files may have, and is far quicker than reading them."""
+    return sorted(_stamps(str(folders.RUNTIME)))
+
+
+def _stamps(folder: str) -> Iterator[tuple[str, int]]:
+    for entry in os.scandir(folder):
+        if entry.name != "__pycache__" and not entry.name.startswith("."):
+            yield from _stamps(entry.path) if entry.is_dir() else [(entry.path, entry.stat().st_ctime_ns)]
 
 
 def _connector_part(parts: list[Part]) -> Part:
