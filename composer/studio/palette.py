@@ -1,0 +1,50 @@
+"""What can be dragged onto the canvas, and the declared keys from which the page makes its forms."""
+
+from pathlib import PurePosixPath
+from typing import Any
+
+from broker_runtime.library.catalogue import READY_MADE
+from broker_runtime.plugins import PluginKind, available, load_plugin
+from composer.spec.json_schema import schema_of
+from composer.spec.keys import KEYS_BY_KIND, ConnectionKeys, SolutionKeys
+from composer.studio.project import Project
+from composer.targets import EXPORTS
+
+
+def palette(project: Project) -> dict[str, Any]:
+    own = [
+        _item("Project bricks", "brick", uses, about, label=uses.partition(":")[2] or PurePosixPath(uses).stem)
+        for uses, about in project.bricks()
+    ]
+    ready_made = [
+        _item("Ready-made bricks", "brick", name, brick.description, options=schema_of(brick.options))
+        for name, brick in READY_MADE.items()
+    ]
+    others = [
+        _item("Other", kind, "", schema_of(keys)["properties"][kind]["description"], label=kind)
+        for kind, keys in KEYS_BY_KIND.items()
+        if kind not in ("broker", "sink")
+    ]
+    return {
+        "items": [*_plugins("broker", "Brokers"), *own, *ready_made, *_plugins("sink", "Sinks"), *others],
+        "keys": {kind: schema_of(keys) for kind, keys in KEYS_BY_KIND.items()},
+        "connection": schema_of(ConnectionKeys),
+        "solution": schema_of(SolutionKeys),
+        "exports": sorted(EXPORTS),
+    }
+
+
+def _plugins(kind: PluginKind, group: str) -> list[dict[str, Any]]:
+    items = []
+    for name in sorted(available(kind)):
+        try:
+            plugin = load_plugin(kind, name)
+        except ImportError:
+            continue  # a solution that uses it is told why
+        about = (plugin.__doc__ or "").strip().partition("\n")[0]
+        items.append(_item(group, kind, name, about, settings=schema_of(plugin.SETTINGS), paths=list(plugin.PATHS)))
+    return items
+
+
+def _item(group: str, kind: str, uses: str, about: str, **more: Any) -> dict[str, Any]:
+    return {"group": group, "kind": kind, "uses": uses, "label": uses, "about": about, **more}

@@ -1,0 +1,166 @@
+// The nodes, the wires between them, and what a run or a check has to say on them.
+
+import { layOut } from "./commands.js";
+import { h } from "./dom.js";
+import { WIDTH, curve, portHeight, portPoint, shapes } from "./geometry.js";
+import { dragBackground, dragNodes, dragWire } from "./gestures.js";
+import { openMapping } from "./mapping_dialog.js";
+import { flowOn, shownRun } from "./running.js";
+import { hasSourceDialog, openSource } from "./source_dialog.js";
+import { boxNamed, choose, isEditable, mistakesOfBox, mistakesOfWire, own, state, update, wireId } from "./state.js";
+import { fit, onWheel, reveal, zoomBy } from "./viewport.js";
+import { brief, button, complaint, counted, emblem, icon, iconButton } from "./widgets.js";
+
+const at = ([x, y]) => `translate: ${x}px ${y}px`;
+const keepPress = (event) => event.stopPropagation();
+
+export function canvas() {
+  const { x, y, zoom } = state.view;
+  const sizes = shapes();
+  const wires = state.drawing.wires.map((wire) => placed(wire, sizes));
+  const dots = 24 * zoom * (zoom < 0.5 ? 4 : 1);
+  const grid = `background-position: ${x}px ${y}px; background-size: ${dots}px ${dots}px`;
+  return h(
+    ".canvas",
+    { tabindex: -1, role: "group", "aria-label": "Canvas", style: grid, onpointerdown: dragBackground, onwheel: onWheel },
+    h(
+      ".world",
+      { style: `transform: translate(${x}px, ${y}px) scale(${zoom}); --zoom: ${zoom}` },
+      h("svg.wires", wires.map(line), newWire(sizes)),
+      state.drawing.boxes.map((box) => node(box, sizes.get(box.name))),
+      wires.map(label),
+      remark(wires, sizes),
+      selectedArea(),
+    ),
+    !state.drawing.boxes.length && emptyNote(),
+    h(
+      ".controls",
+      { onpointerdown: keepPress },
+      iconButton("Zoom out", "minus", () => zoomBy(1 / 1.25)),
+      button(`${Math.round(zoom * 100)}%`, null, () => zoomBy(1 / zoom), { key: "zoom", class: { quiet: true }, title: "Actual size" }),
+      iconButton("Zoom in", "plus", () => zoomBy(1.25)),
+      iconButton("Fit to window", "fit", () => fit()),
+      iconButton("Lay out", "layout", layOut),
+    ),
+  );
+}
+
+function placed(wire, sizes) {
+  const { source, source_port, target, target_port } = wire.connection;
+  const ends = [portPoint(sizes.get(source), source, "outputs", source_port), portPoint(sizes.get(target), target, "inputs", target_port)];
+  return { wire, id: wireId(wire), ...curve(...ends), mistakes: mistakesOfWire(wire), flow: flowOn(wire) };
+}
+
+const pressWire = (id) => (event) => {
+  event.stopPropagation();
+  choose([], id);
+};
+
+function line({ id, path, mistakes, flow }) {
+  const classes = { selected: id === state.wire, faulty: mistakes.length, flowing: flow?.rate > 0 };
+  const props = { key: id, class: classes, "data-wire": id, onpointerdown: pressWire(id) };
+  return h("g.wire", props, h("path.reach", { d: path }), h("path.line", { d: path }));
+}
+
+function label({ wire, id, middle, mistakes, flow }) {
+  const { grouping, fields, first } = wire.connection;
+  const notes = [first && "first", fields.length ? `by ${fields.join(", ")}` : grouping !== "shuffle" && grouping, wire.keys.mapping && "mapped"];
+  const rate = flow?.rate != null && [h("b", `${brief(flow.rate)}/s`), flow.backlog > 0 && h("small", `${brief(flow.backlog)} waiting`)];
+  const content = mistakes.length ? icon("alert") : flow ? rate || h("b", brief(flow.count)) : notes.filter(Boolean).join(" · ");
+  const props = { key: id, style: at(middle), "data-wire": id, onpointerdown: pressWire(id) };
+  return content && h(".label", { ...props, class: { faulty: mistakes.length, measured: flow } }, content);
+}
+
+function node(box, shape) {
+  const { name } = box;
+  const mistakes = mistakesOfBox(box);
+  const [counts, record] = [own(shownRun()?.components, name), own(shownRun()?.applications, name)];
+  const inputs = [box.kind !== "broker" && !box.inputs.length && "A", ...shape.inputs].filter(Boolean);
+  const outputs = [box.kind !== "sink" && "A", ...shape.outputs].filter(Boolean);
+  return h(
+    ".node",
+    {
+      key: name,
+      "data-name": name,
+      "data-state": record?.state,
+      tabindex: 0,
+      role: "group",
+      "aria-label": `${name}, ${box.kind}`,
+      class: { selected: state.selected.has(name), faulty: mistakes.length },
+      style: `${at(state.positions.get(name))}; width: ${WIDTH}px; height: ${shape.height}px`,
+      onpointerdown(event) {
+        if (event.button) return;
+        event.stopPropagation();
+        dragNodes(event, name);
+      },
+      onfocus(event) {
+        if (!event.target.matches(":focus-visible") || state.selected.has(name)) return;
+        choose([name]);
+        reveal(name);
+      },
+      ondblclick: () => hasSourceDialog(box) && openSource(name),
+    },
+    h(".head", emblem(box), h(".names", h("strong", { title: name }, name), h("small", { title: caption(box) }, caption(box)))),
+    inputs.map((port) => portDot(name, shape, "inputs", port)),
+    outputs.map((port) => portDot(name, shape, "outputs", port)),
+    hasSourceDialog(box) &&
+      h("button.script", { title: "Source and script", "aria-label": `Source of ${name}`, onclick: () => openSource(name) }, "S"),
+    h(
+      ".badges",
+      box.keys.replicas > 1 && h("span.badge", `×${box.keys.replicas}`),
+      record && h("span.badge.state", { "data-state": record.state }, record.state),
+      counts?.stalled > 0 && h("span.badge.warn", "stalled"),
+      counts?.set_aside > 0 && h("span.badge.warn", `${brief(counts.set_aside)} set aside`),
+      mistakes.length > 0 && h("span.badge.bad", { title: mistakes.map((it) => it.message).join("\n") }, counted(mistakes.length, "problem")),
+    ),
+  );
+}
+
+function caption({ kind, uses, keys }) {
+  const place = [keys.path, keys.table, keys.topic].find((value) => typeof value === "string");
+  return place ? `${uses} · ${place.split("/").pop()}` : ["broker", "sink"].includes(kind) ? `${uses} ${kind}` : uses || kind;
+}
+
+function portDot(name, shape, side, port) {
+  const { other } = state.gesture ?? {};
+  const aimed = other?.name === name && other.side === side && other.port === port;
+  const props = { key: port, "data-port": port, class: { aimed }, style: `top: ${portHeight(shape[side], port)}px` };
+  return h(`.port.${side}`, { ...props, onpointerdown: (event) => dragWire(event, name, side, port) }, port !== "A" && h("span", port));
+}
+
+function newWire(sizes) {
+  const { name, side, port, point, other, trial } = state.gesture ?? {};
+  if (!point) return null;
+  const ends = [portPoint(sizes.get(name), name, side, port), other ? portPoint(sizes.get(other.name), other.name, other.side, other.port) : point];
+  const { path } = curve(...(side === "outputs" ? ends : ends.reverse()));
+  return h("g.wire.new", { class: { faulty: trial?.mistakes?.length } }, h("path.line", { d: path }));
+}
+
+/** Why the connection that is being drawn, or the selected one, does not fit. */
+function remark(wires, sizes) {
+  const { other, trial } = state.gesture ?? {};
+  const chosen = !state.gesture && wires.find((each) => each.id === state.wire);
+  const mistakes = chosen ? chosen.mistakes : trial?.mistakes;
+  if (!mistakes?.length) return null;
+  const point = chosen ? chosen.middle : portPoint(sizes.get(other.name), other.name, other.side, other.port);
+  const sender = chosen && boxNamed(chosen.wire.connection.source);
+  return h(
+    ".remark",
+    { role: "alert", style: at(point), class: { passing: !chosen }, onpointerdown: keepPress },
+    complaint(mistakes[0].message),
+    mistakes.length > 1 && h("small", `and ${mistakes.length - 1} more`),
+    sender?.kind === "broker" && isEditable() && button("Map the columns", "table", () => openMapping(sender.name)),
+  );
+}
+
+function selectedArea() {
+  const { left, top, width, height } = state.gesture?.area ?? {};
+  return width > 0 && h(".area", { style: `${at([left, top])}; width: ${width}px; height: ${height}px` });
+}
+
+function emptyNote() {
+  const mend = button("Show the text", "code", () => update({ dock: "Text" }), { onpointerdown: keepPress });
+  return state.drawing.readable
+    ? h(".empty", icon("layout"), h("h2", "Start with your data"), h("p", "Drag a broker here from the left, then a brick and a sink, and connect them port to port."))
+    : h(".empty", icon("alert"), h("h2", `${state.file} cannot be drawn`), h("p", state.checked.mistakes[0]?.message), mend);
+}
