@@ -18,6 +18,7 @@ from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Consumer
 
 ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
+ASK_LOOP_AGAIN = 1.0  # there it takes a checkpoint
 
 
 class ConsumerMember(Member[Consumer]):
@@ -201,7 +202,8 @@ class ConsumerMember(Member[Consumer]):
         if self.mark.end:
             return
         if not self.role.may_finish():
-            self._awaits_loop, self._ask_again_at = False, time.monotonic() + ASK_AGAIN
+            self._awaits_loop = False
+            self._ask_again_at = time.monotonic() + (ASK_LOOP_AGAIN if self._heads_loop else ASK_AGAIN)
             return self.beat()
         self._busy = True
         self.letters.give_up_if_hopeless(at_end=True)

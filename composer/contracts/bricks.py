@@ -15,6 +15,7 @@ from composer.contracts.mounts import check_readable, has_variable, is_pattern, 
 from composer.contracts.options import Options
 from composer.contracts.probe_format import Answer, Findings, Question
 from composer.contracts.probing import Probe
+from composer.contracts.ready_made import meant_ready_made
 from composer.contracts.requirements import requirements_of
 from composer.contracts.sources import Code, NotABrick, files_under, find_code, is_made, is_secret, staged_name
 from composer.contracts.unavailable import answer_somehow
@@ -59,7 +60,7 @@ def _gather(draft: Draft, root: Path, report: Report) -> _Brick | None:
         sources = dict(sorted((staged_name(root, file), file) for file in files))
         draft.node.code_digest = _digest(sources, requirements)
     except NotABrick as error:
-        report.refuse(draft.at / "brick", str(error))
+        report.refuse(draft.at / "brick", str(error) + meant_ready_made(keys.brick))
         return None
     except OSError as error:
         report.refuse(draft.at / "brick", f"{shown(Path(error.filename))} cannot be read: {error.strerror}.")

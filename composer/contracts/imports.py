@@ -3,6 +3,7 @@
 from broker_runtime import dialects
 from composer.contracts.draft import Draft, Report
 from composer.contracts.probe_format import Failure
+from composer.contracts.ready_made import meant_ready_made
 from composer.contracts.sources import Code
 from composer.errors import Mistake
 from composer.spec.document import shown
@@ -64,6 +65,8 @@ def _unprovided(module: str, draft: Draft, code: Code) -> str:
     folder = code.home or code.root
     if meant := closest(module, (file.stem for file in folder.glob("*.py") if file not in code.reached)):
         return f'There is no module "{module}". Did you mean "{meant}"? If it is a package, add it to "requirements".'
+    if module == draft.node.uses and (ready_made := meant_ready_made(module)):
+        return f'There is no module "{module}".{ready_made}'
     package = _PACKAGES.get(module, "its package")
     return (
         f'No requirement of {draft.name} provides the module "{module}".\n'

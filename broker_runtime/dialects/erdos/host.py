@@ -93,7 +93,10 @@ class OperatorHost(Host):
     def process(self, packet: Any, port: str) -> None:
         if self._is_source:
             return self._produce()
-        return self.inbox.take(*self.received(packet, port))
+        self.inbox.take(*self.received(packet, port))
+        if len(self.inbox.progress.closed) == len(self._reads) and self.inbox.progress.ran:
+            self.finish()  # a sender that has closed its stream may itself go on
+        return None
 
     def received(self, packet: Any, port: str) -> tuple[int, Message]:
         index = int(port.removeprefix(INPUT))
@@ -121,7 +124,8 @@ class OperatorHost(Host):
             self.inbox.end()
 
     def finish(self) -> None:
-        if self._reads:
+        if self._reads and not self.inbox.progress.destroyed:
+            self.inbox.progress.destroyed = True
             self.object.destroy()
 
     def _produce(self) -> None:

@@ -24,6 +24,7 @@ class Progress:
     """What a checkpoint keeps."""
 
     ran: bool = False
+    destroyed: bool = False
     arrived: int = 0
     unread: dict[int, deque[tuple[int, Message]]] = field(default_factory=lambda: defaultdict(deque))  # by stream
     marks: dict[int, Rank] = field(default_factory=dict)  # by stream

@@ -12,6 +12,7 @@ class OperatorRole(Processor):
         assert isinstance(self.instance.host, OperatorHost)
         self._host, self._wake = self.instance.host, outlets.wake
         self._loops = any(connection.back_edge for connection in assignment.blueprint.inputs(self.node.name))
+        self._circling = False
 
     def start(self) -> None:
         self.emitter.release_loose()
@@ -34,13 +35,17 @@ class OperatorRole(Processor):
             self._host.inbox.keep(*self._host.received(packet, parcel.port))
         return True
 
-    def may_finish(self) -> bool:
+    def snapshot(self, finished: bool) -> bytes:
         inbox = self._host.inbox
         busy = inbox.waiting if inbox.progress.ran else not inbox.at_rest()
-        if self._loops and (busy or self.emitter.loose):
-            return False  # something may yet go round
+        self._circling = self._loops and bool(busy or self.emitter.loose)
+        return super().snapshot(finished)
+
+    def may_finish(self) -> bool:
+        if self._circling:
+            return False  # the checkpoint found the loop empty only because a message was kept out of it
         self._host.end_inputs()
-        return inbox.progress.ran
+        return self._host.inbox.progress.ran
 
     def finish(self) -> None:
         self.release()

@@ -15,6 +15,7 @@ from broker_runtime.blueprint import DEFAULT_PORT, Connection
 from composer.contracts.draft import Draft, Report
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Component, Link, Solution
+from composer.spec.wording import closest
 
 if TYPE_CHECKING:
     from composer.contracts.ready_made.checks import ReadyDraft
@@ -38,6 +39,14 @@ def is_ready_made(name: str, root: Path) -> bool:
     from broker_runtime.library.catalogue import READY_MADE
 
     return name in READY_MADE
+
+
+def meant_ready_made(name: str) -> str:
+    """A line to add where a brick was not found."""
+    from broker_runtime.library.catalogue import READY_MADE
+
+    meant = closest(name, READY_MADE) if "." not in name and "/" not in name else None
+    return f'\nDid you mean "{meant}"? That brick is ready-made.' if meant else ""
 
 
 def check_ready_made(drafts: Mapping[str, Draft], report: Report) -> list[ReadyDraft]:
