@@ -61,12 +61,15 @@ class Child:
         self._waiter.join(seconds)
         return not self._waiter.is_alive()
 
-    def stop(self, grace: float, clock: Clock) -> None:
+    def terminate(self) -> None:
         """The whole group is told, as a shell would not pass the signal on."""
         with suppress(ProcessLookupError):
             os.killpg(self._group, signal.SIGTERM)
             if os.getpgid(self._process.pid) != self._group:  # as `timeout` and `setsid` arrange
                 self._process.terminate()
+
+    def stop(self, grace: float, clock: Clock) -> None:
+        self.terminate()
         deadline = time.monotonic() + grace
         while not self.ends_within(GLANCE):
             if clock.insisting or time.monotonic() > deadline:

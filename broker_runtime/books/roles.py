@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from broker_runtime.books import topics
-from broker_runtime.books.attempt import SOLUTION_GRACE, Attempt, command_start
+from broker_runtime.books.attempt import Attempt, command_start
 from broker_runtime.books.child import GLANCE, Start, Voice, running
 from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
@@ -87,18 +87,18 @@ class Roles:
         return 0
 
     def _take_part(self, name: str, command: list[str]) -> None:
-        run = self._ledger.read(name)
+        run, told = self._ledger.read(name), False
         with running(Start(command, dict(os.environ))) as member:
             while not member.ends_within(GLANCE):
-                if self._clock.stopping.is_set():
-                    return member.stop(SOLUTION_GRACE, self._clock)
+                if self._clock.stopping.is_set() and not told:
+                    told = True
+                    member.terminate()
                 if self._ledger.read(name).state != "running" and not member.ends_within(_DISMISSAL):
-                    return None
+                    return
         # One that exits with 0 has been dismissed, unless its brick made it exit.
         deadline = self._clock.now() + (0 if member.status else _DISMISSAL)
         while self._ledger.read(name) == run and self._clock.now() < deadline and self._clock.sleep(GLANCE):
             pass
-        return None
 
     def _keeper(self, name: str) -> Keeper:
         application, placement = self._programme.applications[name], self._placement

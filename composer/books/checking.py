@@ -49,7 +49,7 @@ def _plan(book: Book, application: Application, before: set[str]) -> None:
 
     key = "solution" if book.stated[application.name].keys.solution else "args"
     if not os.path.exists(file := book.root / application.solution):  # noqa: PTH110 (it never raises)
-        return book.refuse(application, key, no_such_file(book.root, application.solution))
+        return book.refuse(application, key, _missing(book, application.solution))
     try:
         if _is_punchline(file):
             return book.refuse(application, key, f"{shown(file)} is a punchline of Punch's own nodes. {punch.INSTEAD}")
@@ -116,7 +116,7 @@ def _check_program(book: Book, application: Application, for_this_machine: bool)
     if " " in program:
         problem = f'{quoted(program)} is not one program. Put its arguments in "args".'
     elif is_script:
-        problem = no_such_file(book.root, program).replace("solution's", f"{book.programme.kind}'s")
+        problem = _missing(book, program)
     elif for_this_machine:
         problem = f'There is no program {program} on the PATH. Install it, or name an "image" that has it.'
     else:
@@ -132,8 +132,11 @@ def _check_files(book: Book, application: Application, runnable: bool) -> None:
     named |= {it: "args" for it in keys.args if not runnable and it.endswith(_SETTINGS_FILES) and " " not in it}
     for path, key in named.items():
         if not (has_variable(path) or os.path.exists(book.root / path)):  # noqa: PTH110
-            problem = no_such_file(book.root, path).replace("solution's", f"{book.programme.kind}'s")
-            book.refuse(application, key, problem)
+            book.refuse(application, key, _missing(book, path))
+
+
+def _missing(book: Book, path: str) -> str:
+    return no_such_file(book.root, path).replace("the solution's folder", f"the {book.programme.kind}'s folder")
 
 
 def _check_life(book: Book, application: Application, plan: Plan | None) -> None:

@@ -21,7 +21,8 @@ from composer.targets.kubernetes import Manifest, manifest
 APPLICATION = "composer/application"
 _RBAC = "rbac.authorization.k8s.io"
 _LATEST_START = 60  # seconds after its time at which a CronJob's run is left out
-_EVICTION_IS_NO_FAILURE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+_EVICTED = {"type": "DisruptionTarget", "status": "True"}
+_EVICTION_IS_NO_FAILURE = {"rules": [{"action": "Ignore", "onPodConditions": [_EVICTED]}]}
 
 
 def check(book: Book) -> None:

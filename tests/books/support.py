@@ -1,0 +1,102 @@
+"""Small books and solutions, and what they have left behind."""
+
+import json
+import sys
+
+import pytest
+
+from composer.books.status import book_status
+
+BOOK, CHANNEL = "book_structure.json", "channel_structure.json"
+NUMBERS = """
+import os
+
+def process(folder=""):
+    if folder and os.listdir(folder):
+        raise SystemError("told to fail")
+    yield from ({"n": n} for n in range(3))
+"""
+DOUBLE = "def process(packet):\n    return {'n': 2 * packet['n']}\n"
+TICKS = """
+import time
+from broker_runtime import BrickBase
+
+class Brick(BrickBase):
+    def process(self):
+        while not self.adapter.terminated:
+            self.adapter.emit_new_packet({"at": time.time()})
+            time.sleep(0.05)
+"""
+# It notes each start, and lingers for as long as there is a file called "linger".
+JOB = """
+import os, time
+print("started", file=open("job.log", "a"), flush=True)
+while os.path.exists("linger"):
+    time.sleep(0.05)
+"""
+
+
+def shell(name, script, *after, **keys):
+    return {
+        "name": name,
+        "command": "sh",
+        "args": ["-c", script],
+        **({"after_success": after} if after else {}),
+        **keys,
+    }
+
+
+def write(project, *applications, file=BOOK, **keys):
+    return project.write(file, {"name": "test", "applications": applications, **keys})
+
+
+def chain(project, file, **components):
+    connections = [" -> ".join(components)]
+    project.write(file, {"name": file.partition(".")[0], "components": components, "connections": connections})
+
+
+def write_first_and_second(project):
+    """The first fails while the folder `trouble` holds anything. The second reads what the first writes."""
+    (project.root / "trouble").mkdir()
+    project.write("numbers_.py", NUMBERS)
+    numbers = {"brick": "numbers_.py", "files": {"folder": "trouble"}}
+    chain(project, "first.json", numbers=numbers, out={"sink": "jsonl", "path": "between/n.jsonl"})
+    read = {"broker": "jsonl", "path": "between/n.jsonl"}
+    chain(project, "second.json", read=read, out={"sink": "jsonl", "path": "out/n.jsonl"})
+
+
+def write_ticks(project):
+    project.write("ticks.py", TICKS)
+    chain(project, "ticks.json", ticks={"brick": "ticks.py"}, out={"sink": "jsonl", "path": "out/ticks.jsonl"})
+
+
+def write_channel(project, python=sys.executable):
+    write_ticks(project)
+    project.write("job.py", JOB)
+    job = {"name": "job", "command": python, "args": ["job.py"], "quartzcron_schedule": "0/2 * * * * ? *"}
+    return write(project, {"name": "stream", "solution": "ticks.json", "backoff": "100ms"}, job, file=CHANNEL)
+
+
+def write_punchs_example(project, samples):
+    """The example of Punch's page on books, as it is written there."""
+    if not (file := samples.parent / "seeds" / "punch-books.txt").exists():
+        pytest.skip("Punch's page on books is not beside the sample files")
+    page = file.read_text()
+    return project.write(BOOK, page.partition("two punchlines:")[2].partition("Notice the")[0])
+
+
+def records(project, file=BOOK):
+    return book_status(project.root / file).applications
+
+
+def states(project, file=BOOK):
+    return {name: record.state for name, record in records(project, file).items()}
+
+
+def lines(project, path):
+    file = project.root / path
+    return file.read_text().splitlines() if file.exists() else []
+
+
+def shown(project, file=BOOK):
+    return json.loads(project.compose("status", file, "--json").stdout)
