@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from composer.images.archive import write_archive
 from composer.images.bytecode import HOST_PYTHON
 from composer.images.host_base import host_image
@@ -164,6 +166,11 @@ class Cluster:
     def _remove_containers(self):
         if tasks := self.ctr("tasks", "list", "--quiet").stdout.split():
             self.ctr("tasks", "delete", "--force", *tasks)
+        # A shim outlives the containerd that started it.
+        for process in psutil.process_iter(["cmdline"]):
+            if {"-address", f"{self.folder}/cri.sock"} <= set(process.info["cmdline"] or ()):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def _unmount(self):
         for line in reversed(Path("/proc/mounts").read_text().splitlines()):
