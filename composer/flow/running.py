@@ -1,8 +1,10 @@
 """Runs a driver's graph as `compose run` would, in a process beside the driver."""
 
 import atexit
+import itertools
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +28,7 @@ from composer.workflows.plan import plan_of
 from composer.workflows.run import RunSettings
 
 STOP_PATIENCE = 30.0
+_numbers = itertools.count(1)
 
 
 class FlowFailed(SystemExit):
@@ -42,16 +45,14 @@ class RunningFlow(notes.NodeHandle):
             Path(graph_filename).write_text(dot(plan.blueprint) + "\n")
         write_if_changed(plan.home.parent / ".gitignore", b"*\n")
         self._graph = graph
-        self._sockets = tempfile.TemporaryDirectory(prefix="compose-")
+        self._sockets = tempfile.mkdtemp(prefix="compose-")
         self._ends = [self._end_for(stream, number) for number, stream in enumerate(graph.ends)]
-        # An operator's `run` and the driver's own code begin again, and old state would not fit what they send.
-        sources = {vertex.kind for vertex in graph.vertices if not vertex.inputs}
-        fresh = self.settings.fresh or not sources or bool(sources & {"operator", "ingest"})
+        fresh = _starts_anew(graph, plan) or self.settings.fresh
         sys.stdout.flush()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "composer.workflows.launcher"],
             stdin=subprocess.PIPE,
-            env=os.environ | {SOCKETS: self._sockets.name},
+            env=os.environ | {SOCKETS: self._sockets},
             process_group=0,  # Ctrl-C is the driver's to pass on
         )
         self.unfinished.append(self)
@@ -100,7 +101,7 @@ class RunningFlow(notes.NodeHandle):
             flow.wait()
 
     def _end_for(self, stream: notes.IngestStream | notes.ExtractStream, number: int) -> End:
-        address = f"{self._sockets.name}/{number}"
+        address = f"{self._sockets}/{number}"
         if isinstance(stream, notes.IngestStream):
             stream.deliver = (ingest := IngestEnd(address, self._check_running)).send
             return ingest
@@ -121,19 +122,36 @@ class RunningFlow(notes.NodeHandle):
             self._process.stdin.close()
             for end in self._ends:
                 end.close()
-            self._sockets.cleanup()
+            shutil.rmtree(self._sockets)
         return 0 if status == -signal.SIGTERM else 1 if status < 0 else status
 
 
 def _checked(graph: notes.Graph) -> Plan:
     try:
-        plan = plan_of(solution_of(graph, driver_file(), local=True))
+        solution = solution_of(graph, driver_file(), local=True)
+        if (number := next(_numbers)) > 1:  # each flow of a driver has its own state
+            solution.file = solution.file.with_suffix(f".{number}.py")
+        plan = plan_of(solution)
     except UsageError as error:
         print(error, file=sys.stderr)
         raise FlowFailed(error.exit_status) from None
     for notice in plan.notices:
         print(notice, file=sys.stderr)
     return plan
+
+
+def _starts_anew(graph: notes.Graph, plan: Plan) -> bool:
+    """An operator's `run` and the driver's own code begin again, and old state would not fit what they do."""
+    sources = {vertex.kind for vertex in graph.vertices if not vertex.inputs}
+    anew = not sources or bool(sources & {"operator", "ingest"} or (graph.ends and not plan.blueprint.endless))
+    # Nor is the state that such a flow leaves of any use once the driver has been changed.
+    marker = plan.home / "starts-anew"
+    before = marker.exists()
+    if anew:
+        write_if_changed(marker, b"")
+    else:
+        marker.unlink(missing_ok=True)
+    return anew or before
 
 
 @atexit.register

@@ -135,7 +135,8 @@ def _ending(status: Status, plan: Plan) -> list[str]:
     ]
     if outcome == "finished":
         return [*lines, f"{status.name} finished."]
-    lines.append(f"{status.name} is stopped; the next start goes on with it.")
+    goes_on = "" if plan.file.suffix == ".py" else "; the next start goes on with it"  # a driver may start anew
+    lines.append(f"{status.name} is stopped{goes_on}.")
     if not status.endless:
         lines.append("It is finite, so it has published nothing yet.")
         lines += [

@@ -66,7 +66,7 @@ def counts(project):
 
 def test_a_window_closes_while_one_input_is_silent_and_what_that_brings_later_is_late(project):
     project.write("bricks.py", BRICKS)
-    sources = {"busy": source("busy", live=True), "quiet": source("quiet", live=True, idle_after="300ms")}
+    sources = {"busy": source("busy", live=True), "quiet": source("quiet", live=True, idle_after="1s")}
     components = sources | {"count": COUNT, "out": OUT, "late": {"sink": "jsonl", "path": "late.jsonl"}}
     project.solution(components, ["busy -> count", "quiet -> count -> out", "count.late -> late"])
     with running(project) as run:

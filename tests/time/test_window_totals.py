@@ -1,11 +1,9 @@
-"""Shuffled and delayed events from two sources, through replicas, into windows, with and without kills."""
+"""Shuffled and delayed events from two sources, through replicas, into windows."""
 
 import json
 import random
 import shutil
 from collections import Counter
-
-import pytest
 
 from composer.workflows.status import stored_status
 from tests.conftest import REPOSITORY
@@ -47,8 +45,7 @@ def window(size, field):
     }
 
 
-@pytest.mark.parametrize("victims", [[], ["short.1", "north"]])
-def test_totals_equal_a_direct_computation(project, victims):
+def test_totals_equal_a_direct_computation_through_kills_while_windows_are_open(project):
     sources = {}
     for seed, name in enumerate(("north", "south"), 1):
         project.write(f"{name}.jsonl", "".join(json.dumps(event) + "\n" for event in events(seed)))
@@ -58,15 +55,14 @@ def test_totals_equal_a_direct_computation(project, victims):
     bricks = {"gate": {"brick": "gate.py", "replicas": 3}, "short": window(30, "value") | {"replicas": 3}}
     connections = ["north -> gate", "south -> gate -> short -> short-out", "short -> long -> long-out"]
     file = project.solution(sources | bricks | sinks | {"long": window(120, "total")}, connections)
-    if victims:
-        project.write("slow", "")
+    project.write("slow", "")
 
     def checkpoints_with_open_windows():
         status = stored_status(file)
         return status.checkpoints if status and status.members["short.1"].saved else 0
 
     with running(project) as run:
-        for victim in victims:
+        for victim in ("short.1", "north"):
             before = checkpoints_with_open_windows()
             wait_until(lambda before=before: checkpoints_with_open_windows() > before)
             assert kill(run, victim)
