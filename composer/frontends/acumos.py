@@ -60,8 +60,10 @@ def _read(out: Translation) -> Blueprint:
     value = out.at.document.value
     if "relations" in value:
         problem = "This is the Design Studio's own document. Validate it there, and convert the blueprint.json."
-    elif "format_version" in value:
+    elif "notice" in value and "format_version" in value:
         problem = "Composer built this blueprint. Name the solution file that it was built from."
+    elif not value["nodes"]:
+        problem = "This blueprint has no model. Export the pipeline again."
     else:
         try:
             return msgspec.convert(value, Blueprint)
