@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
+from operator import length_hint
 from typing import Any
 
 from broker_runtime.bricks.results import addressed, batch_results
 from broker_runtime.codec.packets import decode, split
-from broker_runtime.errors import RunError
 from broker_runtime.serving.emitter import Results, TracingEmitter
 from broker_runtime.serving.returns import Returns
 from broker_runtime.serving.shares import tags_of
@@ -75,20 +75,12 @@ class Tracing(Processor):
 class TracedProcessor(Tracing):
     def _consume(self, parcel: Parcel) -> None:
         assert isinstance(parcel, Placed)
-        packets, rejected = parcel.read(self.reader)
-        if rejected and packets:
-            for half in parcel.halves():
-                self._consume(half)
-            return
-        self.letters.rejected(rejected, parcel.port)
-        process, self._remaining = self.instance.caller(parcel.port), iter(packets)
-        for index, packet in enumerate(self._remaining):
-            try:
-                self._call_for(parcel.places[index], process, packet, self.emitter.deliver)
-            except RunError:
-                raise
-            except Exception as error:
-                self._mend(parcel.part(index, index + 1), error)
+        self._places = parcel.places
+        super()._consume(parcel)
+
+    def _call_each(self, process: Callable[[Any], Any], packets: Iterator[Any]) -> None:
+        for packet in packets:
+            self._call_for(self._places[-1 - length_hint(packets)], process, packet, self.emitter.deliver)
 
     def _call_once(self, parcel: Parcel) -> None:
         assert isinstance(parcel, Placed)
