@@ -2,9 +2,12 @@
 
 import os
 import threading
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from composer.errors import ComposerError, UsageError
+from composer.generated import write_if_changed
 from composer.images import glance, host_base, store
 from composer.images.bytecode import HOST_PYTHON
 from composer.images.image import Image
@@ -16,6 +19,7 @@ from composer.images.survey import survey
 HOST = "host"
 MIRROR = "COMPOSER_BASE_REGISTRY"
 LOCAL_BASES = "localhost/composer/base"
+_ASK_AGAIN_AFTER = 600  # seconds, so that not every build at a site with no registry waits for one
 _IN_ENGINE = "engine:"  # in the lock, before the ID of an image that came from no registry
 
 
@@ -51,13 +55,17 @@ class Bases:
     def _default(self, python: str, architecture: str) -> Base:
         name = f"{os.environ.get(MIRROR, '').rstrip('/') or f'{DOCKER_HUB}/library'}/python:{python}-slim"
         may_fall_back = not self._lock.knows(name) and host_base.can_serve(python, architecture)
-        try:
-            return self._named(name, python, architecture)
-        except NoAnswer as error:
-            if not may_fall_back:
-                raise
-            say(f"{error} The base is this machine's own Python.")
-            return _host(python, architecture)
+        outage = store.folder("notes") / store.key_of("no answer", name)
+        if not may_fall_back or self._lock.updating or not _is_recent(outage):
+            try:
+                return self._named(name, python, architecture)
+            except NoAnswer as error:
+                if not may_fall_back:
+                    raise
+                write_if_changed(outage, str(error).encode())
+                outage.touch()
+        say(f"{outage.read_text('utf-8')} The base is this machine's own Python.")
+        return _host(python, architecture)
 
     def _named(self, name: str, python: str, architecture: str) -> Base:
         reference = Reference.parse(name)
@@ -83,6 +91,10 @@ def local_name(image: Image) -> str:
     return f"{LOCAL_BASES}:{store.short(image.id)}"
 
 
+def _is_recent(note: Path) -> bool:
+    return note.exists() and time.time() - note.stat().st_mtime < _ASK_AGAIN_AFTER
+
+
 def _host(python: str, architecture: str) -> Base:
     image = host_base.host_image(python, architecture)
     return Base(HOST, image.id, image, python, local_name(image))
@@ -90,16 +102,17 @@ def _host(python: str, architecture: str) -> Base:
 
 def _look_up(name: str, reference: Reference) -> str:
     from composer.images.pull import Source
-    from composer.images.registry import Unreachable
+    from composer.images.registry import RegistryError, Unreachable
 
     if built_here := _engine_id(name, pulled_too=False):
         return built_here
     try:
         return Source(reference).digest()
-    except Unreachable as error:
-        if pulled_before := _engine_id(name):
-            return pulled_before
-        raise NoAnswer(str(error)) from None
+    except RegistryError as error:
+        # With the containerd store, an image that was built here looks like one that was pulled.
+        if in_engine := _engine_id(name):
+            return in_engine
+        raise NoAnswer(str(error)) if isinstance(error, Unreachable) else error from None
 
 
 def _engine_id(name: str, pulled_too: bool = True) -> str:

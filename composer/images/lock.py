@@ -45,7 +45,7 @@ class Lock:
     def __init__(self, solution: Path, update: bool = False, frozen: bool = False) -> None:
         self.path = solution.with_suffix(".lock")
         stored = self._read()
-        self._frozen = frozen
+        self.updating, self._frozen = update, frozen
         self._bases = {} if update else stored.bases
         self._pins = {} if update else {resolution.wanted: resolution.pins for resolution in stored.resolutions}
         self._earlier = [pin for pins in self._pins.values() for pin in pins]

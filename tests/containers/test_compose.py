@@ -161,6 +161,8 @@ def test_an_endless_run_stops_on_ctrl_c_and_on_stop(project, containers):
     before = size()
     containers.compose_up("--detach")
     wait_for(lambda: size() > before, "more output")
+    check = containers["make"].attrs["Config"]["Healthcheck"]["Test"]
+    assert containers["make"].exec_run(check[1:]).exit_code == 0
     project.write("other.json", (project.root / "solution.json").read_text())
     assert "Another solution is running" in project.compose("build", "other.json", *HOST_BASE, expect=2).stderr
     assert "is stopped" in project.compose("stop", "solution.json").stderr

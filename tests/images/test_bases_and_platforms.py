@@ -37,7 +37,7 @@ def test_the_default_base_is_locked_by_digest_until_it_is_updated(project, regis
     one_brick(project)
     env, name = {"COMPOSER_BASE_REGISTRY": registry.host}, f"{registry.host}/python:{PYTHON}-slim"
     old = publish(registry, imitation(host_architecture()))
-    first = build_archive(project, env=env)
+    first = build_archive(project, "--update", env=env)
     new = publish(registry, imitation(host_architecture(), mark=b"newer"))
 
     assert build_archive(project, "--locked", env=env).digests == first.digests
@@ -63,6 +63,7 @@ def test_an_unreachable_default_gives_the_host_base_unless_one_is_named_or_locke
     assert archive.said.count("The base is this machine's own Python.") == 1
     assert archive.config("make")["config"]["Labels"]["org.opencontainers.image.base.name"] == "host"
     assert locked_bases(project) == {}
+    assert build_archive(project, env=env).digests == archive.digests
     build = ("build", "solution.json", "--archive", "images.tar")
     assert "cannot be reached" in project.compose(*build, "--base-image", f"{closed}/mine", expect=1, env=env).stderr
     project.write(

@@ -6,7 +6,17 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from composer.images import store
-from tests.images.support import HOST_BASE, NO_ENGINE, PASSWORD, USER, build_archive, one_brick, serving, write_wheel
+from tests.images.support import (
+    HOST_BASE,
+    NO_ENGINE,
+    PASSWORD,
+    USER,
+    build_archive,
+    one_brick,
+    run,
+    serving,
+    write_wheel,
+)
 
 BUILD = ("build", "solution.json", *HOST_BASE, "--archive", "images.tar")
 PACKAGES = "opt/composer/packages"
@@ -79,6 +89,18 @@ def test_a_local_project_is_built_and_follows_its_code(project):
     assert build_archive(project, *HOST_BASE).files("make")[f"{PACKAGES}/library.py"] == b"ANSWER = 2"
     assert (project.root / "build/make/image" / PACKAGES / "library.py").read_text() == "ANSWER = 2"
     assert str(project.root) not in (project.root / "solution.lock").read_text()
+
+
+def test_a_git_requirement_is_pinned_to_its_commit(project):
+    project.write("library/pyproject.toml", '[project]\nname = "library"\nversion = "1"\n')
+    library = project.write("library/library.py", "ANSWER = 1").parent
+    git = ("git", "-C", library, "-c", "user.name=test", "-c", "user.email=test@example.test")
+    for step in (["init"], ["add", "."], ["commit", "-m", "Begin"]):
+        run(*git, *step)
+    one_brick(project, requirements=[f"library @ git+file://{library}"])
+
+    assert build_archive(project, *HOST_BASE).files("make")[f"{PACKAGES}/library.py"] == b"ANSWER = 1"
+    assert pins(project)["library"]["source"].endswith(f"@{run(*git, 'rev-parse', 'HEAD').stdout.strip()}")
 
 
 def test_the_credentials_of_a_private_index_reach_no_image_or_file(project, index):
