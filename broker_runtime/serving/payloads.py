@@ -1,9 +1,11 @@
 """From a caller's JSON to a packet, or to a refusal that names the field."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.codec.packets import Unencodable, encode
@@ -55,11 +57,13 @@ class Payloads:
     def __init__(self, target: Type, mapping: Mapping[str, str | int]) -> None:
         self.type = request_type(target, mapping)
         self._read = _reader(self.type)
+        # Keeping every digit takes fifty times as long for a vector of floats.
+        self._decode: Read = decode_json if _may_hold_decimals(self.type) else msgspec.json.decode
         self._mapper = Mapper(target, mapping) if mapping else None
 
     def packet(self, body: bytes) -> bytes:
         try:
-            value = self._read(_parsed(body))
+            value = self._read(_parsed(body, self._decode))
         except _Misfit as misfit:
             field = misfit.path.removeprefix(".")
             subject = f'The field "{field}"' if field else "The request"
@@ -82,10 +86,15 @@ def encoded(packet: Any) -> bytes:
         raise Refusal(422, str(error)) from None
 
 
-def _parsed(body: bytes) -> Any:
+def _may_hold_decimals(type_: Type) -> bool:
+    inner = [field.type for field in type_.fields] + ([type_.item or ANY] if type_.kind in ("list", "map") else [])
+    return type_.kind in ("any", "decimal") or any(map(_may_hold_decimals, inner))
+
+
+def _parsed(body: bytes, decode: Read) -> Any:
     too_deep = Refusal(400, f"The JSON is nested more than {MAX_DEPTH} deep.")
     try:
-        value = decode_json(body.removeprefix(b"\xef\xbb\xbf"))
+        value = decode(body.removeprefix(b"\xef\xbb\xbf"))
     except RecursionError:
         raise too_deep from None
     except (ValueError, ArithmeticError) as error:
@@ -147,11 +156,15 @@ def _within(step: str, read: Read, value: Any) -> Any:
 
 def _list_reader(type_: Type) -> Read:
     item = type_.item or ANY
-    read_item, ready = _reader(item), {_ready_class(item)}
+    read_item, ready = _reader(item), _ready_class(item)
 
     def read(items: list[Any]) -> list[Any]:
-        if item.kind == "any" or ready.issuperset(map(type, items)):
+        classes = set(map(type, items))
+        if item.kind == "any" or classes <= {ready}:
             return items
+        if ready is float and classes <= {int, float}:
+            with suppress(OverflowError):
+                return list(map(float, items))
         return [_within(f"[{index}]", read_item, each) for index, each in enumerate(items)]
 
     return read
