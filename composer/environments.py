@@ -103,22 +103,14 @@ def _create(folder: Path, part: Part) -> None:
     listing.write_text("\n".join((*part.requirements, *RUNTIME_REQUIREMENTS)) + "\n", encoding="utf-8")
     local = [line for line in part.requirements if line.startswith("/")]
     failure = f"The requirements of {part.name} cannot be installed beside {', '.join(RUNTIME_REQUIREMENTS)}."
-    _uv(
-        failure,
-        "pip",
-        "install",
-        "--compile-bytecode",
-        "--python",
-        folder,
-        "-r",
-        listing,
-        *(["--refresh"] if local else []),
-    )
+    _uv(failure, "pip", "install", "--python", folder, "-r", listing, *(["--refresh"] if local else []))
 
     # The runtime's parent may be Composer's site-packages, so the link is to the package alone.
     site_packages = next(folder.glob("lib/*/site-packages"))
     if not (site_packages / RUNTIME.name).exists():
         (site_packages / RUNTIME.name).symlink_to(RUNTIME)
+    # Modules are compiled as they are first imported, whatever the shell says: compiling all takes many times as long.
+    (site_packages / "composer.pth").write_text("import sys; sys.dont_write_bytecode = False\n")
     (folder / "ready").touch()
 
 

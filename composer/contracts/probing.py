@@ -56,7 +56,9 @@ def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Answer | Ins
     from concurrent.futures import ThreadPoolExecutor
 
     workers = min(os.cpu_count() or 1, 8)
-    shares = [dict(list(group.items())[start::workers]) for group in groups for start in range(workers)]
+    # Two probers in one new environment would both compile the same libraries.
+    each = max(1, workers // len(groups))
+    shares = [dict(list(group.items())[start::each]) for group in groups for start in range(each)]
     sysconfig.get_config_vars()  # finding uv needs them, and their first use is not safe among threads
     with ThreadPoolExecutor(workers) as pool:
         return {file: answer for answers in pool.map(_ask, filter(None, shares)) for file, answer in answers.items()}
