@@ -50,12 +50,7 @@ class Ledger:
             yield
 
     def is_held(self) -> bool:
-        with suppress(FileNotFoundError), (self.folder / _LOCK).open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return is_locked(self.folder / _LOCK)
 
     def open(self, programme: Programme, resume: bool) -> None:
         """Forget the last start, so that no verdict of it counts in this one. `resume` keeps unchanged successes."""
@@ -85,6 +80,15 @@ class Ledger:
                 if record.state == "succeeded" and unchanged:
                     kept[name] = record
         return kept
+
+
+def is_locked(path: Path) -> bool:
+    with suppress(FileNotFoundError), path.open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def table(records: dict[str, Record]) -> str:

@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from broker_runtime.books.ledger import ENDS, Record, table
+from broker_runtime.books.ledger import ENDS, Record, is_locked, table
 from broker_runtime.connector.records import STOPPED_UNFINISHED
 from broker_runtime.logs import json_line
 from composer.books.model import Book
 from composer.books.reading import read_book
+from composer.targets.local_lock import LOCK
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def book_status(file: Path) -> BookStatus:
     """The state of a book or channel and of each application, be it run locally or by Compose on this machine."""
     book = read_book(file)
     running, known = look_at_containers(book)
-    return summarised(book, running or book.ledger.is_held(), known)
+    # Between two applications no container runs, but `compose up` does.
+    return summarised(book, running or is_locked(book.home / LOCK), known)
 
 
 def look_at_containers(book: Book) -> tuple[bool, dict[str, Record]]:

@@ -42,7 +42,8 @@ def test_punchs_example_under_a_bare_up_where_no_earlier_verdict_counts(project,
     def starts_of_second():
         return {name: it.attrs["State"]["StartedAt"] for name, it in containers.all().items() if "second" in name}
 
-    assert "a_book_topic is not created" in containers.docker_compose("up").stdout
+    containers.docker_compose("up")
+    assert b"a_book_topic is not created" in containers["book-opening"].logs()
     assert project.jsonl("out/n.jsonl") == [{"n": 0}, {"n": 1}, {"n": 2}]
     assert records(project)["first"].ended <= records(project)["second"].started
 
