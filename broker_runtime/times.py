@@ -7,11 +7,15 @@ from typing import Any, Literal
 
 TimeKind = Literal["number", "naive", "zoned", "date"]
 
+LATE_PORT = "late"
+NUMBERS = (float, int)
 _EPOCH = datetime(1970, 1, 1)
 
 
 def seconds_of(value: Any) -> tuple[float, TimeKind]:
     """A time without a zone is taken as UTC. An integer stays one, as a float would round nanoseconds."""
+    if value.__class__ is int or (value.__class__ is float and math.isfinite(value)):
+        return value, "number"
     if isinstance(value, str):
         value = datetime.fromisoformat(value)
     if isinstance(value, datetime):

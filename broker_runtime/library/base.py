@@ -12,7 +12,6 @@ from broker_runtime.library.options import Wiring
 
 S = TypeVar("S", bound=Settings)
 WIRING = "wiring"
-LATE_PORT = "late"
 UNMATCHED_PORT = "unmatched"
 
 

@@ -9,10 +9,10 @@ from operator import attrgetter
 from typing import Any
 
 from broker_runtime.errors import RunError
-from broker_runtime.library.base import LATE_PORT, UNMATCHED_PORT, ReadyBrick, State
+from broker_runtime.library.base import UNMATCHED_PORT, ReadyBrick, State
 from broker_runtime.library.fields import key_fields, key_reader, read_time, record
 from broker_runtime.library.options import MICROS, JoinOptions, micros, names
-from broker_runtime.times import seconds_of
+from broker_runtime.times import LATE_PORT, seconds_of
 
 LEFT, RIGHT = "left", "right"
 Record = dict[str, Any]

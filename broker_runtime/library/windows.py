@@ -9,11 +9,11 @@ from typing import Any, ClassVar, TypeVar
 
 from broker_runtime.api.plugin import Settings
 from broker_runtime.errors import RunError
-from broker_runtime.library.base import LATE_PORT, ReadyBrick, State
-from broker_runtime.library.fields import key_fields, key_reader, read_time
+from broker_runtime.library.base import ReadyBrick, State
+from broker_runtime.library.fields import PLAIN_KEYS, key_fields, key_reader, read_time
 from broker_runtime.library.options import MICROS, SlidingOptions, TumblingOptions, WindowOptions, micros, names
 from broker_runtime.library.summary import Cell, Summary
-from broker_runtime.times import TimeKind, seconds_of, time_of
+from broker_runtime.times import LATE_PORT, NUMBERS, TimeKind, seconds_of, time_of
 
 W = TypeVar("W", bound=WindowOptions)
 DAY = 86_400 * MICROS
@@ -77,22 +77,27 @@ class TumblingWindow(Window[TumblingOptions]):
         self.offset = micros(self.settings.offset or 0)
         self.pane = math.gcd(self.size, self.slide)
         self.add = self.summary.add
+        self.only_key = self.key[0] if len(self.key) == 1 else None
         self.state = Panes()
 
     def process(self, packet: Any) -> None:
-        try:
-            seconds = packet[self.time_field]
-        except (LookupError, TypeError):
-            seconds = None
-        at = seconds * MICROS - self.nudge if seconds.__class__ is int else self.time_in(packet)
-        state, key = self.state, self.key_of(packet)
+        try:  # the usual packet: its time is a number, and its key one plain field
+            seconds, key = packet[self.time_field], packet[self.only_key] if self.only_key else ()
+            at = round(seconds * MICROS) - self.nudge if seconds.__class__ in NUMBERS else self.time_in(packet)
+            if key.__class__ not in PLAIN_KEYS:
+                key = self.key_of(packet)
+        except (LookupError, TypeError, ValueError, OverflowError):
+            at, key = self.time_in(packet), self.key_of(packet)
+        state = self.state
         if at < state.reached and self._first_end(at) <= state.reached:
             return self.too_late(packet)
         start = at - (at - self.offset) % self.pane
         if (pane := state.panes.get(start)) is None:
             state.panes[start] = {key: self.add(None, packet, at)}
+        elif cell := pane.get(key):
+            self.add(cell, packet, at)
         else:
-            pane[key] = self.add(pane.get(key), packet, at)
+            pane[key] = self.add(None, packet, at)
 
     def close(self, watermark: float) -> Iterator[dict[str, Any]]:
         state = self.state

@@ -12,14 +12,12 @@ from broker_runtime.codec.arrays import to_list
 from broker_runtime.codec.columns import decode_columns, take, to_rows
 from broker_runtime.codec.keys import field_values
 from broker_runtime.codec.packets import decode, encode, join, split
-from broker_runtime.times import not_a_time, seconds_of
+from broker_runtime.times import LATE_PORT, NUMBERS, not_a_time, seconds_of
 from broker_runtime.wire.frames import Mark
 from broker_runtime.wire.lane import Load
 from broker_runtime.wire.route import table_load
 from broker_runtime.worker.parcel import Parcel
 from broker_runtime.worker.role import Outlets
-
-LATE_PORT = "late"
 
 
 def joint_mark(marks: Iterable[Mark]) -> Mark:
@@ -111,7 +109,8 @@ class Clock:
         lateness, kind, watermark = self._lateness, self.mark.kind, self._watermark
         late, timeless = [], []
         for index, seconds in enumerate(times):
-            if seconds.__class__ is not int:
+            # The difference is NaN for a float that is not finite.
+            if seconds.__class__ not in NUMBERS or seconds - seconds:
                 try:
                     seconds, kind = seconds_of(seconds)
                 except ValueError:

@@ -12,7 +12,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from broker_runtime.dialects.erdos import graph as notes
 from broker_runtime.dialects.erdos.driver_ends import SOCKETS
@@ -37,7 +37,7 @@ class FlowFailed(SystemExit):
 
 class RunningFlow(notes.NodeHandle):
     settings = RunSettings()
-    unfinished: ClassVar[list[Self]] = []
+    unfinished: ClassVar[list["RunningFlow"]] = []
 
     def __init__(self, graph: notes.Graph, graph_filename: str | None) -> None:
         plan = _checked(graph)

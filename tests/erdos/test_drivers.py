@@ -115,8 +115,8 @@ def test_the_same_driver_runs_as_containers(project, engine):  # noqa: F811
     project.write("helpers.py", HELPERS)
     project.write("driver.py", PIPELINE)
     try:
-        done = project.compose("up", "driver.py", "--base-image", "host")
-        assert said_by("Pull", done.stdout + done.stderr) == PULLED
+        log = project.compose("up", "driver.py", "--base-image", "host").stdout
+        assert [line for line in log.splitlines() if line.startswith(("{timestamp", "destroyed"))] == PULLED
     finally:
         subprocess.run(["docker", "compose", "down", "--rmi", "all"], cwd=project.root, capture_output=True)
 

@@ -53,4 +53,4 @@ def pack(message: Message) -> bytes:
 
 def unpack(data: bytes) -> Message:
     value = pickle.loads(data)
-    return Message(Timestamp(None, value[0]), value[1]) if type(value) is tuple else value  # type: ignore[no-any-return]
+    return Message(Timestamp(None, value[0]), value[1]) if type(value) is tuple else value

@@ -8,6 +8,9 @@ Rank = tuple[bool, tuple[int, ...]]
 class Timestamp:
     """Coordinates, ordered as words are. The top timestamp comes after all others."""
 
+    coordinates: list[int]
+    is_top: bool
+
     def __init__(
         self, timestamp: Timestamp | None = None, coordinates: Sequence[int] | None = None, is_top: bool = False
     ) -> None:

@@ -13,7 +13,7 @@ class OneToOne(Operator):
         read_stream.add_callback(self.callback, [write_stream])
 
     @staticmethod
-    def connect(read_stream: Any) -> list[WriteStream]:  # type: ignore[override]
+    def connect(read_stream: Any) -> list[WriteStream]:
         return [WriteStream()]
 
     def callback(self, msg: Message, write_stream: WriteStream) -> None:
