@@ -27,6 +27,7 @@ class Streamer(ServiceRole, Consumer):
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
         self.pace = Pace(seconds=0.25)
+        self.saved_names = [] if assignment.blueprint.endless else ["one call for all packets"]  # which bars a replay
         self._wake = outlets.wake
         self._call: _OpenCall | None = None
 
@@ -49,7 +50,7 @@ class Streamer(ServiceRole, Consumer):
         return b""
 
     def finish(self) -> None:
-        if not self.assignment.blueprint.endless:
+        if not (self.assignment.blueprint.endless or self.assignment.placement.replay):
             self._receive(self._put(None), until_end=True)
             self._call = None
 

@@ -13,6 +13,7 @@ from broker_runtime.dialects.pyleus.host import TIMEOUT, ComponentHost
 from broker_runtime.dialects.pyleus.tuples import ROOTS, TRACED, Note, StormTuple, is_tick, roots_of
 
 _new_tuple: Any = tuple.__new__
+_STRANGER = "", DEFAULT_STREAM, 0  # a caller of the plain RPC
 
 
 class BoltHost(ComponentHost):
@@ -85,7 +86,7 @@ class BoltHost(ComponentHost):
             values = list(packet.values())
         else:
             values = packet if packet.__class__ is list else [packet]
-        tup: StormTuple = _new_tuple(StormTuple, (tuple_id, *self._origins[port], values))
+        tup: StormTuple = _new_tuple(StormTuple, (tuple_id, *self._origins.get(port, _STRANGER), values))
         return tup
 
 

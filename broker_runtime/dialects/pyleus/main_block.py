@@ -21,7 +21,8 @@ def component_in(module: ModuleType) -> type | None:
         return None
     if not hasattr(module, "__component__"):
         own = [value for value in classes if value.__module__ == module.__name__]
-        found = _run_main_block(module) or (own[0] if len(own) == 1 else None)
+        likely = [type(made) for made in started if type(made) in own] or own  # `run` may have no guard around it
+        found = _run_main_block(module) or (likely[0] if len(likely) == 1 else None)
         vars(module)["__component__"] = found
     component: type | None = module.__component__
     return component
@@ -40,12 +41,7 @@ def _run_main_block(module: ModuleType) -> type | None:
             raise
     finally:
         sys.argv = arguments
-    if len(started) == before:
-        return None
-    # The component's attributes are its state, and must not be saved a second time as a global's.
-    for name in [name for name, value in vars(module).items() if value is started[-1]]:
-        vars(module).setdefault("TRANSIENT", []).append(name)
-    return type(started[-1])
+    return type(started[-1]) if len(started) > before else None
 
 
 def _is_main_guard(node: Any) -> bool:
