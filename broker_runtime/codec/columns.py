@@ -4,7 +4,10 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -19,8 +22,11 @@ class _Column(msgspec.Struct, array_like=True):
     size: int  # in bytes
     dtype: str = ""  # none for a list
     shape: list[int] = []
+    as_text: str = ""  # the name of a class in _AS_TEXT
 
 
+# msgspec writes these as text with nothing lost, and in C, where an extension type costs a Python call for each value.
+_AS_TEXT = {cls.__name__: msgspec.msgpack.Decoder(list[cls | None]) for cls in (date, Decimal, UUID)}  # type: ignore[valid-type]
 _decode_header = msgspec.msgpack.Decoder(list[_Column]).decode
 
 
@@ -32,6 +38,9 @@ def encode_columns(columns: Columns) -> bytes:
         if not isinstance(column, list) and arrays.is_raw(column):
             part: bytes | memoryview = arrays.buffer_of(column)
             header.append(_Column(name, len(part), column.dtype.str, list(column.shape)))
+        elif as_text := _text_class(column):
+            part = msgspec.msgpack.encode(column)
+            header.append(_Column(name, len(part), as_text=as_text))
         else:
             part = encode({name: column})  # under its name, so that an error has it
             header.append(_Column(name, len(part)))
@@ -47,7 +56,10 @@ def decode_columns(body: bytes | memoryview) -> Columns:
     for column in _decode_header(view[4:start]):
         part = view[start : start + column.size]
         name = column.name
-        columns[name] = arrays.from_buffer(column.dtype, column.shape, part) if column.dtype else decode(part)[name]
+        if column.dtype:
+            columns[name] = arrays.from_buffer(column.dtype, column.shape, part)
+        else:
+            columns[name] = _AS_TEXT[column.as_text].decode(part) if column.as_text else decode(part)[name]
         start += column.size
     return columns
 
@@ -92,6 +104,11 @@ def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
     items = ", ".join(f"{name!r}: v{index}" for index, name in enumerate(map(str, names)))
     variables = "".join(f"v{index}, " for index in range(len(names)))
     return eval(f"lambda *lists: [{{{items}}} for {variables} in zip(*lists, strict=True)]")  # type: ignore[no-any-return]
+
+
+def _text_class(column: Any) -> str:
+    cls = type(next((value for value in column if value is not None), None)) if isinstance(column, list) else None
+    return cls.__name__ if cls in (date, Decimal, UUID) and set(map(type, column)) <= {cls, type(None)} else ""
 
 
 def _joined(parts: list[Any]) -> Any:

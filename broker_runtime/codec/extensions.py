@@ -33,6 +33,8 @@ def simplify(value: Any) -> Any:
 
 
 def restore(code: int, data: memoryview) -> Any:
+    if code == DATE:
+        return date.fromisoformat(str(data, "utf-8"))
     if code == ARRAY:
         data = data.cast("B")  # msgspec 0.19 leaves the whole frame's shape on this view, which slicing would use
         start = 2 + int.from_bytes(data[:2])
@@ -142,7 +144,7 @@ def _set(items: abc.Set[Any]) -> list[Any]:
 
 _BY_BASE: dict[type, Simplifier] = {
     datetime: _datetime,
-    date: lambda day: Ext(DATE, date.isoformat(day).encode()),
+    date: functools.lru_cache(4096)(lambda day: Ext(DATE, date.isoformat(day).encode())),
     time: lambda clock: Ext(TIME, time.isoformat(clock).encode()),
     timedelta: lambda span: Ext(DURATION, b"%d" % nanoseconds_of(span)),
     Decimal: lambda number: Ext(DECIMAL, Decimal.__str__(number).encode()),
@@ -164,7 +166,6 @@ _BY_BASE: dict[type, Simplifier] = {
 _FROM_TEXT: dict[int, Callable[[str], Any]] = {
     BIG_INT: lambda text: int(text, 16),
     DECIMAL: Decimal,
-    DATE: date.fromisoformat,
     TIME: time.fromisoformat,
     DATETIME: datetime.fromisoformat,
     RICH_DATETIME: _rich_datetime,
