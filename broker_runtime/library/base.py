@@ -8,10 +8,11 @@ import msgspec
 from broker_runtime.api.brick import BrickBase
 from broker_runtime.api.plugin import Settings
 from broker_runtime.errors import RunError
-from broker_runtime.library.options import Wiring
+from broker_runtime.library.options import DURATIONS, MICROS, Wiring
 
 S = TypeVar("S", bound=Settings)
 WIRING = "wiring"
+LATEST_SECOND = 10**11  # the year 5138; as milliseconds, 1973
 UNMATCHED_PORT = "unmatched"
 
 
@@ -58,6 +59,17 @@ class ReadyBrick(BrickBase, Generic[S]):
                 )
             value.options = options
         super().__setattr__(name, value)
+
+    def refuse_other_unit(self, at: int) -> None:
+        """For a time that was a number, here in microseconds. Milliseconds would make "1m" mean 60 ms."""
+        if at < LATEST_SECOND * MICROS:
+            return
+        for name in DURATIONS:
+            if isinstance(given := self.parameters.get(name), str) and given.strip()[-1].isalpha():
+                raise RunError(
+                    f'A time of {at // MICROS} is hardly in seconds, which "{name}": "{given}" takes it to be. '
+                    f'Give "{name}" and "lateness" as bare numbers in the unit of the times.'
+                )
 
     def is_connected(self, port: str) -> bool:
         return self.wiring.outputs is None or port in self.wiring.outputs

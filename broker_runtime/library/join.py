@@ -51,7 +51,10 @@ class Join(ReadyBrick[JoinOptions]):
 
     def process(self, packet: Any, port: str) -> Iterator[Any]:
         state, key = self.state, self.key_of[port](record(packet))
-        one = Held(micros(read_time(packet, self.wiring.times[port])[0]) if self.timed else 0, packet)
+        seconds, kind = read_time(packet, self.wiring.times[port]) if self.timed else (0, None)
+        one = Held(micros(seconds), packet)
+        if kind == "number":
+            self.refuse_other_unit(one.at)
         if self.timed and one.at < state.reached:
             return self.divert(packet, LATE_PORT, "It is late, and its partners may be gone.")
         if not packet.keys() <= state.fields[port].keys():

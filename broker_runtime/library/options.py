@@ -12,6 +12,7 @@ from broker_runtime.units import Duration
 
 MOST_PANES = 100_000
 MICROS = 1_000_000
+DURATIONS = ("size", "slide", "offset", "gap", "within")
 
 Name = Annotated[str, Meta(min_length=1)]
 Key = Annotated[Name | list[Name], Meta(description="The field or fields that group packets; dots reach into records.")]

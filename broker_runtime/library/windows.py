@@ -61,6 +61,8 @@ class Window(ReadyBrick[W]):
         self.divert(packet, LATE_PORT, f'By its "{self.time_field}" it belongs to a window that has closed.')
 
     def bounds(self, start: int, end: int, whole_days: bool) -> dict[str, Any]:
+        if self.state.kind == "number":
+            self.refuse_other_unit(start)
         kind = "naive" if self.state.kind == "date" and not whole_days else self.state.kind
         seconds = (at / MICROS if at % MICROS else at // MICROS for at in (start, end))
         return {name: time_of(at, kind) for name, at in zip(("start", "end"), seconds, strict=True)}

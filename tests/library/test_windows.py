@@ -130,3 +130,8 @@ def test_saved_windows_are_refused_under_other_options():
     bench.crash(size=60)
     with pytest.raises(RunError, match=r"other options .*size=60.*--fresh"):
         bench.crash(size="5m")
+
+
+def test_milliseconds_are_not_taken_for_seconds():
+    with pytest.raises(RunError, match='hardly in seconds, which "size": "1m"'):
+        Bench("tumbling-window", time="at", size="1m").feed({"at": 1_700_000_000_000}).finish()

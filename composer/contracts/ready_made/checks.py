@@ -12,7 +12,7 @@ from broker_runtime.graph import carries_time, time_fields, upstream
 from broker_runtime.library import options as declared
 from broker_runtime.library.base import WIRING
 from broker_runtime.library.catalogue import READY_MADE
-from broker_runtime.library.options import Wiring, names, parts_of
+from broker_runtime.library.options import DURATIONS, Wiring, names, parts_of
 from broker_runtime.schema.types import Type
 from composer.contracts.draft import Draft, Report
 from composer.contracts.mounts import has_variable
@@ -22,7 +22,6 @@ from composer.spec.model import Link
 from composer.spec.wording import listed, quoted, suggestion
 
 _OF_OWN_CODE = ("files", "requirements", "include", "live", "tick", "batch_size", "proto", "bake_files")
-_DURATIONS = ("size", "slide", "offset", "gap", "within")
 
 
 class ReadyDraft:
@@ -90,13 +89,13 @@ class ReadyDraft:
         converter = Converter(report.mistakes, variables=True)
         values = converter.entries(self.kind.options, keys.options, at, f"the options of a {keys.brick}")
         waiting = {key for key, value in values.items() if has_variable(value)}
-        for key in waiting - {*_DURATIONS, "max_held"}:
+        for key in waiting - {*DURATIONS, "max_held"}:
             report.refuse(at / key, "This is fixed when the solution is built, so it cannot hold a variable.")
         if len(report.mistakes) > before:
             return None
         self.draft.node.settings = {**keys.options, WIRING: {}}
         if waiting:
-            values |= dict.fromkeys(values.keys() & _DURATIONS, 1)  # they are checked at the start
+            values |= dict.fromkeys(values.keys() & DURATIONS, 1)  # they are checked at the start
         try:
             return build(self.kind.options, values)
         except ValueError as error:
