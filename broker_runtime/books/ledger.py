@@ -105,4 +105,5 @@ def _seconds(record: Record) -> str:
 
 def _note(record: Record) -> str:
     due = f"next in {max(0, record.due - time.time()):,.0f} s" if record.due else ""
-    return "; ".join(filter(None, (due, record.detail.partition("\n")[0])))
+    first, *traceback = record.detail.strip().split("\n")
+    return "; ".join(filter(None, (due, " ".join([first, *traceback[-1:]]))))

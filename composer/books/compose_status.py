@@ -1,5 +1,6 @@
 """What only the Docker engine knows of a book that Compose runs."""
 
+import signal
 from datetime import datetime
 from typing import Any
 
@@ -30,8 +31,8 @@ def _record(container: dict[str, Any]) -> Record:
     started, ended, status = _time(state["StartedAt"]), _time(state["FinishedAt"]), state["ExitCode"]
     if state["Running"]:
         return Record("restarting" if state["Restarting"] else "running", runs=runs, started=started)
-    if not status:
-        return Record("succeeded", runs=runs, started=started, ended=ended)
+    if status in (0, 128 + signal.SIGTERM):
+        return Record("stopped" if status else "succeeded", runs=runs, started=started, ended=ended)
     return Record("failed", f"exited with {status}", runs, runs, started, ended)
 
 
