@@ -1,10 +1,9 @@
 """An rpc that takes one message: a call for each packet, several in flight, and the results in order."""
 
+import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
@@ -28,14 +27,14 @@ class Caller(ServiceRole, Consumer):
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
         self.pace = Pace(seconds=0.25, least=self.settings.in_flight, limit=self.settings.in_flight)
-        self._threads = ThreadPoolExecutor(self.settings.in_flight)
+        self._run = asyncio.new_event_loop().run_until_complete
         self._answered = 0
 
     def consume(self, parcel: Parcel) -> None:
         waiting = deque(self.requests_in(parcel))
         while waiting:
-            # Calls stop at the first failure, so that its packet is tried again with no other in flight.
-            for outcome in self._call_until_failure([request for _, request in waiting]):
+            # Calls stop when the model is gone, so that each open one is tried again with no other in flight.
+            for outcome in self._run(self._call_until_failure([request for _, request in waiting])):
                 packet, request = waiting.popleft()
                 replies = self._mend(request, outcome) if isinstance(outcome, CallFailed) else outcome
                 self._pass_on(packet, replies, parcel.port)
@@ -49,24 +48,25 @@ class Caller(ServiceRole, Consumer):
         for reply in replies:
             self.send(reply, packet)
 
-    def _call_until_failure(self, requests: list[bytes]) -> list[Outcome]:
+    async def _call_until_failure(self, requests: list[bytes]) -> list[Outcome]:
         """The outcomes of the first so many requests."""
         outcomes: dict[int, Outcome] = {}
         queue = deque(enumerate(requests))
 
-        def work(_: int) -> None:
-            for index, request in _drain(queue):
-                outcome = outcomes[index] = self._call(request)
+        async def work() -> None:
+            while queue:
+                index, request = queue.popleft()
+                outcome = outcomes[index] = await self._call(request)
                 if isinstance(outcome, CallFailed) and (outcome.is_down or self.settings.in_flight == 1):
                     queue.clear()
 
-        list(self._threads.map(work, range(min(self.settings.in_flight, len(requests)))))
+        await asyncio.gather(*(work() for _ in range(min(self.settings.in_flight, len(requests)))))
         return [outcomes[index] for index in range(len(outcomes))]
 
-    def _call(self, request: bytes) -> Outcome:
+    async def _call(self, request: bytes) -> Outcome:
         try:
-            answer = self.model.call(request, self.settings.timeout)
-            return _gathered(answer) if self.settings.reply_stream else [answer]
+            call = self.model.async_call(request)
+            return await _gathered(call) if self.settings.reply_stream else [await call]
         except grpc.RpcError as error:
             return self.model.failure(error)
         finally:
@@ -84,7 +84,7 @@ class Caller(ServiceRole, Consumer):
 
     def _outlast_absence(self, request: bytes) -> Outcome:
         deadline, deaths, pause = time.monotonic() + self.model.patience, 0, 0.05
-        while isinstance(outcome := self._call(request), CallFailed) and outcome.is_down:
+        while isinstance(outcome := self._run(self._call(request)), CallFailed) and outcome.is_down:
             if (deaths := deaths + outcome.cut_off) == MOST_DEATHS:
                 self.model.connect(deadline)
                 return ValueError(f"The model died {MOST_DEATHS} times on this packet.")
@@ -97,19 +97,10 @@ class Caller(ServiceRole, Consumer):
         return outcome
 
 
-def _drain(queue: deque[Any]) -> Iterator[Any]:
-    """Several threads may drain one queue."""
-    while True:
-        try:
-            yield queue.popleft()
-        except IndexError:
-            return
-
-
-def _gathered(call: Any) -> Outcome:
+async def _gathered(call: Any) -> Outcome:
     """A call's replies leave only once it has ended well, so that it can be made again."""
     replies, size = [], 0
-    for reply in call:
+    async for reply in call:
         replies.append(reply)
         if (size := size + len(reply) + 64) > REPLY_BYTES:
             call.cancel()

@@ -70,7 +70,16 @@ class Model:
         forms = (
             "stream" if streams else "unary" for streams in (self.settings.request_stream, self.settings.reply_stream)
         )
-        self.call = getattr(channel, "_".join(forms))(self.settings.method)
+        self._form = "_".join(forms)
+        self.call = getattr(channel, self._form)(self.settings.method)
+        self._async_call: Any = None
+
+    def async_call(self, request: bytes) -> Any:
+        """Within an event loop. Many calls at once cost half as much this way as from threads."""
+        if self._async_call is None:
+            channel = grpc.aio.insecure_channel(self.address, _OPTIONS)
+            self._async_call = getattr(channel, self._form)(self.settings.method)
+        return self._async_call(request, timeout=self.settings.timeout)
 
     def request(self, packet: Any) -> bytes:
         data: bytes = fill(self._request(), packet).SerializeToString()
