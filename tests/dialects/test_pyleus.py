@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from broker_runtime.api.plugin import Context
+from broker_runtime.net.messages import Messages
 from composer.errors import InvalidSolution
 from composer.frontends import load
 from composer.testing import run_brick
@@ -185,3 +187,20 @@ def test_a_tuple_that_is_never_acked_times_out(project):
     with running(project, "solution.json") as run:
         run.until(lambda: len(told(project)) == 6, "the timeouts")
     assert told(project) == [(f"id{n}", "fail") for n in range(6)]
+
+
+def test_a_kafka_spout_feeds_a_bolt_its_message(project):
+    topology = """
+        name: kafka
+        topology:
+          - spout: {name: topic, type: kafka, options: {topic: lines, zk_hosts: "zk:2181", from_start: true}}
+          - bolt:
+              name: split
+              module: words.split
+              groupings: [fields_grouping: {component: topic, fields: [message]}]
+        """
+    write(project, PYLEUS | {"pyleus_topology.yaml": topology})
+    broker = plan(project.root / "pyleus_topology.yaml").blueprint.node("topic")
+    assert broker.settings == {"servers": "${KAFKA_SERVERS}", "topic": "lines", "start": "earliest", "format": "text"}
+    chunk = Messages("text", Context("topic", broker.gives, broker.mapping)).chunk([b"a b"], {}, str)
+    assert chunk.packets == {"message": ["a b"]}

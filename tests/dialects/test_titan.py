@@ -136,3 +136,24 @@ def test_values_behave_as_in_ujotypes():
             make()
     with pytest.raises(NotImplementedError, match="no binary Ujo format"):
         bytes(packet)
+
+
+def test_a_legacy_inlet_is_told_to_stop(project):
+    project.write(
+        "clock.py",
+        """
+        import threading
+        from ujotypes import UjoBool
+
+        def do_brick_processing(adapter, parameters, input):
+            stopped = threading.Event()
+            adapter.stop_processing = stopped.set
+            adapter.emit_new_packet(UjoBool(adapter.terminated))
+            stopped.wait()
+            adapter.emit_new_packet(UjoBool(adapter.terminated))
+        """,
+    )
+    project.solution({"clock": {"brick": "clock.py"}, "out": {"sink": "jsonl", "path": "out.jsonl"}}, ["clock -> out"])
+    with running(project, "solution.json") as run:
+        run.until(lambda: lines(project.root / "out.jsonl"), "the first packet")
+    assert project.jsonl("out.jsonl") == [False, True]
