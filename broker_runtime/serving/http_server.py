@@ -4,11 +4,11 @@ import asyncio
 import logging
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
 
 from broker_runtime.encoding.json_text import encode
 from broker_runtime.errors import RunError
@@ -19,30 +19,25 @@ from broker_runtime.serving.payloads import Payloads
 BACKLOG = 1024
 IDLE_SECONDS = 620  # longer than load balancers keep a connection, which they would otherwise find closed
 LAST_WRITES = 1.0
+_READS: tuple[str, ...] = ("GET", "HEAD")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+Route = tuple[tuple[str, ...], Callable[[web.BaseRequest], Awaitable[web.Response]]]
 
 
 class HttpServer:
     def __init__(self, desk: Desk, access: Access, payloads: Payloads, openapi: dict[str, Any], replies: bool) -> None:
         self._desk, self._access, self._payloads, self._openapi = desk, access, payloads, openapi
         self._settings = desk.settings
-        self._replies = replies
+        posts = {"/": self._one, "/all": self._all} if replies else {"/": self._hand_in}
+        self._routes: dict[str, Route] = {path: (("POST",), handler) for path, handler in posts.items()}
+        self._routes |= {"/openapi.json": (_READS, self._contract), "/health": (_READS, self._health)}
 
     async def start(self) -> None:
-        @web.middleware
-        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            return await self._guarded(request, handler)
-
-        app = web.Application(middlewares=[guard], client_max_size=self._settings.max_body + 1)
-        app.router.add_post("/", self._one if self._replies else self._hand_in)
-        if self._replies:
-            app.router.add_post("/all", self._all)
-        app.router.add_get("/openapi.json", self._contract)
-        app.router.add_get("/health", self._health)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-        self._runner = web.AppRunner(
-            app, access_log=None, auto_decompress=False, keepalive_timeout=IDLE_SECONDS, shutdown_timeout=LAST_WRITES
-        )
+        # An Application, with its router and middleware, would only add to the cost of each request.
+        server = web.Server(self._handle, access_log=None, auto_decompress=False, keepalive_timeout=IDLE_SECONDS)
+        self._runner = web.ServerRunner(server, shutdown_timeout=LAST_WRITES)
         await self._runner.setup()
         await web.SockSite(self._runner, self._listen(), ssl_context=self._tls(), backlog=BACKLOG).start()
 
@@ -68,52 +63,50 @@ class HttpServer:
             raise RunError(f'"cert_file" and "key_file" are no certificate and its key in plain PEM: {error}') from None
         return context
 
-    async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        methods, handler = self._routes.get(request.path, ((), None))
         try:
             if request.path != "/health":
                 self._access.check(request.headers.get("Authorization", ""))
-            return await handler(request)
+            if handler and request.method in methods:
+                return await handler(request)
         except Refusal as refusal:
             body = {"error": str(refusal), **({"field": refusal.field} if refusal.field else {})}
             return _json(body, refusal.status, _HEADERS.get(refusal.status))
-        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
-            return _json({"error": f"{error.reason}. POST JSON to /, or see /openapi.json."}, error.status, allowed)
+        lost = {"error": "There is no such route. POST JSON to /, or see /openapi.json."}
+        return _json(lost, 405, {"Allow": ", ".join(methods)}) if handler else _json(lost, 404)
 
-    async def _one(self, request: web.Request) -> web.Response:
+    async def _one(self, request: web.BaseRequest) -> web.Response:
         replies = await self._ask(request)
         if len(replies) > 1:
             raise Refusal(500, f"The request gave {len(replies)} replies. Call /all to get any number.")
         return _json(replies[0]) if replies else web.Response(status=204)
 
-    async def _all(self, request: web.Request) -> web.Response:
+    async def _all(self, request: web.BaseRequest) -> web.Response:
         return _json(await self._ask(request))
 
-    async def _hand_in(self, request: web.Request) -> web.Response:
+    async def _hand_in(self, request: web.BaseRequest) -> web.Response:
         await self._ask(request)
         return web.Response(status=202)
 
-    async def _contract(self, request: web.Request) -> web.Response:
+    async def _contract(self, request: web.BaseRequest) -> web.Response:
         return _json(self._openapi)
 
-    async def _health(self, request: web.Request) -> web.Response:
+    async def _health(self, request: web.BaseRequest) -> web.Response:
         if self._desk.closed:
             raise Refusal(503, STOPPING)
         return _json({"status": "serving"})
 
-    async def _ask(self, request: web.Request) -> list[Any]:
+    async def _ask(self, request: web.BaseRequest) -> list[Any]:
         size = request.content_length
         if size and size > self._settings.max_body:
             raise self._too_large()
         with self._desk.admit(self._settings.max_body if size is None else size):
             return await self._desk.ask(self._payloads.packet(await self._body(request)))
 
-    async def _body(self, request: web.Request) -> bytes:
+    async def _body(self, request: web.BaseRequest) -> bytes:
         try:
-            async with asyncio.timeout(None if request.content.is_eof() else self._settings.timeout):
-                body = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            raise self._too_large() from None
+            body = request.content.read_nowait() if request.content.is_eof() else await self._awaited_body(request)
         except TimeoutError:
             raise Refusal(408, f"The body did not arrive within {self._settings.timeout:g} s.") from None
         except (OSError, HttpProcessingError, web.RequestPayloadError):
@@ -121,6 +114,15 @@ class HttpServer:
         if len(body) > self._settings.max_body:
             raise self._too_large()
         return body
+
+    async def _awaited_body(self, request: web.BaseRequest) -> bytes:
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        async with asyncio.timeout(self._settings.timeout):
+            while len(body) <= self._settings.max_body and (part := await request.content.readany()):
+                body += part
+        return bytes(body)
 
     def _too_large(self) -> Refusal:
         return Refusal(413, f'The body is larger than {self._settings.max_body} bytes, the endpoint\'s "max_body".')

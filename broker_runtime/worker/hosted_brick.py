@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.api.plugin import Rejected
 from broker_runtime.bricks.instance import Instance
 from broker_runtime.bricks.loading import load_brick
 from broker_runtime.bricks.results import hook_results

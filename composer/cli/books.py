@@ -23,6 +23,8 @@ def taking_books(name: str, command: click.Command) -> click.Command:
         if options.get("resume") and options.get("fresh"):
             raise click.UsageError("--resume goes on, and --fresh begins anew. Give one of them.")
         if book := book_file(file):
+            if options.pop("watch", False):
+                _for_solutions_only(book)
             return _COMMANDS[name](book, **options)
         options.pop("resume", None)  # a solution resumes unasked
         return for_solutions and for_solutions(file=file, **options)

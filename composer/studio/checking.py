@@ -11,7 +11,7 @@ from broker_runtime.schema.types import Type
 from composer.books import book_file
 from composer.books.checking import check_book
 from composer.books.reading import read_book
-from composer.contracts.draft import Draft
+from composer.contracts.draft import LATE_PORT, Draft
 from composer.errors import InvalidSolution, Mistake, UsageError
 from composer.frontends import load
 from composer.spec.document import SUFFIXES
@@ -77,12 +77,15 @@ def _pinned(mistakes: Iterable[Mistake]) -> list[dict[str, Any]]:
 
 
 def _facts(draft: Draft) -> dict[str, Any]:
+    options, required = (draft.findings.options, draft.findings.required) if draft.findings else ([], [])
+    if not (draft.inputs or draft.outputs) and options[:1] == required[:1]:
+        options = options[1:]  # most likely its packet, once it is connected
     return {
         "takes": _packet(draft.node.takes),
         "gives": _packet(draft.node.gives),
-        "ports": sorted({*draft.node.ports, *(draft.used_ports or ())}),
-        "options": draft.findings.options if draft.findings else [],
-        "required": draft.findings.required if draft.findings else [],
+        "ports": sorted({*draft.node.ports, *(draft.used_ports or ()), *[LATE_PORT] * bool(draft.node.event_time)}),
+        "options": options,
+        "required": required,
     }
 
 

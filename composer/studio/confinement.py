@@ -33,7 +33,7 @@ def _paths_read(component: Component) -> Iterator[str]:
     if isinstance(keys, BrickKeys):
         yield from (keys.brick.partition(":")[0], *keys.files.values())
         yield from [keys.include] if isinstance(keys.include, str) else keys.include
-        yield from [keys.requirements] if isinstance(keys.requirements, str) else []
+        yield from [keys.requirements] if isinstance(keys.requirements, str) else keys.requirements or []
     if isinstance(proto := getattr(keys, "proto", None), str):
         yield proto
     if component.kind == "broker":

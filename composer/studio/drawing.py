@@ -84,7 +84,7 @@ def _solution(file: Path, text: str) -> Drawing:
 
 
 def _box(name: str, given: dict[str, Any], root: Path) -> Box:
-    kind = next((kind for kind in KEYS_BY_KIND if kind in given), "brick")
+    kind = next((kind for kind in KEYS_BY_KIND if kind in given), "service" if "address" in given else "brick")
     box = Box(name, kind, str(given.get(kind) or ""), given)
     if kind == "brick" and is_ready_made(box.uses, root):
         box.inputs, box.outputs = READY_MADE[box.uses].inputs, READY_MADE[box.uses].ports

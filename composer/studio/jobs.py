@@ -43,6 +43,7 @@ class Job:
         self._arguments = order.arguments(file)
         self._lines: deque[str] = deque(maxlen=KEPT_LINES)
         self._written = 0
+        self._stopping = False
         self._lock = threading.Lock()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "composer", *self._arguments],
@@ -62,6 +63,7 @@ class Job:
         return self._reader.is_alive()
 
     def stop(self) -> None:
+        self._stopping = True
         self._process.terminate()
 
     def wait(self) -> None:
@@ -77,6 +79,7 @@ class Job:
                 "title": " ".join(["compose", *self._arguments]),
                 "started": self.started,
                 "running": running,
+                "stopping": self._stopping,
                 "exit_status": self._process.returncode,
                 "lines": list(self._lines)[-unseen:] if unseen > 0 else [],
                 "seen": self._written,

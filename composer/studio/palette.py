@@ -13,8 +13,8 @@ from composer.targets import EXPORTS
 
 def palette(project: Project) -> dict[str, Any]:
     own = [
-        _item("Project bricks", "brick", uses, about, label=uses.partition(":")[2] or PurePosixPath(uses).stem)
-        for uses, about in project.bricks()
+        _item("Project bricks", "brick", uses, about, label=_label(uses), parameters=parameters)
+        for uses, about, parameters in project.bricks()
     ]
     ready_made = [
         _item("Ready-made bricks", "brick", name, brick.description, options=schema_of(brick.options))
@@ -30,7 +30,7 @@ def palette(project: Project) -> dict[str, Any]:
         "keys": {kind: schema_of(keys) for kind, keys in KEYS_BY_KIND.items()},
         "connection": schema_of(ConnectionKeys),
         "solution": schema_of(SolutionKeys),
-        "exports": sorted(EXPORTS),
+        "exports": list(EXPORTS),
     }
 
 
@@ -44,6 +44,10 @@ def _plugins(kind: PluginKind, group: str) -> list[dict[str, Any]]:
         about = (plugin.__doc__ or "").strip().partition("\n")[0]
         items.append(_item(group, kind, name, about, settings=schema_of(plugin.SETTINGS), paths=list(plugin.PATHS)))
     return items
+
+
+def _label(uses: str) -> str:
+    return uses.partition(":")[2] or PurePosixPath(uses).stem
 
 
 def _item(group: str, kind: str, uses: str, about: str, **more: Any) -> dict[str, Any]:

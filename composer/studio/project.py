@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from broker_runtime.bricks.loading import CONVENTIONAL_NAMES
 from composer.contracts.sources import files_under
@@ -16,6 +17,12 @@ from composer.errors import UsageError
 MOST_FILES = 5000
 LARGEST_MODULE = 1 << 20
 UPLOADS = "data"
+
+
+class FoundBrick(NamedTuple):
+    uses: str  # what to write as "brick"
+    about: str
+    parameters: dict[str, dict[str, str]]  # hints for the fields of its options
 
 
 class Project:
@@ -57,8 +64,8 @@ class Project:
                 break
         return relative
 
-    def bricks(self) -> Iterator[tuple[str, str]]:
-        """What to write as "brick", and its docstring. The code is read, and not run."""
+    def bricks(self) -> Iterator[FoundBrick]:
+        """The code is read, and not run."""
         for name in self.files():
             file = self.root / name
             if (
@@ -74,7 +81,7 @@ class Project:
         return Path(os.path.realpath(path)).is_relative_to(self._real_root)
 
 
-def _bricks_in(name: str, module: ast.Module) -> Iterator[tuple[str, str]]:
+def _bricks_in(name: str, module: ast.Module) -> Iterator[FoundBrick]:
     defined = [it for it in module.body if isinstance(it, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)]
     found = [it for it in defined if it.name in CONVENTIONAL_NAMES][:1]
     classes = [it for it in defined if any("BrickBase" in ast.unparse(base) for base in getattr(it, "bases", ()))]
@@ -84,4 +91,19 @@ def _bricks_in(name: str, module: ast.Module) -> Iterator[tuple[str, str]]:
     for brick in found:
         chosen = "" if len(found) == 1 or brick.name in CONVENTIONAL_NAMES else f":{brick.name}"
         about = ast.get_docstring(brick) or ast.get_docstring(module) or ""
-        yield name.removesuffix("/__init__.py") + chosen, about.partition("\n")[0]
+        yield FoundBrick(name.removesuffix("/__init__.py") + chosen, about.partition("\n")[0], _parameters(brick))
+
+
+def _parameters(brick: ast.AST) -> dict[str, dict[str, str]]:
+    if not isinstance(given := getattr(brick, "args", None), ast.arguments):
+        return {}
+    defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults, *given.kw_defaults]
+    hints = {}
+    for parameter, default in zip([*given.args, *given.kwonlyargs], defaults, strict=False):
+        declared = ast.unparse(parameter.annotation) if parameter.annotation else ""
+        hints[parameter.arg] = {
+            "placeholder": ast.unparse(default) if default else "",
+            "description": declared and f"Declared as {declared}.",
+            "type": {"str": "string", "bool": "boolean"}.get(declared, "any"),
+        }
+    return hints

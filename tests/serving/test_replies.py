@@ -122,6 +122,15 @@ def test_bad_requests_are_refused(flow):
     assert flow.call(method="GET").status == 405
 
 
+def test_a_caller_who_asks_before_sending_its_body_is_told_to_go_on(flow):
+    head = f"POST / HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {flow.call.token}\r\nContent-Length: 8\r\n"
+    with socket.create_connection(("127.0.0.1", flow.call.port)) as connection:
+        connection.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 100 ")
+        connection.sendall(b'{"id":3}')
+        assert connection.recv(100).startswith(b"HTTP/1.1 200 ")
+
+
 def test_the_generated_token_is_needed_and_is_shown_by_its_command_alone(flow):
     for token in ("", "wrong", "caf\xe9", flow.call.token[:-1]):
         assert Caller(flow.call.port, token)({"id": 1}).status == 401

@@ -2,10 +2,12 @@ import json
 import shutil
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import pytest
+from playwright.sync_api import Error, expect, sync_playwright
 
-PATIENCE = 60_000
+PATIENCE = 15_000
 # Chromium would otherwise look for updates, time and safe-browsing lists.
 OFFLINE = [
     "--disable-background-networking",
@@ -54,8 +56,6 @@ def serve(project):
 
 @pytest.fixture(scope="module")
 def browser(require):
-    from playwright.sync_api import expect, sync_playwright
-
     program = require(shutil.which("chromium"), "Chromium")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
@@ -70,6 +70,20 @@ class Studio:
         self.properties = page.get_by_role("complementary", name="Properties")
         self.dialog = page.get_by_role("dialog")
         self.status = page.locator(".status")
+
+    def load(self, url=None):
+        url = url or self.page.url
+        # Chromium drops what it is loading when a test beside this one makes a Docker network.
+        for _ in range(5):
+            dropped = []
+            self.page.once("requestfailed", lambda request, dropped=dropped: dropped.append(request.failure))
+            with suppress(Error):
+                self.page.goto(url)
+                if "net::ERR_NETWORK_CHANGED" not in dropped:
+                    break
+        self.page.locator("#studio > *").first.wait_for()
+        assert self.page.locator(".canvas").count(), self.page.locator("#studio").inner_text()
+        return self
 
     def node(self, name):
         return self.page.locator(f'.node[data-name="{name}"]')
@@ -117,9 +131,7 @@ def visit(browser, serve):
     page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
 
     def open_page(*arguments, **env):
-        page.goto(serve(*arguments, **env).url)
-        page.locator(".canvas").wait_for()
-        return Studio(page)
+        return Studio(page).load(serve(*arguments, **env).url)
 
     yield open_page
     context.close()

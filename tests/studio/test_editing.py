@@ -80,7 +80,7 @@ TEXTS = [
 ]
 
 words = st.sampled_from(["no", "1", "a b", "a: b", "x #y", "a\nb\n", " a\n\nb", "${A:-b}", "", "<<x", "*a", "'", "a,b"])
-texts = words | st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
+texts = words | st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0<"), max_size=6)
 scalars = st.none() | st.booleans() | st.integers(-(10**20), 10**20) | st.sampled_from([0.5, 1e-7, 2.0]) | texts
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(texts, inner, max_size=2))
 

@@ -50,10 +50,16 @@ function deadLetters(component, count) {
     call("letters", { component }).then((found) => state.letters === letters && update({ letters: { ...letters, found } }), complain);
   }
   const { found } = state.letters;
-  const letter = (it) =>
-    h(".letter", h("strong", it.cause), it.where && h("small", it.where), h("pre.packet", it.payload), it.traceback && h("details", h("summary", "Traceback"), h("pre.packet", it.traceback)));
+  const alike = ([cause, letters]) =>
+    h(
+      ".letter",
+      h("strong", cause),
+      letters[0].traceback && h("details", h("summary", "Traceback"), h("pre.packet", letters[0].traceback)),
+      letters.map((it) => [it.where && h("small", it.where), h("pre.packet", it.payload)]),
+    );
+  const causes = [...Map.groupBy(found, (it) => it.cause)];
   const shown = found.length < count ? `The first ${found.length} of ${whole(count)}` : counted(count, "packet");
-  return section("Dead letters", h("p.hint", `${shown}, from dead-letters/${component}.jsonl.`), h(".letters", found.map(letter)));
+  return section("Dead letters", h("p.hint", `${shown}, from dead-letters/${component}.jsonl.`), h(".letters", causes.map(alike)));
 }
 
 function application(box, record) {

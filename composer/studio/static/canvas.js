@@ -1,15 +1,15 @@
 // The nodes, the wires between them, and what a run or a check has to say on them.
 
 import { layOut } from "./commands.js";
-import { h } from "./dom.js";
-import { WIDTH, curve, portHeight, portPoint, shapes } from "./geometry.js";
+import { h, memo } from "./dom.js";
+import { HEAD, WIDTH, curve, portHeight, portPoint, shapes } from "./geometry.js";
 import { dragBackground, dragNodes, dragWire } from "./gestures.js";
 import { openMapping } from "./mapping_dialog.js";
 import { flowOn, shownRun } from "./running.js";
 import { hasSourceDialog, openSource } from "./source_dialog.js";
 import { boxNamed, choose, isEditable, mistakesOfBox, mistakesOfWire, own, state, update, wireId } from "./state.js";
 import { fit, onWheel, reveal, zoomBy } from "./viewport.js";
-import { brief, button, complaint, counted, emblem, icon, iconButton } from "./widgets.js";
+import { brief, button, complaint, counted, emblem, icon, iconButton, spelled } from "./widgets.js";
 
 const at = ([x, y]) => `translate: ${x}px ${y}px`;
 const keepPress = (event) => event.stopPropagation();
@@ -17,18 +17,28 @@ const keepPress = (event) => event.stopPropagation();
 export function canvas() {
   const { x, y, zoom } = state.view;
   const sizes = shapes();
-  const wires = state.drawing.wires.map((wire) => placed(wire, sizes));
+  const shared = [sizes, state.palette, shownRun()];
+  const wires = state.drawing.wires.map((wire) => {
+    const ends = [wire.connection.source, wire.connection.target].map((name) => state.positions.get(name));
+    return memo(wire, [...shared, ...ends, state.wire], () => placed(wire, sizes));
+  });
+  const nodes = state.drawing.boxes.map((box) => {
+    const aimed = state.gesture?.other?.name === box.name && state.gesture.other;
+    const needs = [...shared, state.positions.get(box.name), state.selected.has(box.name), aimed];
+    return memo(box, needs, () => node(box, sizes.get(box.name)));
+  });
   const dots = 24 * zoom * (zoom < 0.5 ? 4 : 1);
-  const grid = `background-position: ${x}px ${y}px; background-size: ${dots}px ${dots}px`;
+  const grid = `${at([x % dots, y % dots])}; inset: ${-2 * dots}px; background-size: ${dots}px ${dots}px`;
   return h(
     ".canvas",
-    { tabindex: -1, role: "group", "aria-label": "Canvas", style: grid, onpointerdown: dragBackground, onwheel: onWheel },
+    { tabindex: -1, role: "group", "aria-label": "Canvas", onpointerdown: dragBackground, onwheel: onWheel },
+    h(".dots", { style: grid }),
     h(
       ".world",
-      { style: `transform: translate(${x}px, ${y}px) scale(${zoom}); --zoom: ${zoom}` },
-      h("svg.wires", wires.map(line), newWire(sizes)),
-      state.drawing.boxes.map((box) => node(box, sizes.get(box.name))),
-      wires.map(label),
+      { style: `transform: translate(${x}px, ${y}px) scale(${zoom})` },
+      h("svg.wires", wires.map((it) => it.line), newWire(sizes)),
+      nodes,
+      wires.map((it) => it.label),
       remark(wires, sizes),
       selectedArea(),
     ),
@@ -48,7 +58,8 @@ export function canvas() {
 function placed(wire, sizes) {
   const { source, source_port, target, target_port } = wire.connection;
   const ends = [portPoint(sizes.get(source), source, "outputs", source_port), portPoint(sizes.get(target), target, "inputs", target_port)];
-  return { wire, id: wireId(wire), ...curve(...ends), mistakes: mistakesOfWire(wire), flow: flowOn(wire) };
+  const found = { wire, id: wireId(wire), ...curve(...ends), mistakes: mistakesOfWire(wire), flow: flowOn(wire) };
+  return { ...found, line: line(found), label: label(found) };
 }
 
 const pressWire = (id) => (event) => {
@@ -75,7 +86,8 @@ function node(box, shape) {
   const { name } = box;
   const mistakes = mistakesOfBox(box);
   const [counts, record] = [own(shownRun()?.components, name), own(shownRun()?.applications, name)];
-  const inputs = [box.kind !== "broker" && !box.inputs.length && "A", ...shape.inputs].filter(Boolean);
+  const isSource = box.kind === "broker" || (box.keys.live === true && !shape.fed);
+  const inputs = [!isSource && !box.inputs.length && "A", ...shape.inputs].filter(Boolean);
   const outputs = [box.kind !== "sink" && "A", ...shape.outputs].filter(Boolean);
   return h(
     ".node",
@@ -86,7 +98,7 @@ function node(box, shape) {
       tabindex: 0,
       role: "group",
       "aria-label": `${name}, ${box.kind}`,
-      class: { selected: state.selected.has(name), faulty: mistakes.length },
+      class: { selected: state.selected.has(name), faulty: mistakes.length, ported: shape.height > HEAD },
       style: `${at(state.positions.get(name))}; width: ${WIDTH}px; height: ${shape.height}px`,
       onpointerdown(event) {
         if (event.button) return;
@@ -117,8 +129,9 @@ function node(box, shape) {
 }
 
 function caption({ kind, uses, keys }) {
-  const place = [keys.path, keys.table, keys.topic].find((value) => typeof value === "string");
-  return place ? `${uses} · ${place.split("/").pop()}` : ["broker", "sink"].includes(kind) ? `${uses} ${kind}` : uses || kind;
+  if (!["broker", "sink"].includes(kind)) return uses || spelled(keys.address) || kind;
+  const setting = ["table", "topic", "port"].find((key) => keys[key]);
+  return spelled(keys.path).split("/").pop() || (setting ? `${setting} ${spelled(keys[setting])}` : `${uses} ${kind}`);
 }
 
 function portDot(name, shape, side, port) {
@@ -146,7 +159,7 @@ function remark(wires, sizes) {
   const sender = chosen && boxNamed(chosen.wire.connection.source);
   return h(
     ".remark",
-    { role: "alert", style: at(point), class: { passing: !chosen }, onpointerdown: keepPress },
+    { role: "alert", style: `${at(point)}; --zoom: ${state.view.zoom}`, class: { passing: !chosen }, onpointerdown: keepPress },
     complaint(mistakes[0].message),
     mistakes.length > 1 && h("small", `and ${mistakes.length - 1} more`),
     sender?.kind === "broker" && isEditable() && button("Map the columns", "table", () => openMapping(sender.name)),

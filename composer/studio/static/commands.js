@@ -2,7 +2,7 @@
 
 import { edit, inTurn, move } from "./draft.js";
 import { HEAD, WIDTH, arranged, freePlace, snap } from "./geometry.js";
-import { choose, isEditable, state, wireId } from "./state.js";
+import { choose, drawNow, isEditable, state, update, wireId } from "./state.js";
 import { centre, fit, onCanvas, reveal } from "./viewport.js";
 
 const KIND_SUFFIXES = { broker: "-in", sink: "-out" };
@@ -10,7 +10,7 @@ const promised = new Set(); // names of components that are still on their way i
 
 export const setting = (path, value) => (value === undefined ? { do: "unset", path } : { do: "set", path, value });
 export const connecting = (from, to) => ({ do: "connect", keys: { from, to } });
-export const selectedWire = () => state.drawing.wires.find((wire) => wireId(wire) === state.wire);
+export const wireWith = (id) => state.drawing.wires.find((wire) => wireId(wire) === id);
 
 export function add(item, point) {
   const [x, y] = point ?? onCanvas(centre());
@@ -26,27 +26,26 @@ export function duplicate() {
 
 export async function connect(from, to) {
   const id = `${from} -> ${to}`;
-  const exists = state.drawing.wires.some((wire) => wireId(wire) === id);
-  if (exists || (await edit([connecting(from, to)]))) choose([], id);
+  if (wireWith(id) || (await edit([connecting(from, to)]))) choose([], id);
 }
 
 /** `change` is given the connection as an object, to alter. */
-export async function rewire(change) {
+export async function rewire(wire, change) {
   let id;
-  await edit(() => {
-    const { connection, keys, index, step } = selectedWire();
+  const done = await edit(() => {
+    const { connection, keys, index, step } = wireWith(wireId(wire));
     const ends = { from: `${connection.source}.${connection.source_port}`, to: `${connection.target}.${connection.target_port}` };
     const stated = structuredClone({ ...keys, ...ends });
     change(stated);
     id = `${stated.from} -> ${stated.to}`;
     return [{ do: "connect", keys: stated, replacing: [index, step] }];
   });
-  if (state.drawing.wires.some((wire) => wireId(wire) === id) && !selectedWire() && state.wire) choose([], id);
+  if (done && state.wire === wireId(wire)) update({ wire: id });
 }
 
 export async function rename(old, name) {
   const done = await edit([{ do: "rename", old, new: name }], [[name, state.positions.get(old)]]);
-  if (done && !state.selected.size && !state.wire) choose([name]);
+  if (done && !state.selected.size && !state.wire) update({ selected: new Set([name]) });
 }
 
 export function remove() {
@@ -74,6 +73,8 @@ async function create(wanted) {
   if (await edit(changes, wanted.map(([, , place], index) => [names[index], place]))) {
     choose(names);
     reveal(names[0]);
+    drawNow();
+    document.querySelector(".node.selected").focus();
   }
   names.forEach((name) => promised.delete(name));
 }

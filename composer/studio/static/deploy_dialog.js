@@ -17,10 +17,9 @@ const SETTINGS = {
   registry: { type: "string", description: "HOST/PREFIX to push the images to first, so that the cluster can pull them." },
   fresh: { type: "boolean", default: false, description: "Discard the state of the last run." },
 };
-const order = { command: "build" }; // kept from one deployment to the next
+const order = { command: "build", target: "kubernetes" }; // kept from one deployment to the next
 
 export function openDeploy() {
-  order.target ??= state.palette.exports[0];
   update({ dialog: view });
 }
 
@@ -29,7 +28,7 @@ function view() {
     order[key] = value;
     update();
   };
-  const form = { write: ([key], value) => put(key, value ?? (key === "target" ? order.target : undefined)), mistakesAt: () => [] };
+  const form = { id: "deploy", write: ([key], value) => put(key, value) };
   const schemas = { ...SETTINGS, target: { enum: state.palette.exports } };
   const keys = { build: ["base_image"], up: ["base_image", "fresh"], export: ["target", "registry", "base_image"] }[order.command];
   const way = ([command, [title, about]]) =>
@@ -41,7 +40,7 @@ function view() {
   return dialog({
     title: "Deploy",
     about: state.file,
-    body: [h(".field", Object.entries(WAYS).map(way)), keys.map((key) => field(form, [key], schemas[key], order[key]))],
+    body: [h(".field", Object.entries(WAYS).map(way)), keys.map((key) => field(form, [key], schemas[key], order[key], key === "target"))],
     note: isDirty() && "Your changes are saved first.",
     action: button(WAYS[order.command][0], null, go, { key: "go", class: { primary: true } }),
   });

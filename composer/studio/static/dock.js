@@ -28,10 +28,10 @@ export function dock() {
 function status() {
   const { job, run } = state;
   let [words, tone] = ["", ""];
-  if (job?.running) [words, tone] = [DOING[job.command], "busy"];
+  if (job?.running) [words, tone] = [DOING[job.stopping ? "stop" : job.command], "busy"];
   else if (isActive()) [words, tone] = ["Running, started elsewhere", "busy"];
   else if (job) [words, tone] = ENDINGS[job.exit_status] ?? ["Failed", "bad"];
-  if (words === "Finished" && ["run", "up", "stop"].includes(job.command) && run?.state === "stopped") [words, tone] = ["Stopped", ""];
+  if (words.startsWith("Finished") && ["run", "up", "stop"].includes(job.command) && run?.state === "stopped") [words, tone] = ["Stopped", ""];
   const seconds = job?.running && `${Math.max(0, Math.round(Date.now() / 1000 - job.started))} s`;
   return h(".status", words && [h("span.light", { "data-tone": tone }), h("span", { role: "status" }, words), h("small", seconds)]);
 }

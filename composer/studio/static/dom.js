@@ -26,6 +26,20 @@ export function render(parent, views) {
   });
 }
 
+/** A handler's result is dropped, as false would cancel the event. */
+function dispatch(event) {
+  event.currentTarget.props[`on${event.type}`]?.(event);
+}
+
+const remembered = new WeakMap();
+
+/** The last view of `subject`, for as long as all that it `needs` stays the same. Such a view is not looked at again. */
+export function memo(subject, needs, make) {
+  const last = remembered.get(subject);
+  if (last?.needs.every((need, index) => need === needs[index])) return last.view;
+  return remembered.set(subject, { needs, view: make() }).get(subject).view;
+}
+
 function create(parent, view) {
   if (!view.tag) return document.createTextNode("");
   const drawn = view.tag === "svg" || parent.namespaceURI === SVG;
@@ -38,13 +52,15 @@ function update(node, view) {
     if (node.data !== String(view)) node.data = view;
     return;
   }
+  if (node.props === view.props) return;
   render(node, view.children);
   const old = node.props;
   node.props = view.props;
   for (const name in { ...old, ...view.props }) {
     const value = view.props[name];
     if (value === old[name] || name === "key" || name === "shown") continue;
-    if (name.startsWith("on") || PROPERTIES.has(name)) node[name] = value ?? "";
+    if (name.startsWith("on")) node[name] ??= dispatch;
+    else if (PROPERTIES.has(name)) node[name] = value ?? "";
     else if (name === "style") node.style.cssText = value ?? "";
     else if (value == null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);

@@ -12,7 +12,7 @@ let checking = null;
 /** Work on the text happens one piece at a time, each on the result of the last. Resolves to undefined on failure. */
 export function inTurn(work) {
   queue = queue.then(work).catch((error) => {
-    update({ refusals: state.refusals + 1 });
+    update({ formsKey: state.formsKey + 1 });
     complain(error);
   });
   return queue;
@@ -58,7 +58,7 @@ export const redo = () => inTurn(() => travel(state.future, state.past));
 
 /** Resolves once the latest text is checked. Texts that are outdated before their turn are passed over. */
 export function check(again = false) {
-  if (again) state.checked.text = null;
+  if (again) state.checked = { ...state.checked, text: null };
   checking ??= (async () => {
     await null;
     try {

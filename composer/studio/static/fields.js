@@ -1,6 +1,6 @@
 // Form fields from declared settings, given as JSON Schema. What is typed is stored as it reads; the check judges it.
 //
-// A form is {write(path, value), mistakesAt(path), isPath(path)}, and writing undefined removes a key.
+// A form has `write(path, value)`, where undefined removes the key, and may have `mistakesAt`, `isPath` and an `id`.
 
 import { h } from "./dom.js";
 import { parse } from "./server.js";
@@ -14,14 +14,19 @@ const variants = (schema) => (schema.anyOf ? schema.anyOf.flatMap(variants) : sc
 const typesOf = (schema) => variants(schema).flatMap((each) => each.type ?? (each.enum ? "string" : "any"));
 const titled = (key) => key[0].toUpperCase() + key.slice(1).replaceAll("_", " ");
 
+/** Those that are required come first. */
 export function fields(form, path, schema, values, keys = Object.keys(schema.properties)) {
-  return keys.map((key) => field(form, [...path, key], schema.properties[key], own(values, key), schema.required?.includes(key)));
+  const isRequired = (key) => schema.required?.includes(key) ?? false;
+  return keys
+    .toSorted((one, other) => isRequired(other) - isRequired(one))
+    .map((key) => field(form, [...path, key], schema.properties[key], own(values, key), isRequired(key)));
 }
 
 export function field(form, path, schema, value, required = false) {
-  const id = `field:${path.join(".")}`;
-  const { group, view } = control(form, path, schema, value, id);
-  const mistakes = form.mistakesAt(path, group);
+  // Without the component's name, so that the field keeps its focus through a renaming.
+  const id = `${form.id ?? "field"}:${path.slice(path[0] === "components" ? 2 : 0).join(".")}`;
+  const { group, view } = control(form, path, schema, value, id, required);
+  const mistakes = form.mistakesAt?.(path, group) ?? [];
   const name = [titled(path.at(-1)).replace(/^Url$/, "URL"), required && h("span.required", { "aria-hidden": "true" })];
   return h(
     ".field",
@@ -32,12 +37,12 @@ export function field(form, path, schema, value, required = false) {
   );
 }
 
-function control(form, path, schema, value, id) {
+function control(form, path, schema, value, id, required) {
   const options = variants(schema);
   const write = (typed) => form.write(path, typed);
   const [only] = options.length === 1 ? options : [{}];
   const choices = only.enum ?? (only.type === "boolean" && [true, false]);
-  if (choices) return { view: choice(choices, schema.default, value, write, id) };
+  if (choices) return { view: choice(choices, schema.default, value, write, id, required) };
   if (only.type === "object" && (value == null || isObject(value))) {
     if (only.properties) return { group: true, view: h(".nested", fields(form, path, only, value)) };
     return { view: entries(form, path, only.additionalProperties ?? {}, value ?? {}, id) };
@@ -45,17 +50,18 @@ function control(form, path, schema, value, id) {
   const shown = asText(schema, value);
   const long = LONG_TEXTS.includes(path.at(-1)) || shown.includes("\n");
   const props = { id, value: shown, spellcheck: "false", autocomplete: "off", list: form.isPath?.(path) && "files" };
-  props.placeholder = isObject(schema.default) ? "" : asText(schema, schema.default ?? undefined);
+  props.placeholder = schema.placeholder ?? (isObject(schema.default) ? "" : asText(schema, schema.default ?? undefined));
   props.onchange = (event) => write(fromText(schema, event.target.value));
   return { view: long ? h("textarea", { ...props, rows: 3 }) : h("input", props) };
 }
 
-function choice(choices, fallback, value, write, id) {
+function choice(choices, fallback, value, write, id, required) {
   const label = (each) => ({ true: "Yes", false: "No", "\t": "Tab" })[each] ?? spelled(each);
   const known = value === undefined || choices.includes(value) ? choices : [...choices, value];
   const listed = known.map((each) => [JSON.stringify(each), label(each)]);
-  const unset = ["", fallback == null ? "Default" : `Default (${label(fallback)})`];
-  return select([unset, ...listed], JSON.stringify(value) ?? "", (chosen) => write(chosen ? parse(chosen) : undefined), { id });
+  const unset = required ? "Choose…" : fallback == null ? "Default" : `Default (${label(fallback)})`;
+  if (!required || value === undefined) listed.unshift(["", unset]);
+  return select(listed, JSON.stringify(value) ?? "", (chosen) => write(chosen ? parse(chosen) : undefined), { id });
 }
 
 function entries(form, path, schema, values, id) {

@@ -1,5 +1,6 @@
 // Where nodes, ports and wires lie on the canvas. The sizes match those in canvas.css.
 
+import { memo } from "./dom.js";
 import { factsOf, state } from "./state.js";
 
 export const WIDTH = 176;
@@ -12,7 +13,9 @@ const GRID = 4;
 export const snap = (length) => Math.round(length / GRID) * GRID;
 
 /** By name, each node's named ports and height. The default port sits on its head. */
-export function shapes() {
+export const shapes = () => memo(state.drawing, [state.checked], measured);
+
+function measured() {
   const { boxes, wires } = state.drawing;
   const found = new Map();
   for (const box of boxes) {
@@ -22,6 +25,7 @@ export function shapes() {
   for (const { connection } of wires) {
     found.get(connection.source).outputs.add(connection.source_port);
     found.get(connection.target).inputs.add(connection.target_port);
+    found.get(connection.target).fed = true;
   }
   for (const shape of found.values()) {
     shape.inputs = [...shape.inputs].filter((port) => port !== "A");

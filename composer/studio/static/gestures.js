@@ -50,6 +50,7 @@ export function dragWire(press, name, side, port) {
       const { ends } = endsAt(event);
       if (ends) connect(...ends);
     },
+    clicked: () => choose([name]),
   });
 }
 

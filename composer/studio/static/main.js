@@ -2,7 +2,7 @@
 
 import { canvas } from "./canvas.js";
 import { dock } from "./dock.js";
-import { h, render } from "./dom.js";
+import { h, memo, render } from "./dom.js";
 import { check, lookAround, open } from "./draft.js";
 import { onKey } from "./keyboard.js";
 import { carried, palette } from "./palette.js";
@@ -22,11 +22,11 @@ function draw() {
   render(root, [
     toolbar(),
     banner(),
-    h(".panels", isEditable() && palette(), h("main", canvas(), dock()), properties()),
+    h(".panels", isEditable() && memo(state.palette, [state.search], palette), h("main", canvas(), dock()), properties()),
     carried(),
     state.dialog?.(),
     toast && h(".toast", { role: "status", "data-tone": toast.tone }, icon(toast.tone === "good" ? "check" : "alert"), toast.text),
-    h("datalist", { id: "files" }, state.files.map((path) => h("option", { value: path }))),
+    memo(state.files, [], () => h("datalist", { id: "files" }, state.files.map((path) => h("option", { value: path })))),
   ]);
 }
 

@@ -6,20 +6,30 @@ import { dragFromPalette } from "./gestures.js";
 import { state, update } from "./state.js";
 import { emblem } from "./widgets.js";
 
-export function palette() {
+function matching() {
   const words = state.search.toLowerCase().split(/\s+/);
   const text = (item) => `${item.label} ${item.uses} ${item.group} ${item.about}`.toLowerCase();
-  const found = state.palette.items.filter((item) => words.every((word) => text(item).includes(word)));
-  const best = found.find((item) => item.label.toLowerCase() === words[0]) ?? found[0];
+  return state.palette.items.filter((item) => words.every((word) => text(item).includes(word)));
+}
+
+function addBest() {
+  const found = matching();
+  const named = found.find((item) => item.label.toLowerCase() === state.search.toLowerCase().split(" ")[0]);
+  if (found.length) add(named ?? found[0]).then(() => update({ search: "" }));
+}
+
+export function palette() {
+  const found = matching();
   return h(
     "nav.palette",
     { "aria-label": "Palette" },
     h("input", {
       type: "search",
+      value: state.search,
       placeholder: "Find a component",
       "aria-label": "Find a component",
       oninput: (event) => update({ search: event.target.value }),
-      onkeydown: (event) => event.key === "Enter" && best && add(best),
+      onkeydown: (event) => event.key === "Enter" && addBest(),
     }),
     h(
       ".groups",

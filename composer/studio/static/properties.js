@@ -1,7 +1,7 @@
 // The panel on the right: the selected component, connection or application, or else the solution.
 
 import { activityOf, packetFields, trafficOn } from "./activity.js";
-import { connect, remove, rename, rewire, selectedWire, setting } from "./commands.js";
+import { connect, remove, rename, rewire, setting, wireWith } from "./commands.js";
 import { h } from "./dom.js";
 import { edit } from "./draft.js";
 import { field, fields } from "./fields.js";
@@ -15,11 +15,10 @@ const write = (path, value) => edit([setting(path, value)]);
 const folded = (title, content) => content.length > 0 && h("details", { key: title }, h("summary", title), content);
 
 export function properties() {
-  const [wire, [name]] = [selectedWire(), state.selected];
+  const [wire, [name]] = [wireWith(state.wire), state.selected];
   const several = state.selected.size > 1;
   const content = wire ? connection(wire) : several ? group() : name === undefined ? solution() : component(boxNamed(name));
-  const key = [state.refusals, state.wire, ...state.selected].join();
-  return h("aside.properties", { key, "aria-label": "Properties" }, content);
+  return h("aside.properties", { key: state.formsKey, "aria-label": "Properties" }, content);
 }
 
 function heading(picture, title, about, removable = true) {
@@ -83,11 +82,11 @@ function settingsOf(box, item, facts, mistakesAt) {
   const isFirst = (key) => declared.required?.includes(key) || key in keys || Object.keys(declared.properties).length < 5;
   const { true: first = [], false: more = [] } = Object.groupBy(Object.keys(declared.properties), isFirst);
   const named = item?.settings || item?.options ? [] : [kind, ...(shared.required ?? []).filter((key) => key !== kind)];
-  const options = item?.options ?? optionsOf(keys, facts);
+  const options = item?.options ?? optionsOf(keys, facts, item?.parameters);
   const common = Object.keys(shared.properties).filter((key) => key !== kind && !named.includes(key) && !(key === "options" && options));
   const { true: stated = [], false: unstated = [] } = Object.groupBy(common, (key) => key in keys);
   const unknown = Object.keys(keys).filter((key) => !own(shared.properties, key) && !own(declared.properties, key));
-  const renaming = { write: (_, value) => rename(name, value ?? ""), mistakesAt: () => [] };
+  const renaming = { write: (_, value) => rename(name, value ?? "") };
   return [
     h(
       "section.settings",
@@ -104,11 +103,11 @@ function settingsOf(box, item, facts, mistakesAt) {
 }
 
 /** A field for each option that the brick declares or is given; null where they are not known. */
-function optionsOf(keys, facts) {
+function optionsOf(keys, facts, parameters) {
   const names = (facts?.options ?? []).filter((name) => !own(keys.files, name));
   if (!names.length) return null;
   const all = [...names, ...Object.keys(keys.options ?? {})];
-  return { properties: Object.fromEntries(all.map((name) => [name, {}])), required: facts.required };
+  return { properties: Object.fromEntries(all.map((name) => [name, own(parameters, name) ?? {}])), required: facts.required };
 }
 
 /** The mistakes at a key or, unless `exactly`, anywhere within it. */
@@ -139,28 +138,29 @@ function connection(wire) {
     heading(h("span.emblem", icon("right")), `${source} → ${target}`, boxNamed(source).kind === "application" ? "starts after success" : "connection"),
     mistakesOfWire(wire).length > 0 && h("section.lead", mistakesOfWire(wire).map((it) => complaint(it.message))),
     trafficOn(wire),
-    isEditable() && h("section.settings", h(".pair", portField("from", source, source_port), portField("to", target, target_port)), connectionFields(wire)),
+    isEditable() && h("section.settings", h(".pair", portField(wire, "from", source, source_port), portField(wire, "to", target, target_port)), connectionFields(wire)),
     packetFields(`${source} gives`, factsOf(source)?.gives),
     packetFields(`${target} takes`, factsOf(target)?.takes),
   ];
 }
 
-function portField(end, name, port) {
-  const form = { write: (_, value) => rewire((keys) => (keys[end] = `${name}.${value ?? "A"}`)), mistakesAt: () => [] };
+function portField(wire, end, name, port) {
+  const form = { write: (_, value) => rewire(wire, (keys) => (keys[end] = `${name}.${value ?? "A"}`)) };
   return field(form, [`${end}_port`], { type: "string", default: "A" }, port === "A" ? undefined : port);
 }
 
-function connectionFields({ keys: stated }) {
+function connectionFields(wire) {
+  const stated = wire.keys;
   const put = (object, [key, ...inner], value) => {
     if (inner.length) value = put({ ...object[key] }, inner, value);
     if (value === undefined || (inner.length && !Object.keys(value).length)) delete object[key];
     else object[key] = value;
     return object;
   };
-  const form = { write: (path, value) => rewire((keys) => put(keys, path, value)), mistakesAt: () => [] };
+  const form = { write: (path, value) => rewire(wire, (keys) => put(keys, path, value)) };
   const { from, to, grouping, ...others } = state.palette.connection.properties;
   const [plain, keyed] = ["enum", "properties"].map((key) => grouping.anyOf.find((each) => each[key]));
-  const byFields = { write: (_, names) => form.write(["grouping"], names && { fields: names }), mistakesAt: () => [] };
+  const byFields = { write: (_, names) => form.write(["grouping"], names && { fields: names }) };
   return [
     !stated.grouping?.fields && field(form, ["grouping"], { ...plain, description: grouping.description }, stated.grouping),
     field(byFields, ["group_by_fields"], keyed.properties.fields, stated.grouping?.fields),

@@ -2,12 +2,13 @@
 
 import { inTurn, open, save, validate } from "./draft.js";
 import { call } from "./server.js";
-import { complain, isBook, isDirty, own, state, update } from "./state.js";
+import { complain, isBook, own, state, update } from "./state.js";
 
 const KEPT_LINES = 2000;
 const RATE_SAMPLES = 4;
 let history = []; // the latest statuses of one launch
 let wake = () => {};
+let starting = false;
 
 export const isActive = () => ["starting", "running"].includes(state.run?.state);
 export const isBusy = () => state.job?.running || isActive();
@@ -16,13 +17,17 @@ export const isBusy = () => state.job?.running || isActive();
 export const shownRun = () => (isActive() || isBook() || state.runText === state.text ? state.run : null);
 
 export async function start(order) {
-  if (!(await validate()) || !(await save())) return;
+  if (starting) return;
+  starting = true;
   try {
+    if (!(await validate()) || !(await save())) return;
     await call("start", { order });
     update({ dock: "Log", runText: ["run", "up"].includes(order.command) ? state.text : null });
     wake();
   } catch (error) {
     complain(error);
+  } finally {
+    starting = false;
   }
 }
 
@@ -31,7 +36,7 @@ export const stop = () => call("stop").then(() => wake(), complain);
 export async function follow() {
   for (;;) {
     const woken = new Promise((resolve) => (wake = resolve));
-    await look().catch((error) => update({ serverGone: error.gone || /whole address/.test(error.message) }));
+    await look().catch((error) => update({ serverGone: error.gone }));
     await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, isBusy() ? 400 : 1500))]);
   }
 }
@@ -71,5 +76,12 @@ async function look() {
   update({ job, log, run: outdated ? null : run, serverGone: false });
   if (isActive()) update({ runText: state.saved });
   if (revision === known) return update({ changedOnDisk: false });
-  await inTurn(() => state.revision === known && (isDirty() && state.past.length ? update({ changedOnDisk: true }) : open()));
+  await inTurn(() => state.revision === known && followDisk(revision));
+}
+
+function followDisk(revision) {
+  if (!revision) return update({ revision }); // it was deleted, and Save writes it anew
+  const field = document.activeElement;
+  const typing = field.matches("input:not([type=search]), textarea") && field.value !== field.props.value;
+  return state.text !== state.saved || state.dialog || typing ? update({ changedOnDisk: true }) : open();
 }

@@ -1,14 +1,13 @@
 // Calls to the studio's server. The address is relative, and so holds the token.
 
 export async function call(name, given = {}) {
-  let response;
-  try {
-    response = await fetch(name + location.search, { method: "POST", body: JSON.stringify(given) });
-  } catch {
-    throw Object.assign(new Error("The studio's server does not answer. Is `compose studio` still running?"), { gone: true });
-  }
+  const post = () => fetch(name + location.search, { method: "POST", body: JSON.stringify(given) });
+  // Chromium drops connections that it is opening whenever Docker adds a network.
+  const again = () => new Promise((resolve) => setTimeout(resolve, 200)).then(post);
+  const response = await post().catch(again).catch(again).catch(() => null);
+  if (!response) throw Object.assign(new Error("The studio's server does not answer."), { gone: true });
   const text = await response.text();
-  if (!response.ok) throw Object.assign(new Error(text), { conflict: response.status === 409 });
+  if (!response.ok) throw Object.assign(new Error(text), { conflict: response.status === 409, gone: response.status === 403 });
   return parse(text);
 }
 

@@ -55,7 +55,7 @@ function file(box, scratch, put) {
   return [
     picker("File", keys.path, SUFFIXES[box.uses], scratch, (path) => put({ path })),
     field(formOf(put), ["or_a_path"], properties.path, keys.path),
-    properties.header && h(".field", { role: "radiogroup" }, option("First row contains field names", undefined), option("First row contains data", false)),
+    properties.header && h(".field", { role: "radiogroup" }, option("First row contains field names", true), option("First row contains data", false)),
   ];
 }
 
@@ -81,7 +81,7 @@ function database(box, scratch, put, { tables }) {
   ];
 }
 
-const formOf = (put) => ({ write: ([key], value) => put({ [key.replace("or_a_", "")]: value }), mistakesAt: () => [] });
+const formOf = (put) => ({ id: "source", write: ([key], value) => put({ [key.replace("or_a_", "")]: value }) });
 
 /** A file of the project, or one from this computer, which is copied into the project. */
 function picker(label, chosen, suffix, scratch, choose) {

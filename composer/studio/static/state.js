@@ -10,7 +10,7 @@ export const state = {
   positions: new Map(),
   past: [],
   future: [],
-  refusals: 0, // each makes the forms drop what was typed
+  formsKey: 0, // a new one makes the forms drop what was typed
   checked: { text: null, mistakes: [], notices: [], facts: {} },
   palette: null,
   files: [],
@@ -55,7 +55,7 @@ export function say(text, tone = "good") {
 }
 
 export const complain = (error) => say(error.message, "bad");
-export const choose = (names = [], wire = null) => update({ selected: new Set(names), wire });
+export const choose = (names = [], wire = null) => update({ selected: new Set(names), wire, formsKey: state.formsKey + 1 });
 
 export const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
 export const isEditable = () => state.drawing.kind === "solution" && state.drawing.readable;

@@ -74,6 +74,6 @@ export function select(choices, chosen, choose, props) {
 
 export const whole = (number) => number.toLocaleString("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-export const brief = (number) => (number < 10_000 ? whole(Math.round(number)) : COMPACT.format(number));
+export const brief = (number) => (number < 10_000 ? whole(+number.toFixed(number < 1 ? 1 : 0)) : COMPACT.format(number));
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const spelled = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
