@@ -9,17 +9,23 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from broker_runtime.schema.types import ANY, Type
+from broker_runtime.units import from_unit
 
 Columns = dict[str, Any]  # by field name, a list or a NumPy array; all of one length
 
 
 class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     """A plugin's keys in the solution file. Their `msgspec.Meta` descriptions feed the schema, docs and studio."""
+
+    @classmethod
+    def read(cls, values: dict[str, Any]) -> Self:
+        """A number may come as text, as it does from a variable."""
+        return msgspec.convert(values, cls, strict=False, dec_hook=from_unit)
 
 
 S = TypeVar("S", bound=Settings)
@@ -73,6 +79,11 @@ class Plugin(Generic[S]):
     def __init__(self, settings: S, context: Context) -> None:
         self.settings = settings
         self.context = context
+
+    @classmethod
+    def summary(cls) -> str:
+        """One line for the reference page and the studio's palette."""
+        return (cls.__doc__ or "").strip().partition("\n")[0]
 
     @classmethod
     def requirements(cls, settings: S) -> list[str]:

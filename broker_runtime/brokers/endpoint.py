@@ -7,6 +7,12 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Broker, Chunk, Settings
 from broker_runtime.errors import RunError
+from broker_runtime.units import Period, Size
+
+
+class BodySize(Size):
+    LEAST, MOST = 1, 64 << 20
+    WANTED = 'a size of up to "64Mi", such as "500kB", "4Mi" or a number of bytes'
 
 
 class EndpointSettings(Settings, kw_only=True, frozen=True):
@@ -21,8 +27,8 @@ class EndpointSettings(Settings, kw_only=True, frozen=True):
     public: Annotated[bool, Meta(description="Answer anyone, with no token.")] = False
     cert_file: Annotated[str, Meta(description="The certificate chain, in PEM, with which to serve TLS.")] = ""
     key_file: Annotated[str, Meta(description="The private key of that certificate, in PEM.")] = ""
-    timeout: Annotated[float, Meta(gt=0, le=86400, description="For how many seconds a caller waits.")] = 30
-    max_body: Annotated[int, Meta(ge=1, le=64 << 20, description="The largest request, in bytes.")] = 4 << 20
+    timeout: Annotated[Period, Meta(description="How long a caller waits for its answer.")] = Period.default(30)
+    max_body: Annotated[BodySize, Meta(description="The largest request, up to 64 MiB.")] = BodySize.default(4 << 20)
     max_pending: Annotated[int, Meta(ge=1, description="How many callers may wait before more are refused.")] = 1024
 
     def __post_init__(self) -> None:

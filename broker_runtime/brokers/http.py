@@ -16,6 +16,7 @@ from broker_runtime.mapping import Mapper, table_of_records
 from broker_runtime.net.http import REQUIREMENTS, Answer, Client, HttpSettings, origin
 from broker_runtime.net.waiting import idle_until, meanwhile
 from broker_runtime.schema.types import Type
+from broker_runtime.units import Period
 
 MOST_RECORDS = 5000
 ABSENT: Any = object()
@@ -39,7 +40,7 @@ class HttpBrokerSettings(HttpSettings, kw_only=True, frozen=True):
     body: Annotated[Any, Meta(description="JSON to send. With it, the request is a POST.")] = None
     records: Annotated[str, Meta(description="The dotted path of the records in an answer.")] = ""
     pages: Annotated[Pages | None, Meta(description="How to page. A Link header is followed without this.")] = None
-    poll: Annotated[Annotated[float, Meta(gt=0)] | None, Meta(description="Fetch again this often, in seconds.")] = None
+    poll: Annotated[Period | None, Meta(description="Fetch again this often.")] = None
 
 
 class HttpBroker(Broker[HttpBrokerSettings]):

@@ -14,6 +14,7 @@ from broker_runtime.errors import RunError
 from broker_runtime.net.messages import Format, Messages
 from broker_runtime.net.retries import Backoff, RetryFor, Unavailable
 from broker_runtime.net.waiting import STEP
+from broker_runtime.units import Duration
 
 MOST_MESSAGES = 2000
 SESSION_SECONDS = 24 * 3600
@@ -30,7 +31,7 @@ class MqttSettings(Settings, kw_only=True, frozen=True):
     client_id: Annotated[str, Meta(description="The session's name. By default, each run has its own.")] = ""
     format: Format = "json"
     topic_field: Annotated[str, Meta(description="Add the message's topic under this name.")] = ""
-    retry_for: RetryFor = 300
+    retry_for: RetryFor = Duration.default(300)
 
     def __post_init__(self) -> None:
         if "${" not in self.url and not self.url.startswith(("mqtt://", "mqtts://")):

@@ -17,6 +17,7 @@ from broker_runtime.mapping import Mapper, source_table
 from broker_runtime.net.retries import Unavailable
 from broker_runtime.net.waiting import idle_until, meanwhile
 from broker_runtime.schema.types import ANY, Type
+from broker_runtime.units import Period
 
 OID = re.compile(r"\.?[012](\.\d+)+")
 SHORTEST_PASSWORD = 8
@@ -27,7 +28,7 @@ class SnmpSettings(Settings, kw_only=True, frozen=True):
     get: Annotated[dict[str, str], Meta(description="Single values: a numeric OID for each field.")] = {}
     walk: Annotated[dict[str, str], Meta(description="The columns of a table: a numeric OID for each field.")] = {}
     binary: Annotated[tuple[str, ...], Meta(description="The fields that are bytes, such as MAC addresses.")] = ()
-    poll: Annotated[Annotated[float, Meta(gt=0)] | None, Meta(description="Ask again this often, in seconds.")] = None
+    poll: Annotated[Period | None, Meta(description="Ask again this often.")] = None
     community: Annotated[
         str, Meta(description="The community, for SNMP v2c. Give it as a ${VARIABLE}.", extra={"secret": True})
     ] = ""
@@ -36,7 +37,7 @@ class SnmpSettings(Settings, kw_only=True, frozen=True):
     auth_password: Annotated[str, Meta(description="The password for v3's authentication.")] = ""
     privacy: Annotated[Literal["aes", "aes256"], Meta(description="How v3 encrypts.")] = "aes"
     privacy_password: Annotated[str, Meta(description="The password for v3's encryption.")] = ""
-    timeout: Annotated[float, Meta(gt=0, description="How many seconds to wait for each of two tries.")] = 2
+    timeout: Annotated[Period, Meta(description="How long to wait for each of two tries.")] = Period.default(2)
 
     def __post_init__(self) -> None:
         if not self.get and not self.walk:

@@ -21,6 +21,7 @@ from broker_runtime.sql.database import Database, connect
 from broker_runtime.sql.reading import Piece, Reading
 from broker_runtime.sql.schema_file import read_sql_file, tables_in
 from broker_runtime.sql.script import Statement, Token, statements
+from broker_runtime.units import Period
 
 
 class SqlSettings(DatabaseSettings, kw_only=True, frozen=True):
@@ -31,9 +32,7 @@ class SqlSettings(DatabaseSettings, kw_only=True, frozen=True):
     key: Annotated[
         str | tuple[str, ...], Meta(description="The column or columns to read in order of, and to resume by.")
     ] = ()
-    poll: Annotated[
-        Annotated[float, Meta(gt=0)] | None, Meta(description="Look for rows with a higher key this often, in seconds.")
-    ] = None
+    poll: Annotated[Period | None, Meta(description="Look for rows with a higher key this often.")] = None
     schema: Annotated[str, Meta(description="A file with the CREATE TABLE statement that describes the rows.")] = ""
 
     def __post_init__(self) -> None:
@@ -122,7 +121,7 @@ class SqlBroker(Broker[SqlSettings]):
                 if dialect_of(self.settings.url) == "sqlite":
                     self.close()  # the file may be replaced before the next look
                 backoff.reset()
-                wait = self.settings.poll
+                wait: float = self.settings.poll
             except Unavailable as error:
                 self.close()
                 if not self.can_resume:

@@ -35,9 +35,7 @@ class ReadyBrick(BrickBase, Generic[S]):
     def setup(self) -> None:
         given = {name: value for name, value in self.parameters.items() if name != WIRING}
         try:
-            settings: Any = msgspec.convert(
-                given, self.SETTINGS, strict=False, dec_hook=lambda kind, it: kind.parse(it)
-            )
+            settings: Any = self.SETTINGS.read(given)
         except msgspec.ValidationError as error:
             raise RunError(f"An option does not fit: {error}.") from None
         self.settings, self.wiring = settings, msgspec.convert(self.parameters.get(WIRING, {}), Wiring)

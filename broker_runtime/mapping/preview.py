@@ -59,7 +59,7 @@ def _broker(request: Request, context: Context) -> Broker[Any]:
     plugin = load_plugin("broker", request.node.uses)
     assert issubclass(plugin, Broker)
     settings = Placement(root=request.root).settings_of(request.node)
-    return plugin(msgspec.convert(settings, plugin.SETTINGS, strict=False), context)
+    return plugin(plugin.SETTINGS.read(settings), context)
 
 
 def _first(broker: Broker[Any], count: int) -> tuple[list[Any], list[Rejected]]:

@@ -11,6 +11,7 @@ from msgspec import Meta
 from broker_runtime.api.plugin import Context, Settings
 from broker_runtime.errors import RunError
 from broker_runtime.net.retries import RetryFor, Unavailable, retrying
+from broker_runtime.units import Duration, Period
 
 REQUIREMENTS = ["requests>=2.31", "urllib3>=2.6"]
 PASSING = {408, 425, 429, 500, 502, 503, 504}
@@ -22,8 +23,8 @@ class HttpSettings(Settings, kw_only=True, frozen=True):
     url: Annotated[str, Meta(description="An http:// or https:// address.")]
     headers: Annotated[dict[str, str], Meta(description="Sent with each request. Give a secret as a ${VARIABLE}.")] = {}
     ca_file: Annotated[str, Meta(description="The certificate of a private authority to trust.")] = ""
-    timeout: Annotated[float, Meta(gt=0, description="How many seconds to wait for an answer.")] = 30
-    retry_for: RetryFor = 120
+    timeout: Annotated[Period, Meta(description="How long to wait for an answer.")] = Period.default(30)
+    retry_for: RetryFor = Duration.default(120)
 
     def __post_init__(self) -> None:
         if "${" not in self.url and not self.url.lower().startswith(("http://", "https://")):

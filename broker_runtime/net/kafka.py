@@ -8,6 +8,7 @@ from msgspec import Meta
 from broker_runtime.api.plugin import Context, Settings
 from broker_runtime.errors import RunError
 from broker_runtime.net.retries import RetryFor, Unavailable
+from broker_runtime.units import Duration
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class KafkaSettings(Settings, kw_only=True, frozen=True):
         dict[str, str | int | bool], Meta(description="More librdkafka properties, such as those for SASL and TLS.")
     ] = {}
     ca_file: Annotated[str, Meta(description="The certificate of a private authority to trust.")] = ""
-    retry_for: RetryFor = 60
+    retry_for: RetryFor = Duration.default(60)
 
 
 def client(kind: type[T], settings: KafkaSettings, context: Context, usual: dict[str, Any], fixed: dict[str, Any]) -> T:

@@ -8,10 +8,11 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Context
 from broker_runtime.errors import RunError
+from broker_runtime.units import Duration
 
 T = TypeVar("T")
 
-RetryFor = Annotated[float, Meta(ge=0, description="For how many seconds to try again before the run fails.")]
+RetryFor = Annotated[Duration, Meta(description="For how long to try again before the run fails.")]
 FIRST_WAIT = 0.1
 LONGEST_WAIT = 5.0
 

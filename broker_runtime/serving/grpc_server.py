@@ -73,7 +73,7 @@ class _TokenCheck(grpc.ServerInterceptor):
 def start_grpc(desk: Desk, access: Access, descriptors: bytes, flow: Flow) -> grpc.Server:
     settings, address = desk.settings, access.address(desk.settings.grpc_port)
     threads = settings.max_pending + SPARE_THREADS
-    options = [("grpc.max_receive_message_length", settings.max_body), ("grpc.so_reuseport", 0)]
+    options = [("grpc.max_receive_message_length", int(settings.max_body)), ("grpc.so_reuseport", 0)]
     server = grpc.server(
         ThreadPoolExecutor(threads), [handler(descriptors, flow)], [_TokenCheck(access)], options, threads
     )

@@ -10,6 +10,7 @@ from msgspec import Meta
 from broker_runtime.api.plugin import Located, Settings
 from broker_runtime.errors import RunError
 from broker_runtime.net.retries import RetryFor
+from broker_runtime.units import Duration
 
 Dialect = Literal["postgresql", "mysql", "sqlite"]
 
@@ -31,7 +32,7 @@ class DatabaseSettings(Settings, kw_only=True, frozen=True):
     url: Annotated[str, Meta(description="The database, as a SQLAlchemy or JDBC URL.")]
     user: Annotated[str, Meta(description="The user, where the URL has none.")] = ""
     password: Annotated[str, Meta(description="The password, where the URL has none. Give it as a ${VARIABLE}.")] = ""
-    retry_for: RetryFor = 30
+    retry_for: RetryFor = Duration.default(30)
 
     def __post_init__(self) -> None:
         if "${" not in self.url:

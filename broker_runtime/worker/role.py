@@ -38,7 +38,7 @@ class Assignment:
     def plugin(self, run_id: str = "") -> Any:
         kind = load_plugin("broker" if self.node.kind == "broker" else "sink", self.node.uses)
         try:
-            settings = msgspec.convert(self.placement.settings_of(self.node), kind.SETTINGS, strict=False)
+            settings = kind.SETTINGS.read(self.placement.settings_of(self.node))
         except msgspec.ValidationError as error:
             raise RunError(f"A setting does not fit once its variables are filled in: {error}.") from None
         context = Context(

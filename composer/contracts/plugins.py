@@ -64,7 +64,7 @@ def source_table(draft: Draft, root: Path) -> Type | None:
     known = msgspec.structs.replace(node, settings=rest, mounts=[it for it in node.mounts if it.setting in rest])
     try:
         values = Placement(root=str(root)).settings_of(known) | unfilled
-        settings = msgspec.convert(values, plugin.SETTINGS, strict=False)
+        settings = plugin.SETTINGS.read(values)
     except msgspec.ValidationError:  # a variable stands for a number
         return None
     broker = plugin(settings, Context(node.name, takes=node.gives, mapping=node.mapping))

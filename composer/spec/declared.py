@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import inspect as kinds
 
-from broker_runtime.units import Quantity
+from broker_runtime.units import from_unit
 from broker_runtime.variables import references
 from composer.errors import Mistake
 from composer.spec.document import Location
@@ -33,12 +33,6 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 @functools.cache
 def fields_of(declared: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(declared)}
-
-
-def _from_unit(declared: type, value: Any) -> Any:
-    if isinstance(declared, type) and issubclass(declared, Quantity):
-        return declared.parse(value)
-    raise NotImplementedError
 
 
 class Converter:
@@ -89,7 +83,7 @@ class Converter:
         if given is _REFUSED or (may_wait and any(references(given))):
             return given
         try:
-            return msgspec.convert(given, declared, dec_hook=_from_unit)
+            return msgspec.convert(given, declared, dec_hook=from_unit)
         except msgspec.ValidationError as error:
             self.mistakes.append(at.mistake(_refusal(declared, given, str(error))))
             return _REFUSED

@@ -72,12 +72,12 @@ def _json_piece(text: str, item: Item) -> Piece:
 def _yaml_piece(text: str, opening: Any, events: Iterator[Any]) -> Piece:
     import yaml
 
-    if not isinstance(opening, yaml.CollectionStartEvent):
-        return _trimmed(text, opening.start_mark.index, opening.end_mark.index)
-    keyed = isinstance(opening, yaml.MappingStartEvent)
     start = reached = opening.start_mark.index
+    if not isinstance(opening, yaml.CollectionStartEvent):
+        return _trimmed(text, start, opening.end_mark.index)
+    keyed = isinstance(opening, yaml.MappingStartEvent)
     piece = Piece(start, start, [], dict if keyed else list, bool(opening.flow_style))
-    while not isinstance(event := next(events), yaml.CollectionEndEvent):
+    while type(event := next(events)) not in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
         key, start, key_end = len(piece.entries), event.start_mark.index, event.start_mark.index
         if keyed:
             key, key_end, event = event.value, event.end_mark.index, next(events)

@@ -7,7 +7,7 @@ import msgspec
 
 from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.plugins import PluginKind, available, load_plugin
-from broker_runtime.units import Quantity
+from broker_runtime.units import Duration, Quantity
 from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, ServiceKeys, SolutionKeys
 
 Schema = dict[str, Any]
@@ -48,7 +48,7 @@ def schema_of(declared: type[msgspec.Struct]) -> Schema:
 
 
 def _brick() -> Schema:
-    schema = schema_of(BrickKeys) | {"allOf": []}
+    schema: Schema = schema_of(BrickKeys) | {"allOf": []}
     for name, brick in READY_MADE.items():
         options = schema_of(brick.options)
         options["properties"] = {key: _or_variable(value) for key, value in options["properties"].items()}
@@ -78,4 +78,10 @@ def _or_variable(schema: Schema) -> Schema:
 def _quantity(declared: type) -> Schema:
     if not issubclass(declared, Quantity):
         raise NotImplementedError
-    return {"type": ["number", "string"], "minimum": 0, "pattern": r"^\s*[0-9.]+\s*[a-zA-Z]*\s*$"}
+    spelled = r"^\s*[0-9.]+\s*[a-zA-Z]*\s*$"
+    return {
+        "title": "duration" if issubclass(declared, Duration) else "size",
+        "type": ["number", "string"],
+        "minimum": 0,
+        "pattern": spelled,
+    }

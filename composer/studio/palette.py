@@ -41,8 +41,8 @@ def _plugins(kind: PluginKind, group: str) -> list[dict[str, Any]]:
             plugin = load_plugin(kind, name)
         except ImportError:
             continue  # a solution that uses it is told why
-        about = (plugin.__doc__ or "").strip().partition("\n")[0]
-        items.append(_item(group, kind, name, about, settings=schema_of(plugin.SETTINGS), paths=list(plugin.PATHS)))
+        settings = schema_of(plugin.SETTINGS)
+        items.append(_item(group, kind, name, plugin.summary(), settings=settings, paths=list(plugin.PATHS)))
     return items
 
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, ClassVar
 
-import msgspec
 import pytest
 
 from broker_runtime.api.plugin import Broker, Chunk, Context, Plugin, Sink
 from broker_runtime.codec.packets import decode, encode
 from broker_runtime.mapping import as_rows, source_table
 from broker_runtime.schema.types import Type
+from composer.spec.json_schema import schema_of
 
 Records = list[dict[str, Any]]
 
@@ -41,11 +41,11 @@ class _Conformance:
 
     def _make(self, settings: dict[str, Any], **context: Any) -> Any:
         context = {"run_id": self.run_id, "takes": TABLE, **context}
-        plugin = self.plugin(msgspec.convert(settings, self.plugin.SETTINGS), Context("tested", **context))
+        plugin = self.plugin(self.plugin.SETTINGS.read(settings), Context("tested", **context))
         return self._open.enter_context(closing(plugin))
 
     def test_every_setting_is_described(self) -> None:
-        schema = msgspec.json.schema(self.plugin.SETTINGS)["$defs"][self.plugin.SETTINGS.__name__]
+        schema = schema_of(self.plugin.SETTINGS)
         bare = [name for name, setting in schema["properties"].items() if "description" not in str(setting)]
         expect(bare, [], "Each setting needs a msgspec.Meta(description=...).")
         expect(set(self.plugin.PATHS) - set(schema["properties"]), set(), "PATHS must name settings.")
@@ -211,7 +211,7 @@ class BrokerConformance(_Conformance):
             expect(_packets(chunks), records(0, 1), "Nothing comes twice.")
 
     def _is_live(self, settings: dict[str, Any]) -> bool:
-        return self.plugin.is_live(msgspec.convert(settings, self.plugin.SETTINGS))
+        return self.plugin.is_live(self.plugin.SETTINGS.read(settings))
 
     def _read(
         self, settings: dict[str, Any], count: int, position: Any = None, idle_chunks: int = 1, **context: Any

@@ -12,9 +12,7 @@ from broker_runtime.schema.types import ANY
 
 def broker(kind, path, takes=ANY, mapping=None, **settings):
     plugin = load_plugin("broker", kind)
-    return plugin(
-        msgspec.convert({"path": str(path), **settings}, plugin.SETTINGS), Context("data", takes, mapping or {})
-    )
+    return plugin(plugin.SETTINGS.read({"path": str(path), **settings}), Context("data", takes, mapping or {}))
 
 
 def chunks(*arguments, position=None, **settings):

@@ -77,7 +77,7 @@ def test_a_server_that_ignores_the_page_number_is_caught(web):
 
 def test_polling_fetches_again(web):
     server = web(lambda _: (200, {}, {"call": len(server.requests)}))
-    with closing(make("broker", "http", {"url": server.url, "poll": 0.01})) as broker:
+    with closing(make("broker", "http", {"url": server.url, "poll": "10ms"})) as broker:
         assert take(broker.read(None), 2)[0] == [{"call": 1}, {"call": 2}]
 
 

@@ -67,7 +67,7 @@ def flow(tmp_path_factory):
     project, port, grpc_port = Project(tmp_path_factory.mktemp("replies")), free_port(), free_port()
     project.write("bricks.py", BRICKS)
     components = {
-        "api": {"broker": "endpoint", "port": port, "grpc_port": grpc_port, "max_body": 2000, "timeout": 100},
+        "api": {"broker": "endpoint", "port": port, "grpc_port": grpc_port, "max_body": "2kB", "timeout": "100s"},
         "spread": {"brick": "bricks.py:spread", "replicas": 2},
         "check": {"brick": "bricks.py:check", "replicas": 2, "on_error": {"retries": 1, "backoff": 0.001}},
         "square": {"brick": "bricks.py:square", "replicas": 2},

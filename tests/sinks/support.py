@@ -5,8 +5,6 @@ import subprocess
 import time
 from contextlib import closing, contextmanager
 
-import msgspec
-
 from broker_runtime.api.plugin import Context
 from broker_runtime.mapping import as_rows
 from broker_runtime.plugins import load_plugin
@@ -14,7 +12,7 @@ from broker_runtime.plugins import load_plugin
 
 def make(kind, name, settings, **context):
     plugin = load_plugin(kind, name)
-    return plugin(msgspec.convert(settings, plugin.SETTINGS), Context("tested", **{"run_id": "run1"} | context))
+    return plugin(plugin.SETTINGS.read(settings), Context("tested", **{"run_id": "run1"} | context))
 
 
 def start_sink(name, settings, receipt=None, **context):

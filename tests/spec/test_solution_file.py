@@ -10,6 +10,7 @@ from composer.errors import InvalidSolution, UsageError
 from composer.folders import TEMPLATES
 from composer.frontends import load
 from composer.spec.json_schema import solution_schema
+from composer.spec.reference import reference
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -102,6 +103,10 @@ def test_a_missing_file_suggests_its_neighbour(project):
 def test_the_committed_schema_is_current():
     committed = json.loads((DOCS / "solution.schema.json").read_text())
     assert committed == solution_schema(built_in), "run: compose schema > docs/solution.schema.json"
+
+
+def test_the_committed_reference_is_current():
+    assert (DOCS / "reference.md").read_text() == reference(built_in), "run: compose schema --markdown"
 
 
 def test_the_schema_takes_the_starter_and_refuses_typos(project):
