@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import subprocess
 import sys
 import textwrap
@@ -67,11 +68,12 @@ def samples():
 
 @pytest.fixture(scope="session")
 def require():
-    """require(found, "what"): skips on a machine that lacks it, but fails in CI."""
+    """require(found, "what"): skips on a machine that lacks it, but fails in CI, if it can be had there."""
 
-    def check(found, what):
+    def check(found, what, x86_only=False):
         if not found:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+            can_be_had = not x86_only or platform.machine() == "x86_64"
+            (pytest.fail if os.environ.get("CI") and can_be_had else pytest.skip)(f"this test needs {what}")
         return found
 
     return check

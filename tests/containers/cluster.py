@@ -95,7 +95,7 @@ class Cluster:
         api = f"--etcd-servers=http://127.0.0.1:2379 --cert-dir={folder}/certs --token-auth-file={folder}/tokens"
         api += f" --service-account-issuer=test --service-cluster-ip-range=10.96.0.0/24 --advertise-address={_NODE}"
         self._start(stack, "kube-apiserver", *api.split(), *accounts, "--kubelet-preferred-address-types=InternalIP")
-        wait_for(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the API server", 600)
+        wait_for(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the API server", 90)
         for program in ("kube-controller-manager", "kube-scheduler"):
             self._start(stack, program, config, "--leader-elect=false", "--secure-port=0")
         base = host_image(HOST_PYTHON, host_architecture())
@@ -110,8 +110,8 @@ class Cluster:
             f"--conntrack-{it}=0" for it in ("max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait")
         )
         self._start(stack, "kube-proxy", config, "--masquerade-all", *conntrack)
-        wait_for(lambda: " Ready " in self.kubectl("get", "nodes"), "the node", 600)
-        wait_for(lambda: self.kubectl("get", "serviceaccounts", "-o", "name"), "the default account", 600)
+        wait_for(lambda: " Ready " in self.kubectl("get", "nodes"), "the node", 90)
+        wait_for(lambda: self.kubectl("get", "serviceaccounts", "-o", "name"), "the default account", 90)
         self.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
 
     def _configure(self):

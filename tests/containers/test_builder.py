@@ -1,4 +1,4 @@
-"""System packages and native source packages, on a real Debian base. Making that base takes minutes."""
+"""System packages and native source packages, on a real Debian base."""
 
 import os
 import shutil
@@ -7,11 +7,6 @@ import subprocess
 import pytest
 
 from tests.images.support import run
-
-pytestmark = [
-    pytest.mark.skipif(not os.environ.get("COMPOSER_SLOW_TESTS"), reason="slow: set COMPOSER_SLOW_TESTS=1"),
-    pytest.mark.timeout(1800),
-]
 
 BASE = "localhost/composer-test/debian:1"
 EXTENSION = """
@@ -30,7 +25,7 @@ BRICK = """
 @pytest.fixture
 def debian(engine, require):
     """With this machine's package sources and certificates."""
-    require(shutil.which("mmdebstrap"), "mmdebstrap")
+    require(shutil.which("mmdebstrap") and os.getuid() == 0, "root and mmdebstrap")
     hooks = [
         "copy-in /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs",
         "echo '[global]\ncert = /etc/ssl/certs/ca-certificates.crt' > $1/etc/pip.conf",
@@ -46,6 +41,7 @@ def debian(engine, require):
     run("docker", "rmi", BASE)
 
 
+@pytest.mark.timeout(450)
 def test_system_packages_and_native_source_run_on_a_base_that_only_the_engine_has(project, containers, debian):
     project.write("native/native.c", EXTENSION)
     setup = (
@@ -56,7 +52,7 @@ def test_system_packages_and_native_source_run_on_a_base_that_only_the_engine_ha
     make = {"brick": "make.py", "requirements": ["./native"], "system_packages": ["jq"], "base_image": debian}
     project.solution({"make": make, "keep": {"sink": "jsonl", "path": "out/made.jsonl"}}, ["make -> keep"])
 
-    containers.compose_up(timeout=1200)
+    containers.compose_up(timeout=280)
 
     assert project.jsonl("out/made.jsonl") == [{"native": "compiled", "jq": "42\n"}]
     assert "Installing" not in containers.build().stderr

@@ -1,4 +1,4 @@
-"""The export on a real API server, scheduler and kubelet. docs/deployment.md says what to install for it."""
+"""The export on a real API server, scheduler and kubelet. `.ci/run` installs them."""
 
 import json
 import os
@@ -12,18 +12,14 @@ from tests.containers.cluster import CNI, PROGRAMS, Cluster
 from tests.containers.weather import result, write_weather
 from tests.images.support import HOST_BASE, NO_ENGINE, wait_for
 
-pytestmark = [
-    pytest.mark.skipif(not os.environ.get("COMPOSER_SLOW_TESTS"), reason="slow: set COMPOSER_SLOW_TESTS=1"),
-    pytest.mark.timeout(1800),
-]
-
 TICKS = "import time\ndef process(word):\n    while True:\n        yield {'word': word}\n        time.sleep(0.2)\n"
 NUMBER = "seen = [0]\ndef process(packet):\n    seen[0] += 1\n    return packet | {'n': seen[0]}\n"
 
 
 @pytest.fixture(scope="module")
 def cluster(require):
-    require(all(map(shutil.which, PROGRAMS.split())) and CNI.is_dir() and os.getuid() == 0, f"root and {PROGRAMS}")
+    found = all(map(shutil.which, PROGRAMS.split())) and CNI.is_dir() and os.getuid() == 0
+    require(found, f"root and {PROGRAMS}", x86_only=True)
     with tempfile.TemporaryDirectory(prefix="cluster-") as folder, Cluster(Path(folder)).running() as running:
         yield running
 
@@ -60,7 +56,7 @@ def test_a_finite_solution_completes_as_jobs(project, cluster):
     expected = write_weather(project, replicas=2)
     volume = deploy(project, cluster, "weather", data="data")
 
-    cluster.kubectl("wait", "jobs", "--all", "--for=condition=Complete", "--timeout=900s")
+    cluster.kubectl("wait", "jobs", "--all", "--for=condition=Complete", "--timeout=200s")
 
     assert result(type(project)(volume)) == expected
     assert state(project, cluster) == "finished"
@@ -83,13 +79,13 @@ def test_an_endless_solution_keeps_its_state_when_pods_are_deleted(project, clus
     def rows():
         return [json.loads(line) for line in output.read_text().split("\n")[:-1]] if output.exists() else []
 
-    wait_for(rows, "the first output", 900)
+    wait_for(rows, "the first output", 200)
     for component in ("number", "connector"):
         cluster.kubectl(
             "delete", "pods", "-l", f"app.kubernetes.io/part-of=live,app.kubernetes.io/component={component}"
         )
         before = len(rows())
-        wait_for(lambda before=before: len(rows()) > before, "more output", 900)
+        wait_for(lambda before=before: len(rows()) > before, "more output", 200)
 
     seen = rows()
     assert seen == [{"word": "hush", "n": n} for n in range(1, len(seen) + 1)]

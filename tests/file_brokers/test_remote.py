@@ -37,7 +37,7 @@ def no_metadata_service():
 
 @pytest.fixture(scope="module")
 def s3(require, tmp_path_factory):
-    with seaweedfs(require(shutil.which("weed"), "SeaweedFS"), tmp_path_factory.mktemp("s3")) as storage:
+    with seaweedfs(require(shutil.which("weed"), "SeaweedFS", x86_only=True), tmp_path_factory.mktemp("s3")) as storage:
         for name, content in files().items():
             s3fs.S3FileSystem(**storage).pipe(f"data/{name}", content)
         yield "s3://data", storage

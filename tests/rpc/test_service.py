@@ -185,7 +185,7 @@ def test_reflection_answers_the_standard_python_client(serve):
 
 
 def test_grpcurl_needs_no_proto_file(serve, require):
-    grpcurl, address = require(shutil.which("grpcurl"), "grpcurl"), serve().address
+    grpcurl, address = require(shutil.which("grpcurl"), "grpcurl", x86_only=True), serve().address
 
     def call(method, request):
         return json.loads(subprocess.check_output([grpcurl, "-plaintext", "-d", json.dumps(request), address, method]))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker_runtime.codec.packets import decode, encode
+from broker_runtime.serving.returns import RETURN
 from broker_runtime.wire.channels import JOIN, LINK
 from broker_runtime.wire.envelope import seal, unseal
 from broker_runtime.wire.frames import FRAMES, Ack, Frame, Mark
@@ -18,7 +19,8 @@ Envelope = message_factory.GetMessages(list(PROTOCOL))["composer.Envelope"]
 
 
 def test_the_proto_file_names_the_streams():
-    assert {f"/composer.{service.name}/{service.method[0].name}" for service in PROTOCOL[0].service} == {JOIN, LINK}
+    streams = {f"/composer.{service.name}/{service.method[0].name}" for service in PROTOCOL[0].service}
+    assert streams == {JOIN, LINK, RETURN}
 
 
 @given(st.integers(0, 2**20), st.sampled_from([0, 1, 127, 128, 16383, 16384, 2**21]))

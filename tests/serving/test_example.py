@@ -12,7 +12,7 @@ from tests.serving.calling import Caller, lines_of
 
 
 def test_the_served_model_answers_in_containers(project, containers, require):  # noqa: F811
-    grpcurl = require(shutil.which("grpcurl"), "grpcurl")
+    grpcurl = require(shutil.which("grpcurl"), "grpcurl", x86_only=True)
     shutil.copytree(REPOSITORY / "examples/served-model", project.root, dirs_exist_ok=True)
     solution, port, grpc_port = json.loads((project.root / "solution.json").read_text()), free_port(), free_port()
     solution["components"]["api"] |= {"port": port, "grpc_port": grpc_port}
