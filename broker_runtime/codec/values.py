@@ -77,8 +77,13 @@ def _record_encoder(cls: type) -> Callable[[Any], bytes]:
             f"packb(record.__dict__ if len(record.__dict__) == {len(attributes)} else {fields}, simplify, {_OPTIONS})"
         )
     else:
-        plain = f"encode_plain({'record' if _is_written_whole(cls) else fields})"
-        other = "encode(record)" if issubclass(cls, msgspec.Struct) else f"packb({fields}, simplify, {_OPTIONS})"
+        plain, other = "encode_plain(record)", "encode(record)"
+        if not issubclass(cls, msgspec.Struct):
+            # Making a Struct and writing that is quicker than msgspec's way with any other record.
+            names = {f"f{index}": name for index, name in enumerate(attributes)}
+            scope["Twin"] = msgspec.defstruct("Twin", list(names), rename=names, gc=False)
+            values = ", ".join(f"record.{attribute}" for attribute in attributes.values())
+            plain, other = f"encode_plain(Twin({values}))", f"packb({fields}, simplify, {_OPTIONS})"
         body = f"{plain} if {_plainness('record', cls, scope, depth=0)} else {other}"
     encoder: Callable[[Any], bytes] = eval(f"lambda record: {body}", scope)
     return encoder
