@@ -40,10 +40,12 @@ class Service:
         self._placement = placement
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._streams: dict[str, Orders] = {}
+        self._hosts: dict[str, str] = {}
         self._state = Store(Path(placement.state))
         # A replay must leave an endless run's state as it is.
         self._store = Store(self._state.folder / "replay") if placement.replay else self._state
-        self._owns_state = self._state.lock()
+        # On a cluster, a connector that holds the lock is the one that this one replaces.
+        self._owns_state = self._state.lock(wait=placement.evictable)
         self.letters = FileLetterBox(Path(placement.dead_letters), blueprint, placement.replay)
         launch = Launch(placement.launch, placement.replay, placement.patience)
         try:
@@ -122,8 +124,8 @@ class Service:
         if run.verdict is verdict and not verdict.delivered and not self._placement.launch:
             with suppress(RunError):
                 self.save(replace(run, verdict=replace(verdict, delivered=True)))
-        # With a launch id, `compose` is there to say it.
-        if not (self._placement.launch and self._owns_state):
+        # Off a cluster, a launch id means that `compose` is there to say it.
+        if self._placement.evictable or not (self._placement.launch and self._owns_state):
             set_aside = "".join(
                 f" {name} set aside {count}." for name, count in self._observer.latest.set_aside.items()
             )
@@ -156,9 +158,12 @@ class Service:
 
     def _hear(self, member: str, orders: Orders, report: Report, body: memoryview) -> None:
         if isinstance(report, Hello):
-            if stale := self._streams.get(member):
-                self._part(member, stale)
-            self._streams[member] = orders
+            if earlier := self._streams.get(member):
+                if self._hosts[member] != report.host:
+                    # A cluster starts a replacement while the other still runs. They must not oust each other in turn.
+                    return orders.put(None)
+                self._part(member, earlier)
+            self._streams[member], self._hosts[member] = orders, report.host
             self.coordinator.joined(report)
         elif self._streams.get(member) is orders:
             self.coordinator.heard(member, report, body)

@@ -19,6 +19,7 @@ class Hello(Struct, tag=True):
     member: str
     address: str
     layout: str
+    host: str = ""  # tells a pod or a task from its replacement
 
 
 class Ready(Struct, tag=True):

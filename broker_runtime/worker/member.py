@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import threading
 import time
 import traceback
@@ -54,7 +55,7 @@ class Member(ABC, Generic[R]):
     def __init__(self, assignment: Assignment, make_role: Callable[[Assignment, Outlets], R]) -> None:
         self.assignment = assignment
         placement, blueprint, node = assignment.placement, assignment.blueprint, assignment.node
-        hello = control.Hello(assignment.member, placement.address, control.layout_of(blueprint))
+        hello = control.Hello(assignment.member, placement.address, control.layout_of(blueprint), socket.gethostname())
         self.session = Session(placement, hello, self._hear)
         self.letters = Letters(node, self.session)
         self.outbox = Outbox(blueprint, node.name, assignment.member, self.letters.rejected)

@@ -16,12 +16,13 @@ from broker_runtime.worker.role import Source
 class SourceMember(Member[Source]):
     _clock: Clock | None = None
     _last_snapshot = -1
+    _journal_follows = 0  # the checkpoint
 
     def work(self) -> None:
         if self.role.outlives_generations:
             self.outbox.journal, self.letters.unconfirmed = Journal(), []
         self.letters.succeeded = lambda: self.outbox.packets_sent > 0
-        self.begin()
+        self._journal_follows = self.begin().checkpoint
         if self.assignment.node.event_time:
             self._clock = Clock(self.assignment.node.event_time, self.outlets, self.mark)
             self.outbox.screen = self._screen
@@ -50,8 +51,8 @@ class SourceMember(Member[Source]):
                 self.role.pause(stopping)
             case control.TakeSnapshot(checkpoint):
                 self._last_snapshot = checkpoint
-            case control.Commit():
-                self._forget_sent()
+            case control.Commit(checkpoint):
+                self._forget_sent(checkpoint)
             case control.Restart():
                 self.draining = None
                 self.outbox.pause(patience=0)
@@ -93,13 +94,16 @@ class SourceMember(Member[Source]):
         if start.run_id != self.start.run_id:
             start_over()
         if start.checkpoint == self._last_snapshot and self.frozen:
-            self._forget_sent()  # the checkpoint became durable, and its Commit was lost
+            self._forget_sent(start.checkpoint)  # it became durable, and its Commit was lost
             self.role.checkpointed(start.notes)
+        if start.checkpoint != self._journal_follows:
+            start_over()  # another process has stood in for this one
         self.letters.resend()
         self.open(start)
         self.beat()
 
-    def _forget_sent(self) -> None:
+    def _forget_sent(self, checkpoint: int) -> None:
+        self._journal_follows = checkpoint
         self.letters.confirm()
         if self.outbox.journal:
             self.outbox.journal.clear()

@@ -20,8 +20,18 @@ PROGRAMS = "etcd kube-apiserver kube-controller-manager kube-scheduler kube-prox
 CNI = Path("/usr/lib/cni")
 _NODE = "10.88.0.1"
 _PAUSE = "localhost/pause:1"
-_SET_BY_THE_KUBELET = ("vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops")
-_SET_BY_THE_KUBELET += ("kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes")
+_KERNEL_SETTINGS = "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_max*"
+# A kubelet sets these for the whole machine, so it gets a mount namespace in which they are copies.
+_WITH_COPIED_SETTINGS = f"""
+mount --make-rprivate /proc
+cd /proc/sys
+for setting in {_KERNEL_SETTINGS}; do
+    copy=$0/setting-${{setting##*/}}
+    cat "$setting" >"$copy"
+    mount --bind "$copy" "$setting"
+done
+exec "$@"
+"""
 _CONTAINERD = """
 version = 2
 root = "{folder}/containerd"
@@ -69,8 +79,6 @@ class Cluster:
     @contextlib.contextmanager
     def running(self):
         with contextlib.ExitStack() as stack:
-            for setting in (Path("/proc/sys", name) for name in _SET_BY_THE_KUBELET):
-                stack.callback(setting.write_text, setting.read_text())
             run("ip", "netns", "add", self.namespace)
             stack.callback(run, "ip", "netns", "delete", self.namespace)
             stack.callback(self._unmount)
@@ -105,7 +113,11 @@ class Cluster:
         write_archive(folder / "pause.tar", {_PAUSE: [pause]})
         self.load(folder / "pause.tar")
         node = f"--config={folder}/kubelet.json --root-dir={folder}/kubelet --cert-dir={folder}/certs --node-ip={_NODE}"
-        self._start(stack, "kubelet", config, *node.split())
+        # containerd must see the volumes that the kubelet mounts.
+        (root := folder / "kubelet").mkdir()
+        run("mount", "--bind", "--make-shared", root, root)
+        apart = ("unshare", "--mount", "--propagation=unchanged", "sh", "-ec", _WITH_COPIED_SETTINGS, folder)
+        self._start(stack, "kubelet", config, *node.split(), through=apart)
         conntrack = (
             f"--conntrack-{it}=0" for it in ("max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait")
         )
@@ -158,9 +170,10 @@ class Cluster:
             (folder / name).write_text(text)
         (folder / "bin/kubectl").chmod(0o755)
 
-    def _start(self, stack, program, *arguments):
+    def _start(self, stack, program, *arguments, through=()):
         log = stack.enter_context((self.folder / f"{program}.log").open("w"))
-        process = stack.enter_context(subprocess.Popen([*self.inside, program, *arguments], stdout=log, stderr=log))
+        command = [*self.inside, *through, program, *arguments]
+        process = stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
         stack.callback(process.kill)
 
     def _remove_containers(self):

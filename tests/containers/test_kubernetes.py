@@ -24,6 +24,14 @@ def cluster(require):
         yield running
 
 
+@pytest.fixture(autouse=True)
+def logs_for_a_failure(cluster):
+    yield
+    print(cluster.kubectl("get", "pods", "-o", "wide"))
+    for log in [*cluster.folder.glob("logs/*/*/*.log"), *cluster.folder.glob("volumes/*-state/**/status.json")]:
+        print(log.relative_to(cluster.folder), log.read_text(), sep="\n")
+
+
 def deploy(project, cluster, name, data=None):
     """Returns the folder of the data volume."""
     project.compose("build", "solution.json", *HOST_BASE, "--archive", "images.tar")
@@ -85,7 +93,7 @@ def test_an_endless_solution_keeps_its_state_when_pods_are_deleted(project, clus
             "delete", "pods", "-l", f"app.kubernetes.io/part-of=live,app.kubernetes.io/component={component}"
         )
         before = len(rows())
-        wait_for(lambda before=before: len(rows()) > before, "more output", 200)
+        wait_for(lambda before=before: len(rows()) > before, "more output", 120)
 
     seen = rows()
     assert seen == [{"word": "hush", "n": n} for n in range(1, len(seen) + 1)]

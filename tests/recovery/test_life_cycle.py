@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import urllib.request
+from pathlib import Path
 
 import psutil
 
@@ -197,3 +198,41 @@ def test_a_live_inlet_loses_nothing_when_others_die(project):
         assert run.wait(60) == 0
     rows = project.jsonl("out.jsonl")
     assert [(row["n"], row["seen"]) for row in rows] == [(n, n) for n in range(1, len(rows) + 1)]
+
+
+def test_a_replacement_that_starts_beside_its_predecessor_waits_for_its_turn(project):
+    """As when Kubernetes starts a pod while the deleted one is still running."""
+    endless(project)
+    elsewhere = (
+        "import runpy, socket, sys; socket.gethostname = lambda: 'b'; runpy.run_path(sys.argv[1], {}, '__main__')"
+    )
+    with running(project) as run:
+        wait_until(lambda: published(project))
+        first = process_of(run, "brick")
+        own_socket = dict.fromkeys(("COMPOSER_LISTEN", "COMPOSER_ADDRESS"), first.environ()["COMPOSER_LISTEN"] + "2")
+        *python, wrapper = first.cmdline()
+        with psutil.Popen([*python, "-c", elsewhere, wrapper], env=first.environ() | own_socket) as second:
+            try:
+                for step in (lambda: None, first.kill):
+                    step()
+                    before = published(project)
+                    wait_until(lambda before=before: published(project) > before + 500 or run.poll() is not None)
+                    assert run.poll() is None
+            finally:
+                second.kill()
+        assert (project.root / "log.txt").read_text().count("brick is gone") <= 2
+    assert all(row["n"] == row["seen"] == n for n, row in enumerate(project.jsonl("out.jsonl"), 1))
+
+
+def test_a_connector_on_a_cluster_waits_for_the_one_that_it_replaces(project):
+    endless(project)
+    with running(project) as run:
+        wait_until(lambda: published(project))
+        first = process_of(run, "connector")
+        with psutil.Popen(first.cmdline(), env=first.environ() | {"COMPOSER_EVICTABLE": "1"}) as second:
+            try:
+                waiting = f"-> FLOCK ADVISORY WRITE {second.pid} "
+                wait_until(lambda: waiting in " ".join(Path("/proc/locks").read_text().split()), 20)
+            finally:
+                second.kill()
+        assert run.poll() is None
