@@ -44,7 +44,7 @@ def output_streams(declared: Any) -> dict[str, tuple[str, ...] | None]:
 class BrickBase:
     """A brick with a life cycle. Define `process` or `process_batch`; all else is optional."""
 
-    OPTIONS: Sequence[str] = ()
+    OPTIONS: Sequence[str] | Mapping[str, Any] = ()  # names, or names with their defaults
     PORTS: Sequence[str] = ()
     TRANSIENT: Sequence[str] = ()
     OUTPUT_FIELDS: Any = None

@@ -47,6 +47,7 @@ class Context:
     run_id: str = ""  # the same through crashes, stops and resumes; new for each new run
     endless: bool = False
     adding: bool = False  # dead letters are being replayed: add to what is published, and never replace it
+    published: bool = False  # all up to the receipt that `recover` gets is known to be published
     replica: int = 0
     replicas: int = 1
     stopping: threading.Event = field(default_factory=threading.Event)

@@ -4,7 +4,8 @@ import inspect
 import logging
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -40,6 +41,8 @@ class Instance:
             self.host = hosting = host(brick, around)
             self.object, process = hosting.object, hosting.process
         elif self.shape.is_class:
+            if isinstance(defaults := getattr(brick, "OPTIONS", None), Mapping):
+                options = deepcopy(dict(defaults)) | options
             self.object = _construct(brick, self.adapter, options, *_surroundings(blueprint, node, replica))
             process = self.object.process_batch if self.shape.batch else self.object.process
         else:

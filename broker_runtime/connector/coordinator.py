@@ -136,7 +136,7 @@ class Coordinator:
             return self._give_up(CONNECTOR)
         ledger.begin_generation()
         run, checkpoint = ledger.run, ledger.checkpoint
-        letters.recover(run.run_id, checkpoint.letters)
+        letters.recover(run.run_id, checkpoint.letters, self.endless and not ledger.unpublished)
         if ledger.unpublished:
             letters.publish(checkpoint.letters)
         addresses = {member: seat.address for member, seat in self.roster.seats.items()}

@@ -50,6 +50,8 @@ class Ledger:
                 self.run = replace(self.run, crashes={})
             elif self.run.verdict is None:
                 self.count_crash(CONNECTOR)
+            if self.endless and self.run.verdict and not self.unpublished:
+                self._forget_removed_letters()
             self.forgiven = Counter(self.checkpoint.set_aside if self.endless else {})
         self.started = True
 
@@ -92,6 +94,12 @@ class Ledger:
         if self.started:
             complete = self.checkpoint.final and not self.unpublished
             self._store(replace(self.run, verdict=verdict, resumable=self.run.resumable and not complete, crashes={}))
+
+    def _forget_removed_letters(self) -> None:
+        """Those that were replayed or deleted while the run was stopped."""
+        counts = self.checkpoint.set_aside.items()
+        left = {name: min(count, self._world.letters.count(name)) for name, count in counts}
+        self.checkpoint = replace(self.checkpoint, set_aside=left)
 
     def _fingerprint(self, seats: dict[str, Seat]) -> str:
         """Of all that could change a finite run's result. Members answer for their settings and their data."""

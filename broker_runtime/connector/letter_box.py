@@ -10,6 +10,7 @@ from broker_runtime.api.plugin import Context, Sink
 from broker_runtime.blueprint import Blueprint
 from broker_runtime.dead_letters import read_dead_letters
 from broker_runtime.plugins import load_plugin
+from broker_runtime.staging.files import blocks
 
 
 class FileLetterBox:
@@ -20,9 +21,10 @@ class FileLetterBox:
         self._earlier = {name: read_dead_letters(self._path(name)) for name in self._components} if replay else {}
         self.fingerprint = hashlib.sha256(msgspec.json.encode(self._earlier)).hexdigest()
         self._sinks: dict[str, Sink[Any]] = {}
-        self._run_id = ""
+        self._run_id, self._published = "", False
 
-    def recover(self, run_id: str, receipts: dict[str, Any]) -> None:
+    def recover(self, run_id: str, receipts: dict[str, Any], published: bool) -> None:
+        self._published = published
         for sink in self._sinks.values():
             sink.close()
         opened, self._sinks, self._run_id = list(self._sinks), {}, run_id
@@ -51,6 +53,10 @@ class FileLetterBox:
             if component not in receipts or not path.stat().st_size:
                 path.unlink(missing_ok=True)
 
+    def count(self, component: str) -> int:
+        path = self._path(component)
+        return sum(block.count(b"\n") for block in blocks(path)) if path.exists() else 0
+
     def to_replay(self, component: str) -> list[tuple[str, bytes]]:
         return [(letter.port, letter.packet()) for letter in self._earlier.get(component, []) if letter.port]
 
@@ -59,7 +65,7 @@ class FileLetterBox:
 
     def _open(self, component: str, receipt: Any) -> Sink[Any]:
         plugin: Any = load_plugin("sink", "jsonl")
-        context = Context(component, run_id=self._run_id, endless=self._endless)
+        context = Context(component, run_id=self._run_id, endless=self._endless, published=self._published)
         sink: Sink[Any] = plugin(plugin.SETTINGS(path=str(self._path(component))), context)
         sink.recover(receipt)
         self._sinks[component] = sink

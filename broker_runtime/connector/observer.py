@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from broker_runtime.blueprint import CONNECTOR
 from broker_runtime.connector.coordinator import Coordinator
 from broker_runtime.connector.records import MemberStatus, Status
@@ -88,6 +90,8 @@ class Observer:
     def _member(self, member: str, component: str) -> MemberStatus:
         run = self._coordinator
         seat, beat = run.roster.seats.get(member), self._beats.get(member, Beat())
+        if run.verdict and run.verdict.outcome == "finished":
+            beat = replace(beat, backlog=0)  # its last word came while its last frames were leaving
         rate = 0.0
         if self._history and run.phase != "closed":
             before = self._history[0]

@@ -22,6 +22,7 @@ class StagingArea:
     def __init__(self, target: Path, context: Context) -> None:
         self.target = target.resolve()
         self.folder = self.target.parent
+        self.published = context.published
         self.run = re.sub(r"[^\w-]", "_", context.run_id) or "run"
         # A replay must not clear away what a stopped run needs to resume, nor the other way round.
         self.suffix = "adding" if context.adding else "staged"

@@ -36,6 +36,8 @@ class Segments:
         self.area.prepare()
         if self.area.path(JOURNAL).exists():
             self._read_journal()
+        elif receipt and self.area.published:
+            self.note(Journal(published=receipt["length"]))  # the folder was cleared out, and nothing is owed to it
         self.length = max(receipt["length"] if receipt else 0, self.journal.published)
         for part, path in self.area.parts().items():
             if part.isdigit() and not self.journal.published <= int(part) < self.length:

@@ -36,7 +36,8 @@ def failing_the_run(what: str) -> Iterator[None]:
     except RunError:
         raise
     except (Exception, SystemExit) as error:
-        raise RunError(f"{what} raised:\n{users_traceback(error)}") from None
+        mend = '\nAdd its package to "requirements".' if isinstance(error, ModuleNotFoundError) else ""
+        raise RunError(f"{what} raised:\n{users_traceback(error)}{mend}") from None
 
 
 def takes_batches(assignment: Assignment) -> bool:

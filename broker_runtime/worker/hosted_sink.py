@@ -18,7 +18,7 @@ class HostedSink(Consumer):
         self._receipt: Any = None
 
     def restore(self, saved: bytes, start: Start) -> None:
-        self.sink = self.assignment.plugin(start.run_id)
+        self.sink = self.assignment.plugin(start.run_id, self.sink.context.endless and not start.publish)
         self._receipt = decode(saved) if saved else None
         self.sink.recover(self._receipt)
         self.commit(start.publish and bool(saved))

@@ -35,7 +35,7 @@ class Assignment:
     def member(self) -> str:
         return self.node.member(self.placement.replica)
 
-    def plugin(self, run_id: str = "") -> Any:
+    def plugin(self, run_id: str = "", published: bool = False) -> Any:
         kind = load_plugin("broker" if self.node.kind == "broker" else "sink", self.node.uses)
         try:
             settings = kind.SETTINGS.read(self.placement.settings_of(self.node))
@@ -48,6 +48,7 @@ class Assignment:
             run_id=run_id,
             endless=self.blueprint.endless and not self.placement.replay,
             adding=self.placement.replay,
+            published=published,
             replica=self.placement.replica,
             replicas=self.node.replicas,
         )

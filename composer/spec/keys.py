@@ -64,7 +64,11 @@ class SourceKeys(ComponentKeys, frozen=True):
 class BrickKeys(SourceKeys, kw_only=True, frozen=True):
     brick: Annotated[Text, about("A file, package or dotted module, with an optional :name; or a ready-made one.")]
     options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
-    files: Annotated[dict[str, Text], about("Paths by option: mounted read-only, and given as that option.")] = {}
+    files: Annotated[
+        dict[str, Text],
+        about("Paths by option: mounted read-only, and given as that option."),
+        Meta(extra={"wanted": 'paths by the option that gets each, such as {"model": "model.joblib"}'}),
+    ] = {}
     bake_files: Annotated[bool, about("Copy `files` into the image, where they would be mounted.")] = False
     requirements: Annotated[list[Text] | Text | None, about("Python packages, or a requirements file.")] = None
     include: Annotated[list[Text] | Text, about("More files, folders or patterns for the image.")] = []

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +17,8 @@ from broker_runtime.bricks.instance import Instance
 from broker_runtime.bricks.loading import Entry, load_brick
 from broker_runtime.bricks.results import hook_results
 from broker_runtime.bricks.shape import shape_of
+from broker_runtime.codec.batches import columns_of
+from broker_runtime.codec.columns import to_rows
 from broker_runtime.dead_letters import DeadLetter, dead_letter
 from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.logs import users_traceback
@@ -43,7 +45,8 @@ class BrickResult:
 def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[str, Any] | None = None) -> BrickResult:
     """Take a brick through its whole life.
 
-    `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`.
+    `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`,
+    and a table such as a DataFrame stands for its rows.
     With no packets, the brick is called as an inlet.
     """
     result, emitted = BrickResult(), []
@@ -66,7 +69,7 @@ def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[st
         caller = DirectCaller(instance)
         if packets is None:
             emit_all(caller.generate())
-        for packet in packets or ():
+        for packet in _rows(packets):
             payload, port = packet if type(packet) is tuple else (packet, DEFAULT_PORT)
             before = len(emitted)
             try:
@@ -80,6 +83,14 @@ def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[st
             result.ports[port].append(value)
         instance.call_hook("teardown")
     return result
+
+
+def _rows(packets: Iterable[Any] | None) -> Iterable[Any]:
+    if (columns := columns_of(packets)) is not None:
+        return to_rows(columns)
+    if isinstance(packets, Mapping | str | bytes):
+        raise UsageError("run_brick takes a list of packets. Put this one in brackets.")
+    return () if packets is None else packets
 
 
 @contextmanager

@@ -86,6 +86,9 @@ def status_table(status: Status) -> str:
     ago = f"{time.time() - status.checkpoint_at:.0f} s ago" if status.checkpoint_at else "none yet"
     title = f"{status.name}: {state} ({'endless' if status.endless else 'finite'}); last checkpoint: {ago}"
     notes = _stall_notes(status) + ([status.verdict.message] if status.verdict and status.verdict.message else [])
+    if state == "starting" and (away := [name for name, member in status.members.items() if not member.present]):
+        mend = "A container that was ended with `docker kill` needs `docker start`."
+        notes.append(f"The run waits for {', '.join(away)}, and fails if that takes minutes. {mend}")
     if not status.endless and state != "finished":
         notes.append("Nothing is published until the run ends.")
     return "\n".join([title, _aligned(rows, text_columns={0, 1, 9}), *notes])

@@ -1,6 +1,7 @@
 """Stopping, starting again, replaying and failing, as a user meets them."""
 
 import json
+import shutil
 import signal
 import socket
 import urllib.request
@@ -64,12 +65,12 @@ def published(project):
     return file.read_bytes().count(b"\n") if file.exists() else 0
 
 
-def run_for_a_while(project, *options):
+def run_for_a_while(project, *options, status=0):
     before = published(project)
     with running(project, *options) as run:
         wait_until(lambda: published(project) > before)
         project.compose("stop", "solution.json")
-        assert run.wait(60) == 0
+        assert run.wait(60) == status
     return (project.root / "log.txt").read_text()
 
 
@@ -160,6 +161,31 @@ def test_replay_adds_the_mended_packets_to_the_output(project):
     project.write("brick.py", "days = []\ndef process(day):\n    days.append(day)\n    assert day.day > 1\n")
     project.compose("run", "solution.json", expect=3)
     assert "brick keeps state (brick.days)" in project.compose("replay", "solution.json", expect=2).stderr
+
+
+def test_an_endless_run_goes_on_after_replays_and_counts_only_the_letters_that_are_left(project):
+    brick = "def process(packet):\n    assert packet['n'] not in {}\n    return packet\n"
+    endless(project, brick.format((2, 3)))
+    assert "set aside 2 packets" in run_for_a_while(project, status=3)
+    project.write("brick.py", brick.format((2,)))
+    project.compose("replay", "solution.json", expect=3)
+    assert "set aside 1 packet:" in run_for_a_while(project, status=3)
+    project.write("brick.py", brick.format(()))
+    project.compose("replay", "solution.json")
+    run_for_a_while(project)
+    numbers = sorted(row["n"] for row in project.jsonl("out.jsonl"))
+    assert numbers == list(range(1, len(numbers) + 1))
+
+
+def test_a_stopped_run_goes_on_after_its_output_and_dead_letters_were_cleared_out(project):
+    endless(project, "def process(packet):\n    assert packet['n'] > 1\n    return packet\n")
+    run_for_a_while(project, status=3)
+    last = project.jsonl("out.jsonl")[-1]["n"]
+    shutil.rmtree(project.root / "dead-letters")
+    for file in project.root.glob("*out.jsonl*"):
+        file.unlink()
+    run_for_a_while(project)
+    assert project.jsonl("out.jsonl")[0] == {"n": last + 1}
 
 
 def test_status_and_metrics_name_a_stalled_member_and_nothing_outlives_a_killed_command(project):

@@ -34,7 +34,7 @@ class Simulation:
         self.blueprint = Blueprint(name="test", nodes=nodes, connections=[Connection(source="source", target="sink")])
         nothing = lambda *_: {}  # noqa: E731
         self.letters = SimpleNamespace(
-            recover=nothing, stage=nothing, publish=nothing, to_replay=lambda _: [], fingerprint=""
+            recover=nothing, stage=nothing, publish=nothing, to_replay=lambda _: [], count=lambda _: 0, fingerprint=""
         )
         self.disk = {Run: Run(), Checkpoint: Checkpoint()}
         self.time, self.ids, self.fuse = 0.0, 0, None

@@ -1,5 +1,7 @@
+import pandas
 import pytest
 
+from broker_runtime import BrickBase
 from composer.errors import UsageError
 from composer.testing import run_brick
 
@@ -33,3 +35,22 @@ def test_an_inlet_and_a_batch_brick():
         return [2 * number for number in batch]
 
     assert run_brick(process_batch, run_brick(numbers, options={"count": "3"}).packets).packets == [0, 2, 4]
+
+
+def test_a_table_stands_for_its_rows_and_a_lone_packet_is_refused():
+    def double(row):
+        return row["n"] * 2
+
+    assert run_brick(double, pandas.DataFrame({"n": [1, 2]})).packets == [2, 4]
+    with pytest.raises(UsageError, match="in brackets"):
+        run_brick(double, {"n": 1})
+
+
+def test_a_class_may_give_its_options_defaults():
+    class Scale(BrickBase):
+        OPTIONS = {"factor": 2, "offset": 0}
+
+        def process(self, number):
+            return number * self.options["factor"] + self.options["offset"]
+
+    assert run_brick(Scale, [3], options={"offset": 1}).packets == [7]
