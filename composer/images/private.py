@@ -1,20 +1,15 @@
 """The files that never go into an image, whatever folder they lie in."""
 
 import os
-import re
 from pathlib import Path
 
 from composer.contracts.sources import is_secret
 
 _TOOLING = (".hg", ".svn", ".venv", ".envrc", ".docker", ".kube", ".git-credentials", "__pycache__")
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
-_LARGEST_KEY_FILE = 64 << 10
 
 
 def is_private(path: Path) -> bool:
-    if is_secret(path) or path.name in _TOOLING:
-        return True
-    return path.is_file() and path.stat().st_size < _LARGEST_KEY_FILE and bool(_PRIVATE_KEY.search(path.read_bytes()))
+    return is_secret(path) or path.name in _TOOLING
 
 
 def public_files(root: Path) -> dict[str, Path]:

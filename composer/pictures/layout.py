@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
-from broker_runtime.blueprint import Blueprint
+from broker_runtime.blueprint import DEFAULT_PORT, Blueprint
 
 Slot = str | tuple[int, int]  # a component; or a connection's number and a column that it passes through
 
@@ -35,15 +35,16 @@ def lay_out(blueprint: Blueprint) -> Layout:
         for slot in passed:
             columns[slot[1]].append(slot)
         routes[number] = [connection.source, *passed, connection.target]
-    _untangle(columns, routes)
+    _untangle(columns, routes, {number for number, each in forward.items() if each.source_port != DEFAULT_PORT})
     return Layout(columns, routes)
 
 
-def _untangle(columns: list[list[Slot]], routes: dict[int, list[Slot]]) -> None:
-    """Put each slot near the middle of those that feed it."""
-    feeders: dict[Slot, list[Slot]] = defaultdict(list)
-    for before, after in (step for route in routes.values() for step in pairwise(route)):
-        feeders[after].append(before)
+def _untangle(columns: list[list[Slot]], routes: dict[int, list[Slot]], from_named_ports: set[int]) -> None:
+    """Put each slot near the middle of those that feed it. Named ports lie below the default one."""
+    feeders: dict[Slot, list[tuple[Slot, float]]] = defaultdict(list)
+    for number, route in routes.items():
+        for before, after in pairwise(route):
+            feeders[after].append((before, 0.25 * (number in from_named_ports)))
     for left, right in pairwise(columns):
         rows = {slot: row for row, slot in enumerate(left)}
-        right.sort(key={slot: fmean(rows[feeder] for feeder in feeders[slot]) for slot in right}.__getitem__)
+        right.sort(key={slot: fmean(rows[it] + below for it, below in feeders[slot]) for slot in right}.__getitem__)

@@ -120,11 +120,11 @@ def _book(file: Path) -> Drawing:
 
 def _arrange(drawing: Drawing) -> None:
     order = {box.name: number for number, box in enumerate(drawing.boxes)}
-    steps = dict.fromkeys((wire.connection.source, wire.connection.target) for wire in drawing.wires)
+    steps = {(it.connection.source, it.connection.target): it.connection.source_port for it in drawing.wires}
     while loop := _loop_in(list(steps)):
         del steps[min(pairwise(loop), key=lambda step: order[step[1]])]
     nodes = [Node(container_name=name, kind="brick", uses="") for name in order]
-    connections = [Connection(source=source, target=target) for source, target in steps]
+    connections = [Connection(source=ends[0], target=ends[1], source_port=port) for ends, port in steps.items()]
     for column, slots in enumerate(lay_out(Blueprint(name="", nodes=nodes, connections=connections)).columns):
         for row, slot in enumerate(slots):
             if isinstance(slot, str):
