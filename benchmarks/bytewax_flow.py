@@ -23,18 +23,20 @@ class Readings(StatelessSourcePartition):
         if self.first:
             self.first = False
             report(started=time.time())
-        batch = [{"id": i, "sensor": f"s{i % 100}", "value": i % 1000 / 10} for i in islice(self.ids, 1000)]
-        if not batch:
+        if not (batch := self.make(islice(self.ids, 1000))):
             raise StopIteration
         return batch
 
+    def make(self, ids):
+        return [{"id": i, "sensor": f"s{i % 100}", "value": i % 1000 / 10} for i in ids]
+
 
 class Source(DynamicSource):
-    def __init__(self, count):
-        self.count = count
+    def __init__(self, partition, count):
+        self.partition, self.count = partition, count
 
     def build(self, step_id, worker_index, worker_count):
-        return Readings(0 if worker_index else self.count)
+        return self.partition(0 if worker_index else self.count)
 
 
 class Tally(StatelessSinkPartition):
@@ -50,8 +52,11 @@ class Tally(StatelessSinkPartition):
 
 
 class Sink(DynamicSink):
+    def __init__(self, partition):
+        self.partition = partition
+
     def build(self, step_id, worker_index, worker_count):
-        return Tally()
+        return self.partition()
 
 
 def enrich(reading):
@@ -61,8 +66,8 @@ def enrich(reading):
 
 def small_records(count):
     flow = Dataflow("small_records")
-    readings = op.input("source", flow, Source(count))
+    readings = op.input("source", flow, Source(Readings, count))
     enriched = op.map("enrich", op.redistribute("to_enrich", readings), enrich)
     kept = op.filter("keep", op.redistribute("to_keep", enriched), lambda reading: reading["id"] % 10 != 0)
-    op.output("sink", op.redistribute("to_sink", kept), Sink())
+    op.output("sink", op.redistribute("to_sink", kept), Sink(Tally))
     return flow

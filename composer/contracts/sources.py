@@ -53,8 +53,11 @@ def staged_name(root: Path, path: Path) -> str:
 def is_secret(path: Path) -> bool:
     if any(_SECRET.fullmatch(name) for name in (path.name, path.resolve().name)):
         return True
-    is_small = path.is_file() and path.suffix != ".py" and path.stat().st_size < _LARGEST_KEY_FILE
-    return is_small and bool(_PRIVATE_KEY.search(path.read_bytes()))
+    return path.suffix != ".py" and holds_private_key(path)
+
+
+def holds_private_key(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _LARGEST_KEY_FILE and bool(_PRIVATE_KEY.search(path.read_bytes()))
 
 
 def is_made(file: Path, root: Path) -> bool:

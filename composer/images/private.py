@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from composer.contracts.sources import is_secret
+from composer.contracts.sources import holds_private_key, is_secret
 
 _TOOLING = (".hg", ".svn", ".venv", ".envrc", ".docker", ".kube", ".git-credentials", "__pycache__")
 
 
 def is_private(path: Path) -> bool:
-    return is_secret(path) or path.name in _TOOLING
+    return is_secret(path) or path.name in _TOOLING or holds_private_key(path)
 
 
 def public_files(root: Path) -> dict[str, Path]:
