@@ -151,7 +151,8 @@ def _row_groups(batches: Iterable[Any]) -> Iterator[list[Any]]:
         size += batch.nbytes
         if size >= ROW_GROUP_BYTES:
             yield group
-            group, size = [], 0
+            group.clear()  # the writer would hold on to it while the next one fills
+            size = 0
         elif len(group) >= ROW_GROUP_BATCHES:
             group = [pa.concat_batches(group)]  # each small batch costs far more memory than its rows
     if group:
