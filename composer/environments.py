@@ -94,7 +94,8 @@ def _is_ready(folder: Path) -> bool:
 
 def _create(folder: Path, part: Part) -> None:
     names = ", ".join(line.split()[0] for line in part.requirements if line[0] != "-") or f"Python {part.python}"
-    print(f"{part.name}: installing {names if len(names) < 80 else names[:77] + '...'}", file=sys.stderr, flush=True)
+    # One write, as several threads install at once.
+    sys.stderr.write(f"{part.name}: installing {names if len(names) < 80 else names[:77] + '...'}\n")
     shutil.rmtree(folder, ignore_errors=True)
     failure = f'Python {part.python} is not available. Install it (`uv python install`), or change "python".'
     _uv(failure, "venv", "--no-project", "--python", _python(part), folder)

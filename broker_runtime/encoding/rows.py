@@ -30,7 +30,10 @@ def transpose(packets: list[Any], names: Sequence[str]) -> list[list[Any]]:
 
 def refuse_other_fields(fields: Iterable[Any], names: Collection[str]) -> None:
     if others := sorted(str(field) for field in fields if field not in names):
-        raise ValueError(f"there is no column for {', '.join(others)}; the columns are {', '.join(names)}")
+        raise ValueError(
+            f"there is no column for {', '.join(others)}; the columns are {', '.join(names)}. "
+            'Add it to the table or, for a CSV file, to "columns"'
+        )
 
 
 def sift(

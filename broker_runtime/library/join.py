@@ -36,6 +36,12 @@ class Sides(State):
     reached: float = -math.inf
 
 
+def _other_spelling(part: Any) -> str | int | None:
+    if type(part) is str and part.isdecimal() and len(part) < 20:
+        return int(part)
+    return str(part) if type(part) is int else None
+
+
 class Join(ReadyBrick[JoinOptions]):
     SETTINGS = JoinOptions
     PORTS = [UNMATCHED_PORT, LATE_PORT]
@@ -91,11 +97,25 @@ class Join(ReadyBrick[JoinOptions]):
         if key is None or (len(self.keys[side]) > 1 and None in key):
             return []  # as in SQL, an unknown key equals no other
         held = self.state.held[side].get(key, [])
+        if not held and self.state.held[side]:
+            self._refuse_other_spelling(key, side)
         if not self.timed:
             return held
         return held[
             bisect_left(held, one.at - self.within, key=_at) : bisect_right(held, one.at + self.within, key=_at)
         ]
+
+    def _refuse_other_spelling(self, key: Any, side: str) -> None:
+        """An untyped column may be read as numbers in one file and as text in another, and would then match nothing."""
+        parts = key if len(self.keys[side]) > 1 else (key,)
+        for place, part in enumerate(parts):
+            other = _other_spelling(part)
+            twin = (*parts[:place], other, *parts[place + 1 :]) if len(parts) > 1 else other
+            if other is not None and twin in self.state.held[side]:
+                raise ValueError(
+                    f"Its key has {part!r}, but the {side} input has {other!r}: text equals no number. Give both the "
+                    "same type, such as by a brick with an annotated field after the broker."
+                )
 
     def _hold(self, one: Held, side: str, key: Any) -> None:
         state = self.state

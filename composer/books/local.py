@@ -18,7 +18,7 @@ from broker_runtime.books.programme import Application
 from broker_runtime.logs import hide_variables
 from broker_runtime.variables import fill
 from composer.books.model import Book
-from composer.books.starting import make_folders, refuse_to_start, variables_of
+from composer.books.starting import make_folders, open_ledger, refuse_to_start, variables_of
 from composer.books.status import conclude, summarised
 from composer.errors import ComposerError, UsageError
 from composer.targets.local_lock import only_run
@@ -43,7 +43,7 @@ def run(book: Book, settings: RunSettings) -> int:
     clock = Clock()
     with only_run(book.home), book.ledger.held():
         _create_topics(book)
-        book.ledger.open(book.programme, settings.resume)
+        open_ledger(book, settings.resume)
         clock.heeding_signals(_Conductor(book, settings, clock).conduct)
         return conclude(summarised(book, running=False), clock.stopping.is_set(), settings.json_logs)
 

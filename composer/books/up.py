@@ -12,7 +12,7 @@ from composer.books.build import for_compose
 from composer.books.local import RunSettings
 from composer.books.model import Book
 from composer.books.reading import read_book
-from composer.books.starting import refuse_to_start
+from composer.books.starting import open_ledger, refuse_to_start
 from composer.books.status import conclude, look_at_containers, summarised
 from composer.errors import ComposerError
 from composer.images.progress import say
@@ -39,7 +39,7 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
     )
     env = environment_of(launch) | {RESUME: str(int(settings.resume))}
     # Should Compose fail before the opening runs, the last start's verdicts must not pass for this one's.
-    book.ledger.open(book.programme, settings.resume)
+    open_ledger(book, settings.resume)
     if not detach:
         with only_run(book.home):
             return _attend(book, [*command, *["--no-log-prefix"] * settings.json_logs], env, settings.json_logs)

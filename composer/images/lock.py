@@ -88,7 +88,8 @@ class Lock:
 
     def _may_change(self, what: str) -> None:
         if self._frozen:
-            raise UsageError(f"{self.path.name} does not pin {what}. Build once without --locked, and commit it.")
+            problem = f"does not pin {what}" if self.path.exists() else "is missing"
+            raise UsageError(f"{self.path.name} {problem}. Build once without --locked, and commit it.")
 
     def _read(self) -> _LockFile:
         try:

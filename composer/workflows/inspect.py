@@ -12,7 +12,7 @@ from broker_runtime.mapping import REST, Match, match, table_rows
 from broker_runtime.mapping.preview import Preview, Request
 from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import Type
-from broker_runtime.variables import fill
+from broker_runtime.variables import fill, references
 from composer.contracts.draft import Draft
 from composer.environments import interpreter_for
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
@@ -20,6 +20,7 @@ from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
 from composer.workflows.plan import examine, load
+from composer.workflows.variables import take_from_env_file
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,10 @@ class Inspection:
 
 
 def inspect(path: Path, component: str, rows: int = 5) -> Inspection:
-    return inspection_of(load(path), component, rows)
+    solution = load(path)
+    used = references([[it.settings, it.keys.env] for it in solution.components.values()])
+    take_from_env_file(solution.root, {name for name, _ in used})
+    return inspection_of(solution, component, rows)
 
 
 def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:

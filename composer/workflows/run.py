@@ -10,9 +10,7 @@ from pathlib import Path
 from broker_runtime.blueprint import dump_blueprint
 from broker_runtime.connector.records import STOPPED_UNFINISHED
 from broker_runtime.placement import Placement
-from broker_runtime.variables import references
 from composer.codegen.stage import stage
-from composer.errors import UsageError
 from composer.generated import write_if_changed
 from composer.plan import Plan
 from composer.targets.local import programs
@@ -20,6 +18,7 @@ from composer.targets.local_lock import only_run
 from composer.targets.local_supervisor import Supervisor
 from composer.targets.token import ensure_token, needs_token
 from composer.workflows.status import conclude, progress_line, stored_status
+from composer.workflows.variables import require_variables
 
 FIRST_PROGRESS = 3.0
 PROGRESS_EVERY = 10.0
@@ -35,7 +34,7 @@ class RunSettings:
 
 def run(plan: Plan, settings: RunSettings) -> int:
     """Returns the run's exit status."""
-    refuse_unset_variables(plan)
+    require_variables(plan)
     plan.home.mkdir(parents=True, exist_ok=True)
     write_if_changed(plan.home.parent / ".gitignore", b"*\n")
     with only_run(plan.home), tempfile.TemporaryDirectory(prefix="compose-") as sockets:
@@ -50,17 +49,6 @@ def run(plan: Plan, settings: RunSettings) -> int:
             print("Stopped at once; the next start goes on from the last checkpoint.", file=sys.stderr)
             return STOPPED_UNFINISHED
         return conclude(plan, placement.launch, settings.json_logs)
-
-
-def refuse_unset_variables(plan: Plan) -> None:
-    unset = [
-        f"{plan.file.name}: {node.name} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
-        for node in plan.blueprint.nodes
-        for name, default in dict.fromkeys(references([node.settings, node.env]))
-        if default is None and name not in os.environ
-    ]
-    if unset:
-        raise UsageError("\n".join(unset))
 
 
 def _placement(plan: Plan, settings: RunSettings) -> Placement:

@@ -16,6 +16,7 @@ from composer.targets.compose_models import once
 from composer.targets.deployment import FROM_THE_SHELL
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.status import conclude, stored_status
+from composer.workflows.variables import names_in, take_from_env_file
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -29,6 +30,7 @@ def up(
 ) -> int:
     job = Build(path, settings)
     command = [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
+    take_from_env_file(job.plan.root, names_in(job.plan.blueprint.nodes))  # Compose looks only beside its own file
     images = load(job)
     if compose.stop(job.plan.file):
         say("Stopped the containers that were running")

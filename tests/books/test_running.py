@@ -77,6 +77,14 @@ def test_branches_run_side_by_side_a_failure_skips_its_own_and_resume_goes_on(pr
     assert len(run()) == 6
 
 
+def test_resume_runs_again_what_names_a_changed_variable(project):
+    write(project, shell("fixed", "echo fixed >> log"), shell("dated", "echo ${DAY} >> log", "fixed"))
+    project.write(".env", "DAY=mon")
+    for env in ({}, {"DAY": "mon"}, {"DAY": "tue"}):
+        project.compose("run", BOOK, "--resume", env=env)
+    assert lines(project, "log") == ["fixed", "mon", "tue"]
+
+
 def test_a_timeout_ends_all_that_a_command_started(project):
     stubborn = shell("slow", "trap '' TERM; sleep 600 & echo $! > pid; wait", timeout="500ms")
     write(project, stubborn, settings={"exit_application_timeout": "100ms"})

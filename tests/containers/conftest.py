@@ -73,7 +73,10 @@ class Containers:
 
 @pytest.fixture(scope="session")
 def engine(require):
-    require(shutil.which("docker") and not run("docker", "info", check=False).returncode, "a Docker engine")
+    require(
+        shutil.which("docker") and not run("timeout", "60", "docker", "info", check=False).returncode,
+        "a Docker engine that answers",
+    )
     require(not run("docker", "compose", "version", check=False).returncode, "Docker Compose 2")
     return docker.from_env(timeout=240)
 

@@ -124,7 +124,7 @@ def test_a_brick_for_another_machine_builds_and_a_missing_wheel_is_named(project
     [
         ({}, ("--platform", f"linux/{OTHER}"), f"linux/{OTHER} is wanted. Name another base"),
         ({"system_packages": ["jq"]}, (), "has no apt-get"),
-        ({}, ("--locked",), "solution.lock does not pin"),
+        ({}, ("--locked",), "solution.lock is missing"),
     ],
 )
 def test_what_the_host_base_cannot_do_is_refused(project, keys, options, words):

@@ -53,6 +53,14 @@ def test_a_join_with_reference_data_holds_nothing_else():
         bench.feed({"k": 2}, port="right")
 
 
+@pytest.mark.parametrize("key", ["k", ["same", "k"]])
+def test_a_join_sets_aside_a_number_whose_partner_is_text(key):
+    bench = Bench("join", {"reference": True}, key=key, how="left").feed({"same": 0, "k": "7"}, port="right")
+    with pytest.raises(ValueError, match="Its key has 7, but the right input has '7'"):
+        bench.feed({"same": 0, "k": 8}, {"same": 0, "k": 7}, port="left")
+    assert bench.results == [{"same": 0, "k": 8}]
+
+
 def test_a_splitter_copies_or_picks_fields():
     bench = Bench("splitter", {"outputs": ["x", "y"]}, fields={"x": ["a"]}).feed({"a": 1, "b": 2}, {"b": 3})
     assert (bench.ports, bench.causes) == ({"x": [{"a": 1}], "y": [{"a": 1, "b": 2}]}, ['The field "a" is missing.'])

@@ -204,6 +204,14 @@ def test_a_batch_that_raises_loses_only_the_packets_at_fault_and_counts_none_twi
     assert [letter["payload"]["n"] for letter in project.jsonl("dead-letters/brick.jsonl")] == [7, 1007, 2007]
 
 
+def test_an_env_file_fills_the_named_variables_that_the_shell_does_not(project):
+    project.write(".env", "A='from file'\nB=from file\nOTHER=secret\n")
+    project.write("show.py", "import os\ndef process(a, b):\n    yield [a, b, os.environ.get('OTHER')]\n")
+    project.solution({"show": {"brick": "show.py", "options": {"a": "${A}", "b": "${B}"}}, "out": OUT}, ["show -> out"])
+    project.compose("run", "solution.json", env={"B": "from shell"})
+    assert project.jsonl("out.jsonl") == [["from file", "from shell", None]]
+
+
 def test_variables_reach_only_their_component_and_no_log_or_file(project):
     project.write(
         "numbers_in.py", "import os\ndef process():\n    yield {'leak': os.environ.get('TOKEN')}\n    yield 0\n"

@@ -1,0 +1,38 @@
+"""The values of a solution's `${NAME}`s, which come from the shell or else from `.env`, as for Docker Compose."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from broker_runtime.blueprint import Node
+from broker_runtime.variables import references
+from composer.errors import UsageError
+from composer.plan import Plan
+from composer.spec.document import read_text
+
+
+def names_in(nodes: Iterable[Node]) -> set[str]:
+    return {name for node in nodes for name, _ in references([node.settings, node.env])}
+
+
+def take_from_env_file(folder: Path, names: set[str]) -> None:
+    """Only these, so that the file's other secrets reach no component."""
+    if (wanted := names - os.environ.keys()) and (folder / ".env").is_file():
+        from io import StringIO
+
+        from dotenv import dotenv_values
+
+        values = dotenv_values(stream=StringIO(read_text(folder / ".env")))
+        os.environ.update({name: value for name in wanted if (value := values.get(name)) is not None})
+
+
+def require_variables(plan: Plan) -> None:
+    take_from_env_file(plan.root, names_in(plan.blueprint.nodes))
+    unset = [
+        f"{plan.file.name}: {node.name} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
+        for node in plan.blueprint.nodes
+        for name, default in dict.fromkeys(references([node.settings, node.env]))
+        if default is None and name not in os.environ
+    ]
+    if unset:
+        raise UsageError("\n".join(unset))
