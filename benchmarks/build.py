@@ -1,7 +1,8 @@
 """Build times beside hand-written Dockerfiles on BuildKit: six components over three sets of requirements.
 
 Both sides start from the same base, already in the engine, and take their wheels from a local folder.
-It needs Docker's buildx plugin, and an engine with no other work: `python benchmarks/build.py`. `docker builder prune` then frees the rest.
+It needs Docker's buildx plugin, and an engine with no other work: `python benchmarks/build.py`.
+`docker builder prune` then frees the rest.
 """
 
 import json

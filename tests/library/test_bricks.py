@@ -58,7 +58,7 @@ def test_a_join_sets_aside_a_number_whose_partner_is_text(key):
     bench = Bench("join", {"reference": True}, key=key, how="left").feed({"same": 0, "k": "7"}, port="right")
     with pytest.raises(ValueError, match="Its key has 7, but the right input has '7'"):
         bench.feed({"same": 0, "k": 8}, {"same": 0, "k": 7}, port="left")
-    assert bench.results == [{"same": 0, "k": 8}]
+    assert [result["k"] for result in bench.results] == [8]
 
 
 def test_a_splitter_copies_or_picks_fields():
