@@ -74,6 +74,8 @@ def _first(broker: Broker[Any], count: int) -> tuple[list[Any], list[Rejected]]:
 
 
 if __name__ == "__main__":
-    with os.fdopen(os.dup(1), "wb") as answer:
+    # Whoever asked may be gone, as when the studio is closed.
+    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # a plugin may print
-        answer.write(json_text.encode(preview(msgspec.json.decode(sys.stdin.buffer.read(), type=Request))))
+        if asked := sys.stdin.buffer.read():
+            answer.write(json_text.encode(preview(msgspec.json.decode(asked, type=Request))))
