@@ -2,12 +2,15 @@
 
 import { duplicate, layOut, remove, shifted } from "./commands.js";
 import { move, redo, save, undo } from "./draft.js";
-import { choose, state } from "./state.js";
+import { choose, drawNow, state } from "./state.js";
 import { fit, pan, zoomBy } from "./viewport.js";
 
 const CONTROL = navigator.platform.startsWith("Mac") ? "⌘" : "Ctrl";
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const focus = (selector) => () => document.querySelector(selector)?.focus();
+const focus = (selector) => () => {
+  drawNow(); // a key may come before the frame that shows the last selection
+  document.querySelector(selector)?.focus();
+};
 
 export const shortcuts = [
   ["/", "Find and add a component"],
