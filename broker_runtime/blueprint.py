@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from broker_runtime.errors import RunError
 from broker_runtime.schema.types import ANY, Type
+from broker_runtime.variables import references
 
 FORMAT_VERSION = 1
 DEFAULT_PORT = "A"
@@ -103,6 +104,11 @@ class Node(Struct, kw_only=True):
     def member(self, replica: int) -> str:
         """The name of one replica's process. No component's name holds a dot."""
         return self.name if self.replicas == 1 else f"{self.name}.{replica}"
+
+    @property
+    def variables(self) -> list[tuple[str, str | None]]:
+        """Each `${NAME}` in its settings and its environment, with its default."""
+        return list(references([self.settings, self.env]))
 
     @property
     def members(self) -> list[str]:

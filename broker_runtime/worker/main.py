@@ -14,7 +14,7 @@ from broker_runtime.logs import hide_variables, show_as_own, start_logging
 from broker_runtime.placement import Placement
 from broker_runtime.process import leave
 from broker_runtime.rpc.service import handler
-from broker_runtime.variables import fill, references
+from broker_runtime.variables import fill
 from broker_runtime.wire.channels import start_server
 from broker_runtime.wire.frames import links_of
 from broker_runtime.wire.sending import link_handler
@@ -100,5 +100,5 @@ def _processor(assignment: Assignment, outlets: Outlets) -> Consumer:
 def _prepare_logs(assignment: Assignment) -> None:
     node = assignment.node
     start_logging(assignment.member, assignment.placement.log_format)
-    hide_variables({name for name, _ in references([node.settings, node.env])})
+    hide_variables({name for name, _ in node.variables})
     show_as_own(assignment.app)

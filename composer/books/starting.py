@@ -1,6 +1,5 @@
 """What is settled before anything starts, on any target."""
 
-import hashlib
 import os
 
 import msgspec
@@ -8,10 +7,16 @@ import msgspec
 from broker_runtime.books import topics
 from broker_runtime.books.ledger import Record
 from broker_runtime.books.programme import Application, Topic
+from broker_runtime.connector.store import Store
 from broker_runtime.variables import references
+from broker_runtime.wire.control import digest
 from composer.books.model import Book
 from composer.errors import UsageError
-from composer.workflows.variables import names_in, require_variables, take_from_env_file
+from composer.workflows.variables import names_in, refuse_unset, require_variables, take_from_env_file
+
+
+class Variables(msgspec.Struct):
+    stamps: dict[str, str] = {}  # by application, a digest of the values that it was last started with
 
 
 def variables_of(*owners: Application | Topic) -> dict[str, bool]:
@@ -36,14 +41,8 @@ def refuse_to_start(book: Book) -> None:
         raise UsageError("This book is already running. Wait for it, or end it with `compose stop`.")
     owners: list[Application | Topic] = [*book.applications, *book.programme.topics]
     take_from_env_file(book.root, set(variables_of(*owners)))
-    unset = [
-        f"{book.file.name}: {owner.name} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
-        for owner in owners
-        for name, required in variables_of(owner).items()
-        if required and name not in os.environ
-    ]
-    if unset:
-        raise UsageError("\n".join(unset))
+    required = [(owner.name, name) for owner in owners for name, needed in variables_of(owner).items() if needed]
+    refuse_unset(book.file, required)
     for plan in book.plans.values():
         take_from_env_file(book.root, names_in(plan.blueprint.nodes))
         require_variables(plan)
@@ -51,22 +50,19 @@ def refuse_to_start(book: Book) -> None:
 
 def open_ledger(book: Book, resume: bool) -> None:
     """A success counts only for the values that its variables had, which no keeper in a container is told."""
-    file = book.home / "variables"
-    before = set(file.read_text().splitlines()) if file.exists() else set()
-    stamps = {application.name: _stamp(book, application) for application in book.applications}
-    for name, stamp in stamps.items():
-        if resume and before and stamp not in before:
+    store = Store(book.home)
+    now = Variables({application.name: _stamp(book, application) for application in book.applications})
+    if resume and (before := store.load(Variables).stamps):
+        for name, _ in now.stamps.items() - before.items():
             book.ledger.write(name, Record())
     book.ledger.open(book.programme, resume)
-    file.touch(0o600)
-    file.write_text("\n".join(stamps.values()))
+    store.save(now)
 
 
 def _stamp(book: Book, application: Application) -> str:
     plan = book.plans.get(application.name)
     names = variables_of(application).keys() | names_in(plan.blueprint.nodes if plan else ())
-    values = {name: os.environ.get(name) for name in sorted(names)}
-    return hashlib.sha256(repr((application.name, values)).encode()).hexdigest()
+    return digest(repr({name: os.environ.get(name) for name in sorted(names)}))  # a value need not be UTF-8
 
 
 def make_folders(book: Book) -> None:

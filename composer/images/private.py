@@ -9,7 +9,8 @@ _TOOLING = (".hg", ".svn", ".venv", ".envrc", ".docker", ".kube", ".git-credenti
 
 
 def is_private(path: Path) -> bool:
-    return is_secret(path) or path.name in _TOOLING or holds_private_key(path)
+    # `is_secret` has looked into every other kind of file.
+    return is_secret(path) or path.name in _TOOLING or (path.suffix == ".py" and holds_private_key(path))
 
 
 def public_files(root: Path) -> dict[str, Path]:

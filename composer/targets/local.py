@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from broker_runtime.blueprint import CONNECTOR, Blueprint, Node
 from broker_runtime.placement import PREFIX, Placement
 from broker_runtime.process import ENVIRONMENT
-from broker_runtime.variables import references
 from composer.environments import interpreter_for
 from composer.errors import UsageError
 from composer.plan import Plan
@@ -50,7 +49,7 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
 
 
 def variables_of(node: Node) -> dict[str, str | None]:
-    return dict(references([node.settings, node.env]))
+    return dict(node.variables)
 
 
 def _environment(blueprint: Blueprint, node: Node | None, placement: Placement) -> dict[str, str]:

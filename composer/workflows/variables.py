@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from broker_runtime.blueprint import Node
-from broker_runtime.variables import references
 from composer.errors import UsageError
 from composer.plan import Plan
 from composer.spec.document import read_text
 
 
 def names_in(nodes: Iterable[Node]) -> set[str]:
-    return {name for node in nodes for name, _ in references([node.settings, node.env])}
+    return {name for node in nodes for name, _ in node.variables}
 
 
 def take_from_env_file(folder: Path, names: set[str]) -> None:
@@ -28,11 +27,18 @@ def take_from_env_file(folder: Path, names: set[str]) -> None:
 
 def require_variables(plan: Plan) -> None:
     take_from_env_file(plan.root, names_in(plan.blueprint.nodes))
+    required = [
+        (node.name, name) for node in plan.blueprint.nodes for name, default in node.variables if default is None
+    ]
+    refuse_unset(plan.file, required)
+
+
+def refuse_unset(file: Path, required: list[tuple[str, str]]) -> None:
+    """`required` pairs a component or an application with a variable that has no default."""
     unset = [
-        f"{plan.file.name}: {node.name} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
-        for node in plan.blueprint.nodes
-        for name, default in dict.fromkeys(references([node.settings, node.env]))
-        if default is None and name not in os.environ
+        f"{file.name}: {owner} uses ${{{name}}}, which is not set. Set it, or write ${{{name}:-default}}."
+        for owner, name in dict.fromkeys(required)
+        if name not in os.environ
     ]
     if unset:
         raise UsageError("\n".join(unset))
