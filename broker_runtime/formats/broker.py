@@ -55,9 +55,11 @@ class FileBroker(Broker[S]):
 
     def read(self, position: Any) -> Iterator[Chunk]:
         first, within = position or (0, None)
-        table = self.discover() if position is None else None
-        if table and (problems := match(table, self.context.takes, self.context.mapping).problems):
-            raise RunError("\n".join(problems))
+        if position is None:
+            if not (table := self.discover()):
+                self.reader.check_empty()
+            elif problems := match(table, self.context.takes, self.context.mapping).problems:
+                raise RunError("\n".join(problems))
         for number, file in enumerate(self.files[first:], first):
             with self.reading(file):
                 for chunk in self.reader.read(file, within if number == first else None):

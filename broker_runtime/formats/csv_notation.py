@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
 
 from msgspec.structs import replace
 
-from broker_runtime.schema.cells.notation import NULL_WORDS, Notation
+from broker_runtime.schema.cells.notation import NULL_WORDS, Holds, Notation
 from broker_runtime.schema.cells.numbers import lossless_number, marks_that_fit
 from broker_runtime.schema.cells.times import orders_that_fit
 
@@ -73,7 +72,12 @@ def notations(evidence: dict[str, Evidence], given: Notation, delimiter: str) ->
     return result
 
 
-def _holds(words: set[str], notation: Notation) -> Literal["str", "int", "float", "bool"]:
+def held_in_common(verdicts: set[Holds]) -> Holds:
+    """What a column holds, from what it was found to hold in each of several files."""
+    return min(verdicts) if len(verdicts) == 1 else "float" if verdicts == {"int", "float"} else "str"
+
+
+def _holds(words: set[str], notation: Notation) -> Holds:
     if words and all(word.lower() in ("true", "false") for word in words):
         return "bool"
     text = "\n".join(words)

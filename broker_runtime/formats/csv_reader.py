@@ -1,6 +1,8 @@
 """CSV, and its relatives with other delimiters."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -8,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Chunk
+from broker_runtime.api.plugin import Chunk, Context
 from broker_runtime.errors import RunError
 from broker_runtime.formats.csv_layout import Layout, find_layout
-from broker_runtime.formats.csv_notation import Evidence, notations
+from broker_runtime.formats.csv_notation import Evidence, held_in_common, notations
 from broker_runtime.formats.csv_rows import Cells, Rows
 from broker_runtime.formats.files import DataFile
 from broker_runtime.formats.reader import Reader
@@ -19,37 +21,58 @@ from broker_runtime.formats.settings import CsvSettings
 from broker_runtime.formats.text import Text, at_lines, open_text
 from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows
 from broker_runtime.schema.cells import Ambiguous, Notation, column_reader
-from broker_runtime.schema.cells.notation import NULL_WORDS, loose
+from broker_runtime.schema.cells.notation import NULL_WORDS, Holds, loose
 from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import Type
 
 SEARCHED_BLOCKS = 64  # for a value that settles an ambiguous column: about 8 MB
 HOPELESS_AFTER = 10  # values of a column, of which none can be read
+JUDGED_FILES, JUDGED_ROWS = 16, 1000  # either is enough to tell what the columns of a folder hold
 
 
 @dataclass(frozen=True)
 class _Survey:
     layout: Layout
     notations: dict[str, Notation]
-    table: Type
+    sample: Cells
     start: list[Any]  # the position of the first row
+
+    def table(self, name: str) -> Type:
+        types = {
+            column: Type(notation.holds, nullable=notation.holds != "str" and not NULL_WORDS.isdisjoint(cells))
+            for (column, notation), cells in zip(self.notations.items(), self.sample.columns, strict=True)
+        }
+        return source_table(types, name)
 
 
 class CsvReader(Reader[CsvSettings]):
     SUFFIXES = (".csv", ".tsv", ".psv", ".tab")
-    _last: tuple[DataFile, _Survey | None] | None = None
+
+    def __init__(self, settings: CsvSettings, context: Context, files: list[DataFile]) -> None:
+        super().__init__(settings, context, files)
+        self._surveys: dict[DataFile, _Survey] = {}  # of files that are yet to be read
+        self._holds = self._judge_first_files() if len(files) > 1 else {}
 
     def describe(self, file: DataFile) -> Type | None:
         with open_text(file, self.settings.encoding) as text:
-            survey = self._survey_of(file, text)
-        return survey.table if survey else None
+            if survey := self._survey_of(file, text):
+                self._surveys[file] = survey
+        return survey.table(file.name) if survey else None
+
+    def check_empty(self) -> None:
+        if self.settings.header is not False:
+            others = ", as are the other files" if len(self.files) > 1 else ""
+            raise RunError(
+                f"{self.files[0].name} is empty{others}: there is not even a header, as after an export that failed. "
+                'If no rows are meant, give it the header alone; a csv sink does so when it has "columns".'
+            )
 
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         with open_text(file, self.settings.encoding) as text:
             if not (survey := self._survey_of(file, text)):
                 return
             mapper = Mapper(self.context.takes, self.context.mapping, source=file.name, notations=survey.notations)
-            mapper.check(survey.table)
+            mapper.check(survey.table(file.name))
             text.seek(position or survey.start)
             for cells in Rows(text, survey.layout):
                 columns = dict(zip(survey.layout.names, cells.columns, strict=True))
@@ -62,9 +85,27 @@ class CsvReader(Reader[CsvSettings]):
         return {loose(name) for name in (*names, *self.context.mapping.values()) if isinstance(name, str)}
 
     def _survey_of(self, file: DataFile, text: Text) -> _Survey | None:
-        if not self._last or self._last[0] is not file:
-            self._last = file, self._survey(text)
-        return self._last[1]
+        if survey := self._surveys.pop(file, None) or self._survey(text):
+            for column, notation in survey.notations.items():
+                survey.notations[column] = replace(notation, holds=self._holds.get(loose(column), notation.holds))
+        return survey
+
+    def _judge_first_files(self) -> dict[str, Holds]:
+        """One verdict on each column, or 1234 would be a number in one file and text in the next, beside 0870."""
+        verdicts: dict[str, set[Holds]] = defaultdict(set)
+        rows = 0
+        for file in self.files[:JUDGED_FILES]:
+            # A fault in a file is reported when its turn comes.
+            with suppress(Exception), open_text(file, self.settings.encoding) as text:
+                if survey := self._survey(text):
+                    self._surveys[file] = survey
+                    rows += len(survey.sample.lines)
+                    for (column, notation), cells in zip(survey.notations.items(), survey.sample.columns, strict=True):
+                        if not NULL_WORDS.issuperset(map(str.strip, cells)):
+                            verdicts[loose(column)].add(notation.holds)
+            if rows >= JUDGED_ROWS:
+                break
+        return {column: held_in_common(found) for column, found in verdicts.items()}
 
     def _survey(self, text: Text) -> _Survey | None:
         """All that is decided here follows from the file's start, so a resumed run decides the same."""
@@ -77,12 +118,7 @@ class CsvReader(Reader[CsvSettings]):
         text.line += layout.lines_above
         start, blocks = text.position, iter(Rows(text, layout))
         sample = next((cells for cells in blocks if cells.lines), Cells([[] for _ in layout.names], []))
-        found = self._settle(text.name, layout, sample, blocks)
-        types = {
-            name: Type(notation.holds, nullable=notation.holds != "str" and not NULL_WORDS.isdisjoint(cells))
-            for (name, notation), cells in zip(found.items(), sample.columns, strict=True)
-        }
-        return _Survey(layout, found, source_table(types, text.name), start)
+        return _Survey(layout, self._settle(text.name, layout, sample, blocks), sample, start)
 
     def _settle(self, name: str, layout: Layout, sample: Cells, later: Iterator[Cells]) -> dict[str, Notation]:
         """Each column's notation. Raises RunError for a column that the receiver needs and that cannot be read."""

@@ -25,6 +25,9 @@ class Reader(ABC, Generic[S]):
     def describe(self, file: DataFile) -> Type | None:
         """The file's source table, or None where it shows none."""
 
+    def check_empty(self) -> None:
+        """No file shows a table. Raises RunError if that is not how this format says "no records"."""
+
     @abstractmethod
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         """Chunks whose positions lie within this file."""

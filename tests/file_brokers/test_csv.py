@@ -119,7 +119,6 @@ def test_a_stray_word_leaves_the_other_numbers_alone(saved):
         (",value\n0,1.5\n", [{"column_1": 0, "value": 1.5}]),
         ("from,to\nfrom,to\n", [{"from": "from", "to": "to"}]),
         ("a,b\n", []),
-        ("", []),
     ],
 )
 def test_awkward_tables(saved, text, rows):
@@ -255,3 +254,32 @@ def test_any_text_is_read_or_refused_with_a_message(tmp_path_factory, text):
         assert_resumes("csv", file)
     except RunError as error:
         assert str(error).startswith("noise.csv")
+
+
+def folder_of(tmp_path, *texts):
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.csv").write_text(text)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("files", "values"),
+    [
+        (["1234", "0870\n1234"], ["1234", "0870", "1234"]),
+        (["A12\n1234", "1234"], ["A12", "1234", "1234"]),
+        (["1", "2.5"], [1.0, 2.5]),
+        (["NA", "7"], [None, 7]),
+    ],
+)
+def test_a_value_has_one_type_in_all_the_files_of_a_folder(tmp_path, files, values):
+    folder = folder_of(tmp_path, *(f"code\n{rows}\n" for rows in files))
+    assert repr([row["code"] for row in packets("csv", folder, header=True)]) == repr(values)
+    assert_resumes("csv", folder, header=True)
+
+
+def test_a_failed_export_is_not_taken_for_an_empty_table(tmp_path):
+    with pytest.raises(RunError, match=r"0\.csv is empty: there is not even a header"):
+        packets("csv", folder_of(tmp_path, ""))
+    assert packets("csv", tmp_path, header=False) == []
+    assert packets("csv", folder_of(tmp_path, "", "day,city,high\n"), DAY) == []
+    assert packets("csv", folder_of(tmp_path, "", CLEAN), DAY) == DAYS

@@ -10,13 +10,15 @@ import msgspec
 MISSING: Any = msgspec.UNSET  # no value at all, so that the receiver's default applies
 NULL_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "Null", "None", "\\N"})
 
+Holds = Literal["str", "int", "float", "bool"]
+
 
 class Notation(msgspec.Struct, frozen=True, kw_only=True):
     decimal: Literal[".", ",", "?", ""] = ""  # "" takes 1.234 as a fraction and doubts 1,234; "?" doubts both
     date_format: str = ""  # for strptime, or "unix" or "unix_ms"
     day_first: bool | None = None  # in 01/02/2024
     all_text: bool = False  # the source has no null of its own, so an empty cell stands for it
-    holds: Literal["str", "int", "float", "bool"] = "str"  # what a column of text is to an untyped receiver
+    holds: Holds = "str"  # what a column of text is to an untyped receiver
 
 
 class Unreadable(ValueError):
