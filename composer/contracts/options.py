@@ -1,5 +1,6 @@
 """A brick's options: the defaults in its config.yml, then `options` and `files` from the solution."""
 
+from pathlib import Path
 from typing import Any
 
 from composer.contracts.draft import Draft, Report
@@ -18,12 +19,16 @@ class Options:
         self.draft, self.keys, self.report = draft, keys, report
         self.defaults: dict[str, Any] = {}
         self.places: dict[str, Location] = {}
-        self._read_config(code)
-        self.values = self.defaults | keys.options | keys.files
+        if code.config:
+            self._read_config(code.config)
         self.places |= {name: draft.at / "options" / name for name in keys.options}
         self.places |= {name: draft.at / "files" / name for name in keys.files}
         check_values(keys.options, draft.at / "options", report)
         self._mount_files(code)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.defaults | self.keys.options | self.keys.files
 
     def checkable(self) -> list[tuple[str, Any]]:
         return [(name, value) for name, value in self.values.items() if not has_variable(value)]
@@ -31,6 +36,8 @@ class Options:
     def settle(self, findings: Findings, refusals: dict[str, str]) -> None:
         """Check against what the brick declares, and fill in the node's settings."""
         draft, keys = self.draft, self.keys
+        if findings.config:
+            self._read_config(Path(keys.brick.partition(":")[0], "config.yml"), findings.config)
         # Bricks in one folder share its config.yml, so a function gets only the keys that it has parameters for.
         takes_all = findings.reads_parameters or findings.any_option
         declared = list(dict.fromkeys([*findings.options, *(self.defaults if takes_all else ())]))
@@ -58,11 +65,9 @@ class Options:
                 message = f'{self.keys.brick} needs the option "{name}". Add it to "options".{mend}'
                 self.report.refuse(draft.at / "options", message)
 
-    def _read_config(self, code: Code) -> None:
-        if code.config is None:
-            return
+    def _read_config(self, file: Path, text: str | None = None) -> None:
         try:
-            document = read_document(code.config)
+            document = read_document(file, text)
         except InvalidSolution as error:
             self.report.mistakes += error.mistakes
             return
@@ -71,7 +76,7 @@ class Options:
         if not isinstance(document.value, dict):
             return self.report.refuse(at, "Expected the defaults of options, one to a line, such as limit: 25.")
         self.defaults = document.value
-        self.places = {name: at / name for name in self.defaults}
+        self.places = {name: at / name for name in self.defaults} | self.places
         check_values(self.defaults, at, self.report)
 
     def _mount_files(self, code: Code) -> None:

@@ -7,6 +7,8 @@ from msgspec import Struct
 from broker_runtime.bricks.loading import Entry
 from broker_runtime.schema.types import Type
 
+CONFIG_NAMES = ("config.yml", "config.yaml")
+
 
 class Question(Struct):
     entry: Entry
@@ -38,6 +40,7 @@ class Findings(Struct, kw_only=True):
     dialect: str = ""
     output_fields: dict[str, list[str] | None] = {}  # by port
     finishes: bool = False
+    config: str = ""  # the text of an installed brick's config.yml
 
 
 class Failure(Struct):

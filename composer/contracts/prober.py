@@ -90,7 +90,16 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         dialect=getattr(host_of(brick), "DIALECT", ""),
         output_fields=typing.cast(Any, output_streams(getattr(brick, "OUTPUT_FIELDS", None))),
         finishes=_hook(brick, "finish") is not None,
+        config=_installed_config(question),
     )
+
+
+def _installed_config(question: form.Question) -> str:
+    module = sys.modules.get(question.entry.module)
+    if not (module and module.__file__ and module.__package__) or module.__file__.startswith(question.folder):
+        return ""
+    files = (Path(module.__file__).with_name(name) for name in form.CONFIG_NAMES)
+    return next((file.read_text("utf-8-sig") for file in files if file.is_file()), "")
 
 
 def _hook(brick: Any, name: str) -> Any:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from broker_runtime.bricks.loading import Entry
 from composer.contracts.mounts import no_such_file, on_host
+from composer.contracts.probe_format import CONFIG_NAMES
 from composer.contracts.python_source import Import, Source, read_source
 
-CONFIG_NAMES = ("config.yml", "config.yaml")
 _SECRET = re.compile(
     r"\.env(\..*|rc)?|.*\.env|\.(git|git-credentials|hg|svn|ssh|aws|docker|kube|netrc|pgpass|pypirc|composer)"
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(key|p12|pfx|jks|keystore)"

@@ -23,8 +23,8 @@ from broker_runtime.dead_letters import DeadLetter, dead_letter
 from broker_runtime.library.catalogue import READY_MADE
 from broker_runtime.logs import users_traceback
 from broker_runtime.state.places import users_modules
+from composer.contracts.probe_format import CONFIG_NAMES
 from composer.contracts.ready_made import is_ready_made
-from composer.contracts.sources import CONFIG_NAMES
 from composer.errors import UsageError
 from composer.spec.document import read_document
 from composer.spec.wording import suggestion

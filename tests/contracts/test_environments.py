@@ -14,10 +14,11 @@ from composer.plan import Part
 from composer.spec.document import Document, Location
 
 
-def wheel(folder, name, version):
+def wheel(folder, name, version, files=None):
     path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(f"{name}.py", f"VERSION = {version!r}")
+        for file, text in (files or {f"{name}.py": f"VERSION = {version!r}"}).items():
+            archive.writestr(file, text)
         info = f"{name}-{version}.dist-info"
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
@@ -46,6 +47,17 @@ def test_a_brick_gets_its_requirements_and_none_of_composers(bench, capsys):
     assert bench.plan(*bench.around()).parts["b"].requirements == part.requirements
     bench.write("b.py", "import tiny\ndef process(packet):\n    import yaml")
     assert bench.mistake(*bench.around()).startswith('b.py:3: No requirement of b provides the module "yaml"')
+
+
+def test_an_installed_brick_has_the_defaults_of_its_own_config(bench):
+    files = {
+        "graders/__init__.py": "",
+        "graders/heat.py": "def process(packet, limit: int, unit='F', places=0): return packet",
+        "graders/config.yml": "limit: 25\nunit: C\nof_another_brick: 1",
+    }
+    needs = [f"./{wheel(bench.root, 'graders', '1.0', files).name}"]
+    plan = bench.plan(*bench.around("graders.heat", requirements=needs, options={"unit": "K"}))
+    assert plan.blueprint.node("b").settings == {"limit": 25, "unit": "K"}
 
 
 def test_conflicting_requirements_are_a_mistake(bench):
