@@ -9,7 +9,7 @@ from typing import Any
 import docker
 import msgspec
 from docker.errors import APIError, DockerException, NotFound
-from requests import RequestException
+from requests import ReadTimeout, RequestException
 
 from composer.errors import ComposerError
 from composer.images import store
@@ -17,6 +17,7 @@ from composer.images.archive import archive_stream
 from composer.images.image import Image
 from composer.images.layers import adopt_layer
 
+PATIENCE = 60  # seconds
 _TIMEOUT = 1800  # seconds; the engine is silent while it unpacks a large layer
 
 
@@ -86,8 +87,14 @@ class Engine:
 @functools.cache
 def find_engine() -> Engine | None:
     try:
+        # A deadlocked engine still answers a ping, but not this.
+        with contextlib.closing(docker.from_env(timeout=PATIENCE)) as client:
+            client.info()
         return Engine()
-    except DockerException:
+    except (DockerException, RequestException) as error:
+        if isinstance(error.__cause__ or error, ReadTimeout):
+            message = f"The Docker engine runs, but has not answered for {PATIENCE} s. Restart it."
+            raise ComposerError(message) from None
         return None
 
 
