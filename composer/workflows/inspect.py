@@ -1,6 +1,5 @@
 """A broker's source table, its target table, the mapping between them, and its first rows."""
 
-import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from broker_runtime.mapping import REST, Match, match, table_rows
 from broker_runtime.mapping.preview import Preview, Request
 from broker_runtime.schema.fit import describe
 from broker_runtime.schema.types import Type
-from broker_runtime.variables import fill, references
+from broker_runtime.variables import fill
 from composer.contracts.draft import Draft
 from composer.environments import interpreter_for
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
@@ -20,7 +19,7 @@ from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
 from composer.workflows.plan import examine, load
-from composer.workflows.variables import take_from_env_file
+from composer.workflows.variables import environment_for, names_in
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,7 @@ class Inspection:
 
 
 def inspect(path: Path, component: str, rows: int = 5) -> Inspection:
-    solution = load(path)
-    used = references([[it.settings, it.keys.env] for it in solution.components.values()])
-    take_from_env_file(solution.root, {name for name, _ in used})
-    return inspection_of(solution, component, rows)
+    return inspection_of(load(path), component, rows)
 
 
 def inspection_of(solution: Solution, component: str, rows: int) -> Inspection:
@@ -76,11 +72,12 @@ def rows_of(table: Type) -> list[dict[str, str]]:
 
 
 def _preview(broker: Draft, root: Path, rows: int) -> Preview:
+    variables = environment_for(root, names_in([broker.node]))
     answer = subprocess.run(
         [interpreter_for(broker.part), "-P", "-m", Preview.__module__],
         input=msgspec.json.encode(Request(broker.node, str(root), rows)),
         stdout=subprocess.PIPE,
-        env=os.environ | fill(broker.node.env, os.environ),
+        env=variables | fill(broker.node.env, variables),
     )
     if answer.returncode:
         raise ComposerError(f"The broker {broker.name} failed while it was read; see above.")

@@ -14,15 +14,21 @@ def names_in(nodes: Iterable[Node]) -> set[str]:
     return {name for node in nodes for name, _ in node.variables}
 
 
+def environment_for(folder: Path, names: set[str]) -> dict[str, str]:
+    """The shell's variables, and of those in `.env` only these, so that its other secrets reach no component."""
+    if not (wanted := names - os.environ.keys()) or not (folder / ".env").is_file():
+        return dict(os.environ)
+    from io import StringIO
+
+    from dotenv import dotenv_values
+
+    values = dotenv_values(stream=StringIO(read_text(folder / ".env")))
+    return os.environ | {name: value for name in wanted if (value := values.get(name)) is not None}
+
+
 def take_from_env_file(folder: Path, names: set[str]) -> None:
-    """Only these, so that the file's other secrets reach no component."""
-    if (wanted := names - os.environ.keys()) and (folder / ".env").is_file():
-        from io import StringIO
-
-        from dotenv import dotenv_values
-
-        values = dotenv_values(stream=StringIO(read_text(folder / ".env")))
-        os.environ.update({name: value for name in wanted if (value := values.get(name)) is not None})
+    """For this process, and all that it starts."""
+    os.environ.update(environment_for(folder, names))
 
 
 def require_variables(plan: Plan) -> None:

@@ -61,6 +61,16 @@ def test_nothing_outside_the_project_is_read(project, serve):
     assert names == ["data/a.csv", "data/a-2.csv", "data/a.csv"]
 
 
+def test_a_preview_takes_its_variables_from_the_env_file_as_it_is_now(project, serve):
+    project.write("inside/rows.csv", "n\n1\n")
+    server = serve("inside/solution.json")
+    text = text_of({"rows": {"broker": "csv", "path": "${ROWS}"}, "out": {"sink": "stdout"}}, ["rows -> out"])
+    project.write("inside/.env", "ROWS=rows.csv")
+    assert server.call("preview", text=text, broker="rows")["rows"] == [{"n": 1}]
+    project.write("inside/.env", "ROWS=../private.csv")
+    assert "is outside the project folder" in server.call("preview", expect=400, text=text, broker="rows")
+
+
 def test_closing_the_studio_stops_its_run_and_only_its_runs_are_sampled(project, serve):
     project.write("ticks.py", "import time\ndef process():\n  while True:\n    time.sleep(0.01)\n    yield 'private'\n")
     project.solution({"ticks": {"brick": "ticks.py", "live": True}, "out": {"sink": "stdout"}}, ["ticks -> out"])
