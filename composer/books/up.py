@@ -17,9 +17,10 @@ from composer.books.status import conclude, look_at_containers, summarised
 from composer.errors import ComposerError
 from composer.images.progress import say
 from composer.targets import compose
+from composer.targets.compose_process import compose_program, follow
 from composer.targets.local_lock import only_run, stop_local_run
 from composer.workflows.build import BuildSettings, load
-from composer.workflows.up import compose_program, environment_of, follow
+from composer.workflows.up import environment_of
 
 _COULD_NOT = "Docker Compose could not run the containers, for the reason above."
 

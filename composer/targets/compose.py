@@ -49,7 +49,7 @@ def write(plan: Plan, images: Mapping[str, str], out: Path) -> Deployment:
     return deployment
 
 
-def stop(file: Path) -> bool:
+def stop(file: Path, grace: int = STOP_GRACE) -> bool:
     """Signal all of the solution's containers at once and wait for them. False if none was running."""
     running = containers_of(names.solution_id(file)) if (home_of(file) / "keys").is_dir() else []
     if running:
@@ -58,7 +58,7 @@ def stop(file: Path) -> bool:
         with reporting("stop the containers"), ThreadPoolExecutor(len(running)) as pool:
             for is_model in (False, True):  # a stopping run still calls its models
                 now = [container for container in running if (models.LABEL in container["Labels"]) == is_model]
-                list(pool.map(lambda container: connect().api.stop(container["Id"], STOP_GRACE), now))
+                list(pool.map(lambda container: connect().api.stop(container["Id"], grace), now))
     return bool(running)
 
 

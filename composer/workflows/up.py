@@ -2,28 +2,19 @@
 
 import contextlib
 import os
-import re
-import shutil
-import signal
-import subprocess
-import sys
 import uuid
 from pathlib import Path
-from typing import IO
 
 from broker_runtime.placement import Placement
 from composer.errors import ComposerError
 from composer.images.progress import say
 from composer.targets import compose
 from composer.targets.compose_models import once
+from composer.targets.compose_process import compose_program, follow
 from composer.targets.deployment import FROM_THE_SHELL
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.variables import names_in, take_from_env_file
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_CLEAR_LINE = re.compile(rb"^(?:\r?\x1b\[2?K)+")  # Compose writes this even into a pipe, whatever it is told
-_COMPOSES_OWN = re.compile(rb"Attaching to |Gracefully stopping|\S+ exited with code \d")
 
 
 def up(
@@ -68,43 +59,3 @@ def ending_models(file: Path, launch: str) -> contextlib.AbstractContextManager[
         return bool((status := stored_status(file, launch)) and status.verdict) and compose.only_models_run(file)
 
     return once(is_over, lambda: compose.stop(file))
-
-
-def follow(command: list[str], env: dict[str, str], file: Path) -> tuple[int, bool]:
-    """Compose's exit status, and whether it was told to stop. It gets each of our signals as one Ctrl-C."""
-    signals: list[int] = []
-    out = None if sys.stdout.isatty() else subprocess.PIPE
-    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=out, start_new_session=True) as process:
-
-        def pass_on(number: int, _frame: object) -> None:
-            signals.append(number)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGINT)
-
-        before = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
-        if process.stdout:
-            _relay(process.stdout)
-        process.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
-    if signals:
-        # Interrupted while it is still starting them, Compose leaves containers running.
-        compose.stop(file)
-    return process.returncode, bool(signals)
-
-
-def _relay(lines: IO[bytes]) -> None:
-    """A file or a pipe gets what the components print, and nothing else."""
-    with lines, contextlib.suppress(BrokenPipeError):
-        for written in lines:
-            line = _CLEAR_LINE.sub(b"", written)
-            out = sys.stderr if _COMPOSES_OWN.match(line) else sys.stdout
-            out.buffer.write(line)
-            out.flush()
-
-
-def compose_program() -> list[str]:
-    for command in (["docker", "compose"], ["docker-compose"]):
-        if shutil.which(command[0]) and not subprocess.run([*command, "version"], capture_output=True).returncode:
-            return command
-    raise ComposerError("Docker Compose is not installed. Install it, or use `compose run`, which needs no Docker.")
