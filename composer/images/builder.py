@@ -43,16 +43,10 @@ def with_system_packages(base: Base, packages: Sequence[str], component: str) ->
     command = apt_command(packages)
 
     def install() -> Image:
-        from composer.images.engine import connect, reporting
+        from composer.images.engine import connect
 
-        say(f"Installing {', '.join(packages)} for {component}")
         engine = connect(f", as {component} needs it for system packages")
-        with reporting(f"install system packages for {component}"):
-            container = _run(base.image, ["sh", "-c", command], {}, {}, f"{component}: its system packages")
-            try:
-                committed = engine.api.commit(container)["Id"]
-            finally:
-                engine.api.remove_container(container, v=True)
+        committed = _install(base.image, packages, component)
         added = engine.save(committed).layers[len(base.image.layers) :]
         engine.remove(committed)
         return Image(base.image.architecture, base.image.settings, (*base.image.layers, *added))
@@ -68,8 +62,7 @@ def build_package(requirements: Requirements, pin: Pin, base: Base, folder: Path
     from composer.images.engine import connect, reporting
 
     engine = connect(f", as {pin.name} has no wheel and must be compiled in a container")
-    if survey(base.image).apt:
-        base = with_system_packages(base, _TOOLCHAIN, requirements.component)
+    image = _with_compiler(base.image, requirements.component)
     files: dict[str, Entry] = {}
     source = ""
     if path := requirements.local_path(pin):
@@ -91,7 +84,7 @@ def build_package(requirements: Requirements, pin: Pin, base: Base, folder: Path
         "/requirements.txt",
     ]
     with reporting(f"build {pin.name}"):
-        container = _run(base.image, command, files, settings, f"{requirements.component}: {pin.name}")
+        container = _run(image, command, files, settings, f"{requirements.component}: {pin.name}")
         try:
             built = b"".join(engine.api.get_archive(container, "/built")[0])
         finally:
@@ -101,25 +94,58 @@ def build_package(requirements: Requirements, pin: Pin, base: Base, folder: Path
     return folder / "built"
 
 
-def _run(image: Image, command: list[str], files: Files, env: dict[str, str], what: str) -> str:
+def _with_compiler(base: Image, component: str) -> str:
+    """Its name in the engine, where it stays: it is large, and no image is built on it."""
+    from composer.images.engine import connect
+
+    if not survey(base).apt:
+        return _loaded(base)
+    name = f"{local_name(base)}-compiler"
+    if not connect().inspect(name):
+        connect().api.tag(_install(base, _TOOLCHAIN, component), *name.rsplit(":", 1))
+    return name
+
+
+def _install(base: Image, packages: Sequence[str], component: str) -> str:
+    """The ID of a new image in the engine."""
+    from composer.images.engine import connect, reporting
+
+    say(f"Installing {', '.join(packages)} for {component}")
+    with reporting(f"install system packages for {component}"):
+        command = ["sh", "-c", apt_command(packages)]
+        container = _run(_loaded(base), command, {}, {}, f"{component}: its system packages")
+        try:
+            return str(connect().api.commit(container)["Id"])
+        finally:
+            connect().api.remove_container(container, v=True)
+
+
+def _loaded(image: Image) -> str:
+    from composer.images.engine import connect
+
+    if not connect().inspect(name := local_name(image)):
+        connect().load(name, image)
+    return name
+
+
+def _run(image: str, command: list[str], files: Files, env: dict[str, str], what: str) -> str:
     """The container, once the command has succeeded in it."""
     from composer.images.engine import connect
 
-    engine, name = connect(), local_name(image)
-    if not engine.inspect(name):
-        engine.load(name, image)
+    engine = connect()
     proxies = {
         key: value for key, value in os.environ.items() if key.lower() in ("http_proxy", "https_proxy", "no_proxy")
     }
     network = engine.api.create_host_config(network_mode=os.environ.get(NETWORK) or "default")
     options = {"user": "0", "entrypoint": [""], "environment": proxies | env, "host_config": network}
-    container: str = engine.api.create_container(name, command, **options)["Id"]
+    container: str = engine.api.create_container(image, command, **options)["Id"]
     try:
         engine.api.put_archive(container, "/", b"".join(tar_stream(files)))
         engine.api.start(container)
         if engine.api.wait(container)["StatusCode"]:
             log = without_credentials(engine.api.logs(container, tail=_LOG_LINES).decode(errors="replace"))
-            raise ComposerError(f"{what} could not be installed for linux/{image.architecture}.\n{log.rstrip()}")
+            architecture = engine.api.inspect_image(image)["Architecture"]
+            raise ComposerError(f"{what} could not be installed for linux/{architecture}.\n{log.rstrip()}")
     except BaseException:
         engine.api.remove_container(container, v=True, force=True)
         raise

@@ -9,6 +9,8 @@ import pytest
 from tests.images.support import run
 
 BASE = "localhost/composer-test/debian:1"
+UNNEEDED = [f"/usr/share/{it}/*" for it in ("doc", "locale", "zoneinfo")]
+UNNEEDED += ["*/gconv/*", "*/libpython*.a", "*/lib?san.*", "*/cc1plus", "*/lto1", "*-lto-dump*", "/usr/include/c++/*"]
 EXTENSION = """
     #include <Python.h>
     static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", "compiled", -1};
@@ -34,6 +36,7 @@ def debian(engine, require):
         "apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main", "Identifier: Packages"
     ).stdout
     make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=python3-pip,python3-dev", "bookworm", "-"]
+    make += [f"--dpkgopt={option}" for option in ("force-unsafe-io", *(f"path-exclude={it}" for it in UNNEEDED))]
     make += [*(f"--customize-hook={hook}" for hook in hooks), *sorted(set(sources.splitlines()))]
     with subprocess.Popen(make, stdout=subprocess.PIPE) as tar:
         run("docker", "import", "--change", "ENV PATH=/usr/sbin:/usr/bin", "-", BASE, stdin=tar.stdout)
