@@ -1,6 +1,7 @@
 """Where state may lie: a brick's attributes, and the globals, classes and functions of the user's own modules."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -21,9 +22,12 @@ class Place(NamedTuple):
 
 def users_modules(folder: Path, known: dict[str, bool]) -> dict[str, ModuleType]:
     """`known` remembers the answer for each module, as there may be thousands."""
+    within = os.path.join(folder, "")  # noqa: PTH118 (pathlib would take ten times as long)
     for name in sys.modules.keys() - known.keys():
-        file = inspect.getattr_static(sys.modules.get(name), "__file__", None)
-        known[name] = isinstance(file, str) and Path(file).is_relative_to(folder)
+        known[name] = False
+        with suppress(AttributeError, KeyError):
+            # Asked in the usual way, a lazy module would load.
+            known[name] = object.__getattribute__(sys.modules[name], "__file__").startswith(within)
     return {name: sys.modules[name] for name, own in known.items() if own and name in sys.modules}
 
 
