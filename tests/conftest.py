@@ -11,10 +11,25 @@ from hypothesis import settings
 
 REPOSITORY = Path(__file__).parent.parent
 SAMPLES = REPOSITORY.parent / "shared" / "samples"
+AT_THE_END = "composer/commands"  # in pytest's cache, which the workers share
 
 os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Files that use containers take minutes, so they start first, and the workers end together."""
+    slow = {item.path for item in items if {"engine", "cluster"} & set(item.fixturenames)}
+    items.sort(key=lambda item: ("containers" not in item.path.parts, item.path not in slow))
+
+
+def pytest_sessionfinish(session):
+    config = session.config
+    if not hasattr(config, "workerinput"):
+        for command in config.cache.get(AT_THE_END, []):
+            subprocess.run(command.split(), capture_output=True, timeout=120)
+        config.cache.set(AT_THE_END, [])
 
 
 class Project:

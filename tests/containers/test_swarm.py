@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 
+from tests.conftest import AT_THE_END
 from tests.containers.weather import GRADE, result, write_weather
 from tests.images.support import HOST_BASE, free_port, run, wait_for
 
@@ -17,29 +19,26 @@ GATED = GRADE.replace("limit: float = 25", "limit: float = 25, gate: str = ''").
 
 
 @pytest.fixture
-def swarm(engine):
+def swarm(engine, pytestconfig):
+    """Leaving a swarm erases the DNS names of all the engine's containers, so that waits for the last test."""
     if engine.info()["Swarm"]["LocalNodeState"] != "inactive":
         pytest.skip("this engine is in a swarm of its owner's")
+    images = [container.attrs["Image"] for container in engine.containers.list(sparse=True)]
+    if not os.environ.get("CI") and not all(image.startswith(("localhost/", "127.0.0.1:")) for image in images):
+        pytest.skip("this engine runs its owner's containers")
     before = {volume.name for volume in engine.volumes.list()}
-    had_bridge = bool(engine.networks.list(names=["docker_gwbridge"]))
+    bridge = [] if engine.networks.list(names=["docker_gwbridge"]) else ["docker network rm docker_gwbridge"]
     engine.swarm.init(advertise_addr="127.0.0.1", listen_addr=f"127.0.0.1:{free_port()}")
+    pytestconfig.cache.set(AT_THE_END, ["docker swarm leave --force", *bridge])
     yield
     stack = {"label": "com.docker.stack.namespace=weather"}
     images = {service.attrs["Spec"]["TaskTemplate"]["ContainerSpec"]["Image"] for service in engine.services.list()}
-    engine.swarm.leave(force=True)
-    run(
-        "docker",
-        "rm",
-        "--force",
-        *(it.id for it in engine.containers.list(True, filters=stack, sparse=True)),
-        check=False,
-    )
+    run("docker", "stack", "rm", "weather", check=False)
+    wait_for(lambda: not engine.containers.list(True, filters=stack, sparse=True), "the stack's containers to go")
     run("docker", "rmi", *images, check=False)
     for volume in engine.volumes.list(filters=stack):
         if volume.name not in before:
             volume.remove()
-    if not had_bridge:
-        run("docker", "network", "rm", "docker_gwbridge", check=False)
 
 
 def test_replicas_survive_a_killed_task(project, containers, registry, swarm):

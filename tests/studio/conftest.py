@@ -59,7 +59,7 @@ def browser(require):
     program = require(shutil.which("chromium"), "Chromium")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        yield playwright.chromium.launch(executable_path=program, args=[*OFFLINE, "--disable-gpu"])
 
 
 class Studio:
@@ -74,9 +74,10 @@ class Studio:
     def load(self, url=None):
         url = url or self.page.url
         # Chromium drops what it is loading when a test beside this one makes a Docker network.
-        for _ in range(5):
-            dropped = []
-            self.page.once("requestfailed", lambda request, dropped=dropped: dropped.append(request.failure))
+        dropped = []
+        self.page.on("requestfailed", lambda request: dropped.append(request.failure))
+        for _ in range(10):
+            dropped.clear()
             with suppress(Error):
                 self.page.goto(url)
                 if "net::ERR_NETWORK_CHANGED" not in dropped:
