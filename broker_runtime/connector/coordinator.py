@@ -41,23 +41,23 @@ class Coordinator:
         self._number = 0  # of the checkpoint that is being taken
         self._stop: Verdict | None = None
         self._stop_announced = False
-        self._undismissed = set(self.roster.component_of)
+        self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
         self._since = self._due = self._frozen_at = world.now()
         self._absent_since = world.now() + 4 * launch.patience
 
     @property
     def over(self) -> bool:
         """The verdict is out, and the members are gone."""
-        all_told = not self._undismissed or self.world.now() > self._since + LINGER
+        all_told = not self._awaited or self.world.now() > self._since + LINGER
         return self.phase == "closed" and not self.roster.seats and all_told
 
     def joined(self, hello: control.Hello) -> None:
         self.left(hello.member)
         self.roster.seats[hello.member] = Seat(hello.address)
-        self.world.send(hello.member, control.Welcome())
         if self.phase == "closed":
-            self._dismiss(hello.member)
-        elif hello.layout != self.roster.layout:
+            self.world.send(hello.member, control.Dismiss())  # first, so that it does not set up
+        self.world.send(hello.member, control.Welcome())
+        if self.phase != "closed" and hello.layout != self.roster.layout:
             self.close("refused", f"{hello.member} runs another blueprint. Stop the solution, and start it again.")
 
     def left(self, member: str) -> None:
@@ -70,6 +70,8 @@ class Coordinator:
         match report:
             case control.Failed(cause, intact):
                 self._fail(f"{member}: {cause}", intact)
+            case control.Farewell():
+                self._awaited.discard(member)
             case _ if self.phase == "closed":
                 return
             case control.Ready(fingerprint):
@@ -115,8 +117,7 @@ class Coordinator:
         try:
             self.ledger.store_verdict(self.verdict)
         finally:
-            for member in self.roster.seats:
-                self._dismiss(member)
+            self._tell_all(control.Dismiss())
 
     def _gather(self, now: float) -> None:
         if self.roster.all_ready():
@@ -235,10 +236,6 @@ class Coordinator:
     def _give_up(self, member: str) -> None:
         cause = "A packet may be killing its process, or it runs out of memory."
         self.close("failed", f"{member} died {MOST_CRASHES} times without the run making progress. {cause}")
-
-    def _dismiss(self, member: str) -> None:
-        self._undismissed.discard(member)
-        self.world.send(member, control.Dismiss())
 
     def _tell_all(self, order: Order) -> None:
         for member in self.roster.seats:

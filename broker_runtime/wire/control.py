@@ -94,6 +94,10 @@ class StopAsked(Struct, tag=True):
     pass
 
 
+class Farewell(Struct, tag=True):
+    """The member was dismissed, and is about to exit with 0."""
+
+
 class Welcome(Struct, tag=True):
     pass
 
@@ -141,7 +145,7 @@ class Dismiss(Struct, tag=True):
     pass
 
 
-Report = Hello | Ready | Beat | Quiet | Snapshot | Published | SetAside | Broken | Failed | StopAsked
+Report = Hello | Ready | Beat | Quiet | Snapshot | Published | SetAside | Broken | Failed | StopAsked | Farewell
 Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss
 
 REPORTS = msgspec.msgpack.Decoder(Report)

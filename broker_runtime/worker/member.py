@@ -189,6 +189,8 @@ class Member(ABC, Generic[R]):
     def _prepare(self) -> None:
         # Joining first lets the connector name a member whose very import kills it.
         self.session.welcomed.wait()
+        if self._dismissed.is_set():
+            raise Dismissed
         node = self.assignment.node
         own = [fill(node.settings, os.environ), env := fill(node.env, os.environ)]
         os.environ.update(env)
@@ -256,7 +258,7 @@ class Member(ABC, Generic[R]):
         time.sleep(ABANDON_AFTER)
         if not self._closing:
             logging.warning("The brick does not return, so `teardown` is not called.")
-            leave(0)
+            self._leave()
 
     def _interrupt(self, *_: object) -> None:
         if self._dismissed.is_set() and not self._closing:
@@ -270,5 +272,10 @@ class Member(ABC, Generic[R]):
                 self.role.close()
         except Exception as error:
             self.fail(error)
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        if self.session.joined:
+            self.session.report(control.Farewell())
             self.session.hang_up()
         leave(0)

@@ -1,5 +1,6 @@
 """Docker Compose: the file that versions 2 and 1.29 both take, and the containers that they make of it."""
 
+import fcntl
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.blueprint import CONNECTOR
 from composer.errors import UsageError
 from composer.folders import cache_folder
-from composer.generated import check_generated, write_generated
+from composer.generated import NOTICE, check_generated, write_generated
 from composer.images import store
 from composer.images.layout import HEALTH_CHECK, HEALTH_INTERVAL
 from composer.plan import Plan, home_of
@@ -62,9 +64,9 @@ def stop(file: Path, grace: int = STOP_GRACE) -> bool:
     return bool(running)
 
 
-def only_models_run(file: Path) -> bool:
+def connector_has_exited(file: Path) -> bool:
     found = containers_of(names.solution_id(file), stopped_too=True)
-    return all(container["State"] == "exited" for container in found if models.LABEL not in container["Labels"])
+    return all(it["State"] == "exited" for it in found if it["Labels"].get(spec.MEMBER_LABEL) == CONNECTOR)
 
 
 def remove_all_but(file: Path, services: Collection[str]) -> None:
@@ -93,10 +95,14 @@ def host_names(plan: Plan, out: Path) -> Callable[[str], str]:
     """
     project = re.sub(r"[^a-z0-9_-]", "", out.resolve().name.lower()).lstrip("_-")
     claim, file = cache_folder("projects") / f"{project}.txt", out.resolve() / FILE
-    holder = Path(os.fsdecode(claim.read_bytes())) if claim.exists() else None
-    if holder and holder != file and os.path.lexists(holder):
-        return lambda name: f"{name}-{names.solution_id(plan.file)}"
-    claim.write_bytes(os.fsencode(file))
+    with claim.open("a+b") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        holder = claim.read_bytes()
+        if holder != os.fsencode(file) and os.path.lexists(holder):
+            return lambda name: f"{name}-{names.solution_id(plan.file)}"
+        claim.write_bytes(os.fsencode(file))
+        if not file.exists():
+            write_generated(file, f"# {NOTICE}\n")  # or a build beside this one would take the name too
     return str
 
 

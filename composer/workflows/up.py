@@ -36,7 +36,7 @@ def up(
 
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     env = environment_of(launch)
-    with ending_models(job.plan.file, launch.launch) if deployment.models else contextlib.nullcontext():
+    with ending_stragglers(job.plan.file, launch.launch):
         status, interrupted = follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
     if status and not interrupted:
         compose.stop(job.plan.file)
@@ -52,10 +52,10 @@ def environment_of(launch: Placement) -> dict[str, str]:
     return {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
 
 
-def ending_models(file: Path, launch: str) -> contextlib.AbstractContextManager[None]:
-    """A model never exits by itself, and Compose would wait for it."""
+def ending_stragglers(file: Path, launch: str) -> contextlib.AbstractContextManager[None]:
+    """Compose would wait for a model, which never exits, and for a member that was killed just as it left."""
 
     def is_over() -> bool:
-        return bool((status := stored_status(file, launch)) and status.verdict) and compose.only_models_run(file)
+        return bool((status := stored_status(file, launch)) and status.verdict) and compose.connector_has_exited(file)
 
     return once(is_over, lambda: compose.stop(file))

@@ -77,7 +77,13 @@ def test_a_cut_network_another_address_and_new_code_change_nothing(project, cont
 
 
 def test_a_second_up_gives_the_same_output_and_a_deadly_packet_ends_everything(project, containers):
-    finite(project, "def process(packet): return packet['n']")
+    code = """
+        import os
+        class Brick:
+            def process(self, packet): return packet["n"]
+            def teardown(self): os._exit(9)  # it is restarted, and must not wait for a connector that has left
+    """
+    finite(project, code)
     containers.build()
     for _ in range(2):
         containers.docker_compose("up")

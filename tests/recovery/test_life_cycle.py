@@ -123,6 +123,19 @@ def test_a_packet_that_kills_its_process_ends_the_run(project):
     )
 
 
+def test_a_member_that_dies_as_it_leaves_is_dismissed_again_and_does_not_set_up(project):
+    code = """
+        import os
+        class Brick:
+            def setup(self): print("set up")
+            def process(self, packet): return packet["n"]
+            def teardown(self): os.abort()
+    """
+    finite(project, code)
+    assert project.compose("run", "solution.json").stdout.count("set up") == 1
+    assert project.jsonl("out.jsonl") == list(range(20))
+
+
 def test_a_full_disk_fails_clearly_and_leaves_the_last_good_output(project):
     finite(project, "def process(packet): return packet")
     project.compose("run", "solution.json")
