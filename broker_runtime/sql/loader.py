@@ -12,7 +12,7 @@ from broker_runtime.api.plugin import Context
 from broker_runtime.errors import RunError
 from broker_runtime.sql.address import Address
 from broker_runtime.sql.database import Database, Refused, connect
-from broker_runtime.sql.redo_log import PIECE, TABLE, Batch, RedoLog
+from broker_runtime.sql.redo_log import TABLE, Batch, RedoLog
 
 MARKERS = "composer_published_v1"
 
@@ -58,7 +58,7 @@ class Loader(ABC):
 
     @abstractmethod
     def attempt(self, batch: Batch) -> None:
-        """Raise Refused if the table will not take these rows after all that came before them."""
+        """Raise Refused if the table will not take these rows after all that came before them, and store those."""
 
     def catalog(self) -> Database:
         """Where the table is defined, or is to be."""
@@ -66,7 +66,6 @@ class Loader(ABC):
 
     def add(self, batch: Batch) -> None:
         packed = msgspec.msgpack.encode(batch)
-        self.log.flush(at_least=PIECE)
         self.attempt(batch)
         self.log.add(packed)
 

@@ -1,8 +1,10 @@
 """Loading into PostgreSQL, MySQL and MariaDB."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from broker_runtime.sql.database import Database
 from broker_runtime.sql.loader import Loader, undone_if_refused
-from broker_runtime.sql.redo_log import Batch
+from broker_runtime.sql.redo_log import PIECE, Batch
 
 
 class ServerLoader(Loader):
@@ -14,6 +16,7 @@ class ServerLoader(Loader):
     def open(self) -> None:
         self.begun = False
         super().open()
+        self._aside = self.resources.enter_context(ThreadPoolExecutor(1))
         self._create_markers()
 
     def forget_trials(self) -> None:
@@ -25,8 +28,13 @@ class ServerLoader(Loader):
     def attempt(self, batch: Batch) -> None:
         if not self.begun:
             self._begin(self.log.end)
-        with undone_if_refused(self.database):
-            self._insert(self.database, batch)
+        # The log has its own connection, so earlier rows are stored while the table takes these.
+        storing = self._aside.submit(self.log.flush, PIECE)
+        try:
+            with undone_if_refused(self.database):
+                self._insert(self.database, batch)
+        finally:
+            storing.result()
 
     def stage(self) -> int:
         if self.begun and self.savepoint != self.log.end and self.context.endless:

@@ -7,7 +7,7 @@ from broker_runtime.sql.address import Address
 from broker_runtime.sql.database import Database, connect
 from broker_runtime.sql.dialects.sqlite import Sqlite
 from broker_runtime.sql.loader import Loader, undone_if_refused
-from broker_runtime.sql.redo_log import Batch
+from broker_runtime.sql.redo_log import PIECE, Batch
 from broker_runtime.staging.files import StagingArea
 
 
@@ -37,6 +37,7 @@ class SqliteLoader(Loader):
         self.has_rules: bool | None = None
 
     def attempt(self, batch: Batch) -> None:
+        self.log.flush(PIECE)
         if self.has_rules is None:
             self._prepare_trials()
         if self.trials is None:

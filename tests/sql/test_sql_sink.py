@@ -140,6 +140,20 @@ def test_text_stays_text(database, value):
     assert rows(database, settings["table"], "v") == [{"v": value}] * 2
 
 
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("],[", 0.1), ("null", 1e-300), ("", -0.0), ("a,é", 1e22), ('"\n', 1.0), (None, 1.0), ("x", math.inf)],
+)
+def test_postgresql_keeps_values_that_json_and_csv_spell_differently(postgresql, text, number):
+    settings = into(postgresql, "id bigint, text text, number float8, flag boolean")
+    given = [
+        {"id": 1, "text": text, "number": number, "flag": True},
+        {"id": 2, "text": "", "number": 2.0, "flag": False},
+    ]
+    assert store("sql", settings, given) == []
+    assert repr(rows(postgresql, settings["table"])) == repr(given)
+
+
 def test_postgresql_arrays_json_and_zones(postgresql):
     settings = into(postgresql, "id int, tags text[], grid int[], doc jsonb, at timestamptz, x float8, u uuid")
     packet = {

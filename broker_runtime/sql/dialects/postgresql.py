@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg.types.datetime import IntervalLoader
 from psycopg.types.json import set_json_loads
@@ -23,6 +24,7 @@ LASTING = re.compile(r"authentication failed|does not exist|no pg_hba.conf entry
 RANGES = [f"{of}{multi}range" for of in ("int4", "int8", "num", "date", "ts", "tstz") for multi in ("", "multi")]
 CSV = CsvText(",", escape_formulas=False)
 COPY_ROWS = 1000
+SPELLED_AS_IN_JSON = {bool, int, float, str}
 ENDS_A_COPY = {"\\.": '"\\."'}  # alone on a line, unless it is quoted
 LOCK_CLASS = 0x436F6D70
 COLUMNS = """
@@ -126,6 +128,11 @@ class PostgreSql(Database):
 
 def _as_csv(columns: list[list[Any]]) -> bytes:
     """Twice as fast as psycopg's own rows."""
+    if all(set(map(type, column)) <= SPELLED_AS_IN_JSON for column in columns):
+        # Where JSON needs no escape, null or bracket within a row, its rows are CSV.
+        text = msgspec.json.encode(list(zip(*columns, strict=True)))[2:-2].replace(b"],[", b"\n")
+        if b"\\" not in text and b"null" not in text and text.count(b"\n") == len(columns[0]) - 1:
+            return text + b"\n"
     cells = [CSV.cells(_bytes_as_hex(column)) for column in columns]
     lines = map(",".join, zip(*cells, strict=True)) if cells[1:] else (ENDS_A_COPY.get(c, c) for c in cells[0])
     return ("\n".join(lines) + "\n").encode()
