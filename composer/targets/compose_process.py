@@ -62,9 +62,12 @@ def _stop(process: subprocess.Popen[bytes], file: Path, grace: int) -> None:
 
 def _relay(lines: IO[bytes]) -> None:
     """A file or a pipe gets what the components print, and nothing else."""
-    with lines, suppress(BrokenPipeError):
-        for written in lines:
-            line = _CLEAR_LINE.sub(b"", written)
-            out = sys.stderr if _COMPOSES_OWN.match(line) else sys.stdout
+    for written in lines:
+        line = _CLEAR_LINE.sub(b"", written)
+        out = sys.stderr if _COMPOSES_OWN.match(line) else sys.stdout
+        try:
             out.buffer.write(line)
             out.flush()
+        except BrokenPipeError:  # as behind `head`, which has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
+            signal.raise_signal(signal.SIGTERM)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from broker_runtime.blueprint import dump_blueprint
-from broker_runtime.connector.records import STOPPED_UNFINISHED
 from broker_runtime.placement import Placement
 from composer.codegen.stage import stage
 from composer.generated import write_if_changed
@@ -44,11 +43,7 @@ def run(plan: Plan, settings: RunSettings) -> int:
         everyone = programs(plan, staged, placement, Path(sockets))
         supervisor = Supervisor(everyone, plan.root, Path(sockets), settings.json_logs)
         supervisor.run(_Progress(plan, placement.launch, quiet=settings.json_logs))
-        status = stored_status(plan.file, placement.launch)
-        if supervisor.interruptions and not (status and status.verdict):
-            print("Stopped at once; the next start goes on from the last checkpoint.", file=sys.stderr)
-            return STOPPED_UNFINISHED
-        return conclude(plan, placement.launch, settings.json_logs)
+        return conclude(plan, placement.launch, settings.json_logs, supervisor.interruptions > 0)
 
 
 def _placement(plan: Plan, settings: RunSettings) -> Placement:

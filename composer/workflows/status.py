@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from broker_runtime.blueprint import CONNECTOR
-from broker_runtime.connector.records import MemberStatus, Status
+from broker_runtime.connector.records import STOPPED_UNFINISHED, MemberStatus, Status
 from broker_runtime.connector.store import STATUS
 from broker_runtime.logs import json_line
 from composer.plan import Plan, home_of
@@ -25,10 +25,12 @@ def stored_status(file: Path, launch: str | None = None) -> Status | None:
     return status if launch in (None, status.launch) else None
 
 
-def conclude(plan: Plan, launch: str, json_logs: bool = False) -> int:
+def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool = False) -> int:
     """Say how the run ended, and return its exit status."""
     status = stored_status(plan.file, launch)
-    if status is None or status.verdict is None:
+    if interrupted and not (status and status.verdict):
+        text, exit_status = "Stopped at once; the next start goes on from the last checkpoint.", STOPPED_UNFINISHED
+    elif status is None or status.verdict is None:
         text, exit_status = "The run ended without a verdict; its log above should say why.", 1
     else:
         counts = [] if status.verdict.outcome == "refused" else [_aligned(_count_rows(status))]

@@ -44,7 +44,7 @@ def up(
     if detach:
         say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
         return 0
-    return conclude(job.plan, launch.launch, json_logs)
+    return conclude(job.plan, launch.launch, json_logs, interrupted)
 
 
 def environment_of(launch: Placement) -> dict[str, str]:
