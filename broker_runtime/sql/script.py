@@ -61,7 +61,7 @@ class Statement:
 def _tokenizer(dialect: Dialect) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<space>\s+|{_COMMENTS[dialect]}|/\*.*?\*/)|(?P<string>{_STRINGS[dialect]})|(?P<name>{_NAMES[dialect]})"
-        r"|(?P<parameter>(?<![:\w]):[^\W\d]\w*)|(?P<word>[\w$\x80-\U0010ffff]+)|(?P<sign>.)",
+        r"|(?P<parameter>(?<![:\w]):[^\W\d]\w*)|(?P<word>(?:[\w$]|[^\s\0-\x7f])+)|(?P<sign>.)",
         re.DOTALL | re.MULTILINE,
     )
 

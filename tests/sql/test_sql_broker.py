@@ -209,8 +209,8 @@ def test_asking_for_tls_never_falls_back_to_plain_text(server):
         read_all("sql", {"url": f"{server.url}?ssl=true", "query": "SELECT 1", "retry_for": 0})
 
 
-def test_a_schema_file_as_windows_or_macos_saves_it(tmp_path):
+def test_a_schema_file_as_windows_macos_or_a_web_page_leaves_it(tmp_path):
     schema = tmp_path / "shop.sql"
-    schema.write_bytes("\ufeffcreate table items (\r\n cafe\u0301 int not null\r\n)".encode())
+    schema.write_bytes("\ufeffcreate table items (\r\n cafe\u0301\xa0int not null\r\n)".encode())
     table = make("broker", "sql", {"url": "mysql://db/shop", "table": "Items", "schema": str(schema)}).describe()
     assert [(field.name, type_name(field.type)) for field in table.fields] == [("cafe\u0301", "int")]
