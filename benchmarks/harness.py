@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import socket
 import subprocess
@@ -58,9 +59,11 @@ def on_composer(folder, solution, containers=False):
     file = write_solution(folder, solution)
     command = ["up", file, "--base-image", "host"] if containers else ["run", file]
     started = time.perf_counter()
-    done = subprocess.run([*COMPOSE, *command], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return figures_in(done.stdout + done.stderr) | {"wall": time.perf_counter() - started}
+    with subprocess.Popen([*COMPOSE, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        log = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, log
+    return figures_in(log) | {"wall": time.perf_counter() - started, "largest MiB": usage.ru_maxrss >> 10}
 
 
 def on_bytewax(flow, module="bytewax_flow"):

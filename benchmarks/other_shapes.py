@@ -64,10 +64,12 @@ def hundred_components(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        print("| Shape | Packets a second | At a tenth of the size |\n|---|---|---|")
+        print("| Shape | Packets a second | At a tenth of the size | Largest process, MiB | At a tenth |")
         for label, (flow, small, factor) in FLOWS.items():
-            rates = [rate(on_composer(Path(name), flow(count)), count, count * factor) for count in (10 * small, small)]
-            print(f"| {label} | {rates[0]:,.0f} | {rates[1]:,.0f} |", flush=True)
+            runs = {count: on_composer(Path(name), flow(count)) for count in (10 * small, small)}
+            cells = [f"{rate(figures, count, count * factor):,.0f}" for count, figures in runs.items()]
+            cells += [str(figures["largest MiB"]) for figures in runs.values()]
+            print(f"| {label} | {' | '.join(cells)} |", flush=True)
         hundred_components(Path(name))
 
 
