@@ -3,12 +3,13 @@
 Every write ends in a rename, so that builds may share the cache and be interrupted.
 """
 
+import fcntl
 import functools
 import hashlib
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 2  # part of every key: raise it when the same inputs give other layers
 CHUNK = 1 << 20
-_makers: dict[str, threading.Lock] = {}
 
 
 class Blob(msgspec.Struct, frozen=True):
@@ -83,14 +83,16 @@ def write_blob(chunks: Iterable[bytes]) -> Blob:
 
 
 def remember(inputs: tuple[Any, ...], kind: type[T], make: Callable[[], T]) -> T:
-    """What `make` gave for these inputs before, while its blobs are still here. Threads make each thing once."""
+    """What `make` gave for these inputs before, while its blobs are still here. Each thing is made once."""
     key = key_of(FORMAT_VERSION, *inputs)
     path = folder("notes") / key
-    with _makers.setdefault(key, threading.Lock()):
-        try:
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        return _recall(path, kind)
+    with (folder("drafts") / f"{key}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another thread or build may be making it
+        with suppress(FileNotFoundError, msgspec.DecodeError):
             return _recall(path, kind)
-        except (FileNotFoundError, msgspec.DecodeError):
-            value = make()
+        value = make()
         text = msgspec.json.encode(value)
         named = {found.decode() for found in re.findall(rb"sha256:([0-9a-f]{64})", text)}
         blobs = [name for name in named if (folder("blobs") / name).exists()]
