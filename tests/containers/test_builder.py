@@ -10,17 +10,14 @@ from tests.images.support import run
 
 BASE = "localhost/composer-test/debian:1"
 UNNEEDED = [f"/usr/share/{it}/*" for it in ("doc", "locale", "zoneinfo")]
-UNNEEDED += ["*/gconv/*", "*/libpython*.a", "*/lib?san.*", "*/cc1plus", "*/lto1", "*-lto-dump*", "/usr/include/c++/*"]
-EXTENSION = """
-    #include <Python.h>
-    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", "compiled", -1};
-    PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
-"""
+UNNEEDED += ["*/gconv/*", "*/libc.a", "*/libstdc++.a"]
+UNNEEDED += ["*/lib?san.*", "*/cc1plus", "*/lto1", "*-lto-dump*", "/usr/include/c++/*"]
 BRICK = """
-    import subprocess, native
+    import ctypes, importlib.util, subprocess
 
     def process():
-        yield {"native": native.__doc__, "jq": subprocess.check_output(["jq", "-n", "6 * 7"], text=True)}
+        native = ctypes.CDLL(importlib.util.find_spec("native").origin)
+        yield {"native": native.answer(), "jq": subprocess.check_output(["jq", "-n", "6 * 7"], text=True)}
 """
 
 
@@ -32,10 +29,9 @@ def debian(engine, require):
         "copy-in /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs",
         "echo '[global]\ncert = /etc/ssl/certs/ca-certificates.crt' > $1/etc/pip.conf",
     ]
-    sources = run(
-        "apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main", "Identifier: Packages"
-    ).stdout
-    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=python3-pip,python3-dev", "bookworm", "-"]
+    main = ("Identifier: Packages", "Release: bookworm")
+    sources = run("apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main", *main).stdout
+    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=python3-pip", "bookworm", "-"]
     make += [f"--dpkgopt={option}" for option in ("force-unsafe-io", *(f"path-exclude={it}" for it in UNNEEDED))]
     make += [*(f"--customize-hook={hook}" for hook in hooks), *sorted(set(sources.splitlines()))]
     with subprocess.Popen(make, stdout=subprocess.PIPE) as tar:
@@ -46,7 +42,7 @@ def debian(engine, require):
 
 @pytest.mark.timeout(450)
 def test_system_packages_and_native_source_run_on_a_base_that_only_the_engine_has(project, containers, debian):
-    project.write("native/native.c", EXTENSION)
+    project.write("native/native.c", "int answer(void) { return 42; }")
     setup = (
         "from setuptools import *\nsetup(name='native', version='1', ext_modules=[Extension('native', ['native.c'])])"
     )
@@ -57,7 +53,7 @@ def test_system_packages_and_native_source_run_on_a_base_that_only_the_engine_ha
 
     containers.compose_up(timeout=280)
 
-    assert project.jsonl("out/made.jsonl") == [{"native": "compiled", "jq": "42\n"}]
+    assert project.jsonl("out/made.jsonl") == [{"native": 42, "jq": "42\n"}]
     assert "Installing" not in containers.build().stderr
     assert "apt-get install -y --no-install-recommends jq" in (project.root / "build/make/Dockerfile").read_text()
     has_compiler = run("docker", "run", "--rm", containers.images()["make"], "sh", "-c", "command -v gcc", check=False)

@@ -15,20 +15,21 @@ from tests.recovery.chaos import Killer, check_result, status_of, write_flow
 from tests.recovery.local import running, wait_until
 from tests.recovery.test_life_cycle import COUNTER, endless, finite, published
 
-KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "2"))
+KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "3"))
+RUNS = ["finite", "endless"] if KILLS > 3 else ["endless"]  # tests/recovery has the short form of both
 PACKETS = 3000
 
 
 @pytest.mark.timeout(400 + 60 * KILLS)
-@pytest.mark.parametrize("is_endless", [False, True], ids=["finite", "endless"])
-def test_random_kills_lose_and_double_nothing(project, containers, is_endless):
+@pytest.mark.parametrize("run", RUNS)
+def test_random_kills_lose_and_double_nothing(project, containers, run):
     def kill(member):
         with suppress(KeyError, ProcessLookupError):
             if pid := containers[member].attrs["State"]["Pid"]:
                 os.kill(pid, signal.SIGKILL)
                 return True
 
-    write_flow(project, PACKETS, is_endless)
+    write_flow(project, PACKETS, run == "endless")
     random, kills = Random(1), Counter()
     while kills.total() < KILLS:
         for folder in ("out", "dead-letters", ".composer/solution.json/state"):
