@@ -104,8 +104,10 @@ class Cluster:
         api += f" --service-account-issuer=test --service-cluster-ip-range=10.96.0.0/24 --advertise-address={_NODE}"
         self._start(stack, "kube-apiserver", *api.split(), *accounts, "--kubelet-preferred-address-types=InternalIP")
         wait_for(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the API server", 90)
-        for program in ("kube-controller-manager", "kube-scheduler"):
-            self._start(stack, program, config, "--leader-elect=false", "--secure-port=0")
+        alone = (config, "--leader-elect=false", "--secure-port=0")
+        self._start(stack, "kube-controller-manager", *alone)
+        # A pod whose wake-up the scheduler misses would otherwise wait five minutes.
+        self._start(stack, "kube-scheduler", *alone, "--pod-max-in-unschedulable-pods-duration=10s")
         base = host_image(HOST_PYTHON, host_architecture())
         pause = Image(
             base.architecture, {**base.settings, "Cmd": ["python3", "-c", "import signal; signal.pause()"]}, base.layers

@@ -27,7 +27,8 @@ def cluster(require):
 @pytest.fixture(autouse=True)
 def logs_for_a_failure(cluster):
     yield
-    print(cluster.kubectl("get", "pods", "-o", "wide"))
+    print(cluster.kubectl("get", "pods,persistentvolumeclaims", "-o", "wide"))
+    print(cluster.kubectl("get", "events", "--field-selector=type=Warning"))
     for log in [*cluster.folder.glob("logs/*/*/*.log"), *cluster.folder.glob("volumes/*-state/**/status.json")]:
         print(log.relative_to(cluster.folder), log.read_text(), sep="\n")
 
@@ -41,6 +42,8 @@ def deploy(project, cluster, name, data=None):
     if data:
         shutil.copytree(project.root / data, volume / data)
     export = project.root / "build" / "kubernetes"
+    cluster.kubectl("apply", "-f", export / "volumes.yaml")
+    cluster.kubectl("wait", "persistentvolumeclaims", "--all", "--for=jsonpath={.status.phase}=Bound", "--timeout=90s")
     # The cluster has no DNS server, so the pods are told their Services' addresses.
     cluster.kubectl("apply", "-f", export / "network.yaml")
     services = json.loads(cluster.kubectl("get", "services", "-o", "json"))["items"]
