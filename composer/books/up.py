@@ -17,7 +17,9 @@ from composer.books.status import conclude, look_at_containers, summarised
 from composer.errors import ComposerError
 from composer.images.progress import say
 from composer.targets import compose
+from composer.targets.compose_log import ComposeLog
 from composer.targets.compose_process import compose_program, follow
+from composer.targets.console import Console
 from composer.targets.local_lock import only_run, stop_local_run
 from composer.workflows.build import BuildSettings, load
 from composer.workflows.up import environment_of
@@ -43,10 +45,10 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
     open_ledger(book, settings.resume)
     if not detach:
         with only_run(book.home):
-            return _attend(book, [*command, *["--no-log-prefix"] * settings.json_logs], env, settings.json_logs)
+            return _attend(book, command, env, settings.json_logs)
     if book.programme.kind == "book":
         _hand_over(book, file, env)
-    elif follow([*command, "--detach"], env, book.file)[0]:
+    elif follow([*command, "--detach"], env, book.file, ComposeLog(Console(settings.json_logs)))[0]:
         compose.stop(book.file)
         raise ComposerError(_COULD_NOT)
     say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
@@ -58,7 +60,7 @@ def _command(file: Path) -> list[str]:
 
 
 def _attend(book: Book, command: list[str], env: dict[str, str], json_logs: bool) -> int:
-    exit_status, interrupted = follow(command, env, book.file)
+    exit_status, interrupted = follow([*command, "--no-color"], env, book.file, ComposeLog(Console(json_logs)))
     compose.stop(book.file)
     status = summarised(book, False, look_at_containers(book)[1])
     if exit_status and not interrupted and status.state != "failed":

@@ -13,6 +13,7 @@ from broker_runtime.process import ENVIRONMENT
 from composer.environments import interpreter_for
 from composer.errors import UsageError
 from composer.plan import Plan
+from composer.targets.console import stdout_sinks
 
 # A solution may refer to these, but they are no secret, and any process may need them.
 EVERYONES = {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR", "TZ", "USER"}
@@ -38,13 +39,13 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
     connector = replace(shared, listen=shared.connector)
     command = [sys.executable, "-P", "-m", "broker_runtime.connector"]
     found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
+    printers = stdout_sinks(plan.blueprint)
     for node in plan.blueprint.nodes:
         command = [str(interpreter_for(plan.parts[node.name])), "-P", str(staged[node.name] / "wrapper.py")]
         for replica, member in enumerate(node.members):
             address = f"unix:{sockets / str(len(found))}"
             placement = replace(shared, replica=replica, listen=address, address=address)
-            prints_output = node.kind == "sink" and node.uses == "stdout"
-            found.append(Program(member, command, _environment(plan.blueprint, node, placement), prints_output))
+            found.append(Program(member, command, _environment(plan.blueprint, node, placement), member in printers))
     return found
 
 

@@ -4,17 +4,15 @@ import os
 import selectors
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
-from broker_runtime.logs import json_line
 from broker_runtime.reaper import process_group
 from composer.errors import ComposerError
+from composer.targets.console import Console
 from composer.targets.local import Program
 
 FALSE_STARTS = 10
@@ -33,7 +31,7 @@ class Child:
 @dataclass
 class Pipe:
     label: str
-    out: TextIO
+    is_stdout: bool
     rest: bytes = b""
 
 
@@ -42,8 +40,7 @@ class Supervisor:
         self._children = [Child(program) for program in programs]
         self._connector = self._children[0]
         self._root, self._sockets, self._json_logs = root, sockets, json_logs
-        self._width = max(len(program.name) for program in programs)
-        self._prints = sys.stderr if any(program.owns_stdout for program in programs) else sys.stdout
+        self._console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._selector = selectors.DefaultSelector()
         self.interruptions = 0
 
@@ -90,9 +87,11 @@ class Supervisor:
             stderr=subprocess.PIPE,
             process_group=group,
         )
-        for stream, out in ((child.process.stdout, self._prints), (child.process.stderr, sys.stderr)):
+        for stream in (child.process.stdout, child.process.stderr):
             if stream:
-                self._selector.register(stream, selectors.EVENT_READ, Pipe(program.name, out))
+                self._selector.register(
+                    stream, selectors.EVENT_READ, Pipe(program.name, stream is child.process.stdout)
+                )
 
     def _relay(self, timeout: float) -> bool:
         events = self._selector.select(timeout)
@@ -105,14 +104,8 @@ class Supervisor:
                 self._selector.unregister(key.fileobj)
                 key.fileobj.close()  # type: ignore[union-attr]
             with suppress(BrokenPipeError):
-                pipe.out.write("".join(self._labelled(pipe.label, line.decode(errors="replace")) for line in lines))
-                pipe.out.flush()
+                self._console.show(pipe.label, lines, pipe.is_stdout)
         return bool(events)
-
-    def _labelled(self, label: str, line: str) -> str:
-        if not self._json_logs:
-            return f"{label:<{self._width}} | {line}\n"
-        return (line if line.startswith('{"time":') else json_line(label, "info", line)) + "\n"
 
     def _end_all(self) -> None:
         for child in self._children:

@@ -9,8 +9,10 @@ from broker_runtime.placement import Placement
 from composer.errors import ComposerError
 from composer.images.progress import say
 from composer.targets import compose
+from composer.targets.compose_log import ComposeLog
 from composer.targets.compose_models import once
 from composer.targets.compose_process import compose_program, follow
+from composer.targets.console import Console, stdout_sinks
 from composer.targets.deployment import FROM_THE_SHELL
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.status import conclude, stored_status
@@ -31,13 +33,14 @@ def up(
     if compose.stop(job.plan.file):
         say("Stopped the containers that were running")
     deployment = compose.write(job.plan, images, job.out)
-    wanted = [service.name for service in deployment.services] + [model.name for model in deployment.models]
-    compose.remove_all_but(job.plan.file, wanted)
+    members = {it.name: it.member for it in deployment.services} | {it.name: it.title for it in deployment.models}
+    compose.remove_all_but(job.plan.file, members)
+    log = ComposeLog(Console(json_logs, members.values(), stdout_sinks(job.plan.blueprint)), members)
 
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     env = environment_of(launch)
     with ending_stragglers(job.plan.file, launch.launch):
-        status, interrupted = follow([*command, "--detach" if detach else "--no-log-prefix"], env, job.plan.file)
+        status, interrupted = follow([*command, "--detach" if detach else "--no-color"], env, job.plan.file, log)
     if status and not interrupted:
         compose.stop(job.plan.file)
         raise ComposerError("Docker Compose could not run the containers, for the reason above.")

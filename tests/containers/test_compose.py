@@ -132,6 +132,16 @@ def test_up_runs_confined_for_an_ordinary_user_and_exits_with_the_runs_status(pr
         assert (project.root / "out/made.jsonl").stat().st_uid == 1234
 
 
+def test_up_labels_what_bricks_print_and_keeps_it_out_of_the_result(project, containers):
+    project.write("make.py", "def process():\n    print('hello')\n    yield {'text': 'show-1 | ' * 20_000}\n")
+    project.solution({"Make_It": {"brick": "make.py"}, "show": {"sink": "stdout"}}, ["Make_It -> show"])
+
+    done = containers.compose_up()
+
+    assert json.loads(done.stdout) == {"text": "show-1 | " * 20_000}
+    assert "Make_It   | hello\n" in done.stderr
+
+
 def as_user(project, uid):
     """Leave the folder as a build by that user would."""
     file = project.root / "docker-compose.yml"
