@@ -116,7 +116,7 @@ def test_the_same_driver_runs_as_containers(project, engine):  # noqa: F811
     project.write("driver.py", PIPELINE)
     try:
         log = project.compose("up", "driver.py", "--base-image", "host").stdout
-        assert [line for line in log.splitlines() if not line.startswith("counter was told")] == PULLED
+        assert said_by("Pull", log) == PULLED
     finally:
         subprocess.run(["docker", "compose", "down", "--rmi", "all"], cwd=project.root, capture_output=True)
 
