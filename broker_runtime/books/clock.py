@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from broker_runtime.signals import heeding_stops
+
 T = TypeVar("T")
 
 
@@ -36,10 +38,5 @@ class Clock:
             self.insisting |= self.stopping.is_set() and number == signal.SIGINT
             self.stopping.set()
 
-        before = {number: signal.signal(number, heed) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-        try:
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(work).result()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        with heeding_stops(heed), ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()

@@ -29,6 +29,7 @@ from broker_runtime.process import leave
 from broker_runtime.rpc.descriptors import Descriptors
 from broker_runtime.rpc.messages import read_packet, write_packet
 from broker_runtime.services.face import Face, Inlet, Outlet
+from broker_runtime.signals import heed
 from broker_runtime.variables import fill
 from broker_runtime.worker.hosted_brick import failing_the_run, instance_for
 from broker_runtime.worker.role import Assignment
@@ -46,7 +47,7 @@ def serve_graphene(assignment: Assignment) -> NoReturn:
     server.add_insecure_port(assignment.placement.listen)
     server.start()
     logging.info("Serving Graphene's orchestrator on %s", assignment.placement.listen)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    heed(signal.default_int_handler, signal.SIGTERM)
     with suppress(KeyboardInterrupt):
         component.produce()
         server.wait_for_termination()

@@ -14,6 +14,7 @@ from broker_runtime.logs import hide_variables, show_as_own, start_logging
 from broker_runtime.placement import Placement
 from broker_runtime.process import leave
 from broker_runtime.rpc.service import handler
+from broker_runtime.signals import heed
 from broker_runtime.variables import fill
 from broker_runtime.wire.channels import start_server
 from broker_runtime.wire.frames import links_of
@@ -73,7 +74,7 @@ def _serve_alone(assignment: Assignment, descriptors: bytes) -> NoReturn:
     backend = PlainBackend(assignment, lambda: True, _prepare_logs)
     _server = start_server(assignment.placement, [handler(descriptors, backend)], threads=CALLERS)
     logging.info("Serving the plain RPC on %s", assignment.placement.listen)
-    signal.signal(signal.SIGTERM, lambda *_: leave(0))
+    heed(lambda *_: leave(0), signal.SIGTERM)
     while True:
         signal.pause()
 

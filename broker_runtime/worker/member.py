@@ -17,6 +17,7 @@ import msgspec
 from broker_runtime.errors import RunError
 from broker_runtime.logs import fit_to_show
 from broker_runtime.process import calm_collector, leave, start_over
+from broker_runtime.signals import heed
 from broker_runtime.state.tracker import Unsaveable
 from broker_runtime.variables import fill
 from broker_runtime.wire import control
@@ -83,8 +84,7 @@ class Member(ABC, Generic[R]):
 
     def live(self) -> NoReturn:
         signal.signal(signal.SIGUSR1, self._interrupt)
-        for stop_signal in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop_signal, self._ask_to_stop)
+        heed(self._ask_to_stop, signal.SIGTERM, signal.SIGINT)
         self.session.start()
         try:
             try:

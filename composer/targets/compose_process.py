@@ -8,12 +8,12 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from broker_runtime.signals import heeding_stops
 from composer.errors import ComposerError
 from composer.targets import compose
 from composer.targets.compose_log import ComposeLog
 from composer.targets.deployment import STOP_GRACE
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LAST_WORDS = 2  # seconds for Compose to print what the stopped containers said
 
 
@@ -36,15 +36,13 @@ def follow(command: list[str], env: dict[str, str], file: Path, log: ComposeLog)
             threading.Thread(target=_stop, args=(process, file, 0 if signals else STOP_GRACE), daemon=True).start()
             signals.append(number)
 
-        before = {number: signal.signal(number, on_signal) for number in _STOP_SIGNALS}
-        assert process.stdout
-        errors = threading.Thread(target=log.relay, args=(process.stderr, False), daemon=True)
-        errors.start()
-        log.relay(process.stdout, True)
-        errors.join()
-        process.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
+        with heeding_stops(on_signal):
+            assert process.stdout
+            errors = threading.Thread(target=log.relay, args=(process.stderr, False), daemon=True)
+            errors.start()
+            log.relay(process.stdout, True)
+            errors.join()
+            process.wait()
     if signals:
         compose.stop(file)  # those that Compose has started meanwhile
     return process.returncode, bool(signals)

@@ -5,12 +5,13 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from broker_runtime.reaper import process_group
+from broker_runtime.signals import heeding_stops
 from composer.errors import ComposerError
 from composer.targets.console import Console
 from composer.targets.local import Program
@@ -46,7 +47,7 @@ class Supervisor:
 
     def run(self, now_and_then: Callable[[], None]) -> None:
         """Until the connector has its verdict, or the user insists."""
-        with process_group("rm", "-rf", str(self._sockets)) as group, self._signals():
+        with process_group("rm", "-rf", str(self._sockets)) as group, heeding_stops(self._interrupt):
             try:
                 while self._tend(group):
                     # A process closes its pipes a moment before it can be waited for.
@@ -118,16 +119,6 @@ class Supervisor:
         for key in list(self._selector.get_map().values()):
             key.fileobj.close()  # type: ignore[union-attr]
         self._selector.close()
-
-    @contextmanager
-    def _signals(self) -> Iterator[None]:
-        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        before = {number: signal.signal(number, self._interrupt) for number in stops}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _interrupt(self, number: int, _: object) -> None:
         # Only Ctrl-C insists; a service manager may well send its signal twice.

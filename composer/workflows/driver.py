@@ -4,6 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
+from broker_runtime.signals import heed
 from composer.flow.running import RunningFlow
 from composer.frontends.driver import execute, traceback_of
 from composer.workflows.run import RunSettings
@@ -11,7 +12,7 @@ from composer.workflows.run import RunSettings
 
 def run_driver(file: Path, settings: RunSettings) -> int:
     RunningFlow.settings = settings
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    heed(signal.default_int_handler, signal.SIGTERM)
     try:
         execute(file, RunningFlow)
         RunningFlow.see_out(failed=False)

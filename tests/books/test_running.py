@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -114,6 +115,16 @@ def test_a_stopped_command_has_not_succeeded_and_a_killed_book_leaves_nothing(pr
             assert process.wait() == status
         assert has_gone(int(pid))
         assert states(project) == {"a": "stopped", "b": "waiting"}
+
+
+def test_a_stop_is_heard_whichever_thread_gets_it(project):
+    write(project, shell("a", "echo started > mark; sleep 30"))
+
+    with project.start("run", BOOK) as process:
+        wait_for(lambda: lines(project, "mark"), "the command")
+        # Linux offers the signal first to the thread whose id it is sent to.
+        os.kill(next(it.id for it in psutil.Process(process.pid).threads() if it.id != process.pid), signal.SIGTERM)
+        assert process.wait(20) == 130
 
 
 def test_variables_are_filled_in_hidden_and_wanted_before_anything_starts(project):

@@ -234,3 +234,19 @@ def test_variables_reach_only_their_component_and_no_log_or_file(project):
     assert all(line.startswith('{"time":') for line in done.stderr.splitlines())
     files = [file.read_bytes() for file in project.root.rglob("*") if file.is_file()]
     assert not any(b"s3cr3t" in content for content in [done.stderr.encode(), *files])
+
+
+def test_a_brick_can_terminate_a_process_that_it_forked(project):
+    code = """
+        import multiprocessing, time
+
+        def process():
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[8])
+            child.start()
+            child.terminate()
+            child.join()
+            yield {"status": child.exitcode}
+    """
+    project.write("make.py", code)
+    project.solution({"make": {"brick": "make.py"}, "show": {"sink": "stdout"}}, ["make -> show"])
+    assert project.compose("run", "solution.json").stdout == '{"status":-15}\n'
