@@ -4,6 +4,7 @@ import itertools
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPException
 from types import SimpleNamespace
 
@@ -140,9 +141,12 @@ def test_the_generated_token_is_needed_and_is_shown_by_its_command_alone(flow):
         assert b" 400 " in malformed.recv(100)
 
     assert flow.project.compose("token", "solution.json").stdout == flow.call.token + "\n"
-    files = [path for path in flow.project.root.rglob("*") if path.is_file()]
-    [holder] = [path for path in files if flow.call.token.encode() in path.read_bytes()]
-    assert (holder.name, holder.stat().st_mode & 0o777) == ("token", 0o600)
+    holders = []
+    for path in flow.project.root.rglob("*"):
+        with suppress(FileNotFoundError):  # the run is live, and renames its files
+            if path.is_file() and flow.call.token.encode() in path.read_bytes():
+                holders.append((path.name, path.stat().st_mode & 0o777))
+    assert holders == [("token", 0o600)]
 
 
 def test_a_local_run_listens_on_loopback_alone(flow):
