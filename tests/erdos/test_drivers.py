@@ -116,7 +116,8 @@ def test_the_same_driver_runs_as_containers(project, engine):  # noqa: F811
     project.write("driver.py", PIPELINE)
     try:
         log = project.compose("up", "driver.py", "--base-image", "host").stdout
-        assert said_by("Pull", log) == PULLED
+        others = [line for line in log.splitlines() if not line.startswith("counter   | counter was told")]
+        assert others == [f"Pull      | {line}" for line in PULLED]
     finally:
         subprocess.run(["docker", "compose", "down", "--rmi", "all"], cwd=project.root, capture_output=True)
 
