@@ -57,6 +57,13 @@ def json_line(member: str, level: str, message: str) -> str:
     return msgspec.json.encode({"time": stamp, "level": level, "component": member, "message": message}).decode()
 
 
+def labelled(line: str, member: str, label: str, as_json: bool) -> str:
+    """A line that `member` printed, as the user sees it. In JSON, one from its logger is already complete."""
+    if as_json:
+        return line if line.startswith('{"time":') else json_line(member, "info", line)
+    return f"{label} | {line}" if label else line
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, member: str, as_json: bool) -> None:
         super().__init__()

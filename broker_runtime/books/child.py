@@ -13,7 +13,7 @@ from functools import partial
 from typing import IO, TextIO
 
 from broker_runtime.books.clock import Clock
-from broker_runtime.logs import fit_to_show, json_line
+from broker_runtime.logs import fit_to_show, labelled
 from broker_runtime.reaper import process_group
 
 GLANCE = 0.1  # seconds
@@ -30,11 +30,7 @@ class Voice:
     json_logs: bool = False
 
     def say(self, line: str, out: TextIO | None = None) -> None:
-        line = fit_to_show(line)
-        if not self.json_logs:
-            line = f"{self.label} | {line}" if self.label else line
-        elif not line.startswith('{"time":'):
-            line = json_line(self.name, "info", line)
+        line = labelled(fit_to_show(line), self.name, self.label, self.json_logs)
         with _printing, suppress(BrokenPipeError):
             print(line, file=out or sys.stderr, flush=True)
 

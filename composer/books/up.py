@@ -60,7 +60,7 @@ def _command(file: Path) -> list[str]:
 
 
 def _attend(book: Book, command: list[str], env: dict[str, str], json_logs: bool) -> int:
-    exit_status, interrupted = follow([*command, "--no-color"], env, book.file, ComposeLog(Console(json_logs)))
+    exit_status, interrupted = follow(command, env, book.file, ComposeLog(Console(json_logs)))
     compose.stop(book.file)
     status = summarised(book, False, look_at_containers(book)[1])
     if exit_status and not interrupted and status.state != "failed":

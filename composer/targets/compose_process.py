@@ -27,7 +27,7 @@ def compose_program() -> list[str]:
 def follow(command: list[str], env: dict[str, str], file: Path, log: ComposeLog) -> tuple[int, bool]:
     """Compose's exit status, and whether a signal stopped the containers. A second signal kills them."""
     signals: list[int] = []
-    pipe = subprocess.PIPE
+    command, pipe = [*command, "--no-color"], subprocess.PIPE  # colours would hide the prefixes from `log`
     with subprocess.Popen(
         command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
     ) as process:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Iterable
 
 from broker_runtime.blueprint import Blueprint
-from broker_runtime.logs import json_line
+from broker_runtime.logs import labelled
 
 
 def stdout_sinks(blueprint: Blueprint) -> set[str]:
@@ -26,10 +26,7 @@ class Console:
             return
         self._width = max(self._width, len(member))
         out = sys.stdout if from_stdout and member and not self._results_from else sys.stderr
-        out.write("".join(f"{self._labelled(member, line.decode(errors='replace'))}\n" for line in lines))
+        name, label = (member, member.ljust(self._width)) if member else ("compose", "")
+        shown = (labelled(line.decode(errors="replace"), name, label, self._json_logs) for line in lines)
+        out.write("".join(f"{line}\n" for line in shown))
         out.flush()
-
-    def _labelled(self, member: str, line: str) -> str:
-        if self._json_logs:
-            return line if line.startswith('{"time":') else json_line(member or "compose", "info", line)
-        return f"{member:<{self._width}} | {line}" if member else line

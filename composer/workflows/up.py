@@ -40,7 +40,7 @@ def up(
     launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
     env = environment_of(launch)
     with ending_stragglers(job.plan.file, launch.launch):
-        status, interrupted = follow([*command, "--detach" if detach else "--no-color"], env, job.plan.file, log)
+        status, interrupted = follow([*command, "--detach"] if detach else command, env, job.plan.file, log)
     if status and not interrupted:
         compose.stop(job.plan.file)
         raise ComposerError("Docker Compose could not run the containers, for the reason above.")
