@@ -88,7 +88,7 @@ class Composer:
 
 # A mark of its own keeps the engine and BuildKit from reusing any layer of an earlier run.
 LOAD_BASE = f"""
-from composer.images import base, bytecode, engine, image, layers, lock, platforms, host_base, survey
+from composer.build.images import base, bytecode, engine, image, layers, lock, platforms, host_base, survey
 import pathlib
 architecture = platforms.host_architecture()
 host = host_base.host_image(bytecode.HOST_PYTHON, architecture)

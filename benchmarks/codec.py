@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy
 
-from broker_runtime.codec.keys import Partitioner
-from broker_runtime.codec.packets import Reader, encode, encoder_for, join
+from broker_runtime.data.codec.keys import Partitioner
+from broker_runtime.data.codec.packets import Reader, encode, encoder_for, join
 
 SMALL = {"id": 7, "sensor": "s7", "value": 0.7, "fahrenheit": 33.3}
 FIELDS = [(name, type(value)) for name, value in SMALL.items()]

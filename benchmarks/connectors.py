@@ -22,12 +22,12 @@ from pathlib import Path
 
 import psutil
 
+from broker_runtime.api.types import Type
 from broker_runtime.mapping import source_table
-from broker_runtime.schema.types import Type
-from tests.network import servers as network
-from tests.network.conftest import Handler
-from tests.sinks.support import make, start_sink
-from tests.sql import servers
+from tests.broker_runtime.builtin.net import servers as network
+from tests.broker_runtime.builtin.net.conftest import Handler
+from tests.broker_runtime.builtin.sinks.support import make, start_sink
+from tests.broker_runtime.builtin.sql import servers
 
 TABLE = source_table({"id": Type("int"), "sensor": Type("str"), "value": Type("float"), "count": Type("int")})
 NAMES = [field.name for field in TABLE.fields]

@@ -21,9 +21,9 @@ from pathlib import Path
 import psutil
 
 from broker_runtime.api.plugin import Context
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.mapping import source_table
-from broker_runtime.plugins import load_plugin
-from broker_runtime.schema.types import ANY, Type
 
 KINDS = {"id": "int", "day": "date", "sensor": "str", "value": "float", "humidity": "float"}
 

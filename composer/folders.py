@@ -20,6 +20,11 @@ RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.48", "msgspec>=0.19", "orms
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 
 
+def home_of(file: Path) -> Path:
+    """Composer's private folder for the solution in `file`."""
+    return file.resolve().parent / ".composer" / file.name
+
+
 def cache_folder(*parts: str) -> Path:
     folder = Path(os.environ.get("COMPOSER_CACHE") or platformdirs.user_cache_dir("composer"), *parts)
     folder.mkdir(parents=True, exist_ok=True)

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from broker_runtime.blueprint import DEFAULT_PORT
-
+DEFAULT_PORT = "A"
 DEFAULT_STREAM = "default"
 
 

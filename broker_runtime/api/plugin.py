@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from broker_runtime.schema.types import ANY, Type
+from broker_runtime.api.types import ANY, Type
 from broker_runtime.units import from_unit
 
 Columns = dict[str, Any]  # by field name, a list or a NumPy array; all of one length

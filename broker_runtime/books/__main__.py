@@ -11,8 +11,8 @@ from broker_runtime.books.ledger import Ledger
 from broker_runtime.books.programme import LEDGER, PROGRAMME, Programme
 from broker_runtime.books.roles import Roles
 from broker_runtime.errors import RunError
-from broker_runtime.logs import hide_variables
-from broker_runtime.variables import references
+from broker_runtime.system.logs import hide_variables
+from broker_runtime.system.variables import references
 
 role, *arguments = sys.argv[1:]
 try:

@@ -12,7 +12,7 @@ from broker_runtime.books.clock import Clock
 from broker_runtime.books.programme import Application, Programme
 from broker_runtime.books.verdicts import Outcome, Watch
 from broker_runtime.errors import RunError
-from broker_runtime.variables import fill
+from broker_runtime.system.variables import fill
 
 SOLUTION_GRACE = 120.0  # a connector gives up on its last checkpoint before this
 MOST_REVIVALS = 10

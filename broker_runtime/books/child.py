@@ -13,8 +13,8 @@ from functools import partial
 from typing import IO, TextIO
 
 from broker_runtime.books.clock import Clock
-from broker_runtime.logs import fit_to_show, labelled
-from broker_runtime.reaper import process_group
+from broker_runtime.system.logs import fit_to_show, labelled
+from broker_runtime.system.reaper import process_group
 
 GLANCE = 0.1  # seconds
 _LONGEST_LINE = 1 << 16

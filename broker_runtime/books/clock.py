@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from broker_runtime.signals import heeding_stops
+from broker_runtime.system.signals import heeding_stops
 
 T = TypeVar("T")
 

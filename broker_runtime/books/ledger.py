@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker_runtime.books.programme import Programme
-from broker_runtime.connector.store import Store
+from broker_runtime.engine.connector.store import Store
 from broker_runtime.errors import RunError
 
 State = Literal["waiting", "running", "restarting", "scheduled", "succeeded", "failed", "skipped", "stopped"]

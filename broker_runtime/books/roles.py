@@ -13,8 +13,8 @@ from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.ledger import ENDS, Ledger, Record, table
 from broker_runtime.books.programme import Programme
+from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
-from broker_runtime.placement import Placement
 
 RESUME = "COMPOSER_RESUME"
 _DISMISSAL = 2.0  # seconds from a run's end for a member to leave by itself, or the other way round
@@ -108,7 +108,7 @@ class Roles:
                 return command_start(application, Path.cwd())
             # A launch of its own is what tells this run's verdict from any other.
             own = replace(placement, launch=os.urandom(8).hex()).environment() | {"COMPOSER_FRESH": str(int(fresh))}
-            return Start([sys.executable, "-m", "broker_runtime.connector"], os.environ | own)
+            return Start([sys.executable, "-m", "broker_runtime.engine.connector"], os.environ | own)
 
         voice = Voice(name, json_logs=placement.log_format == "json")
         state = Path(placement.state) if application.solution else None

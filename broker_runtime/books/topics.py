@@ -9,7 +9,7 @@ import msgspec
 
 from broker_runtime.books.programme import Topic
 from broker_runtime.errors import RunError
-from broker_runtime.variables import fill
+from broker_runtime.system.variables import fill
 
 SERVERS = "COMPOSER_KAFKA_SERVERS"
 PATIENCE = 15  # seconds

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 
 from broker_runtime.books.programme import Application, Criteria
-from broker_runtime.connector.records import Status
-from broker_runtime.connector.store import STATUS
+from broker_runtime.engine.connector.records import Status
+from broker_runtime.engine.connector.store import STATUS
 
 _Tally = tuple[int, int, int]  # packets that the sources sent, that were set aside, and that were received
 

@@ -9,9 +9,9 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from broker_runtime.codec.arrays import to_list, values_of
-from broker_runtime.codec.tables import to_arrow
-from broker_runtime.schema.types import ANY, Type
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.data.codec.arrays import to_list, values_of
+from broker_runtime.data.codec.tables import to_arrow
 
 SCALARS = {
     "bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string(), "bytes": pa.binary(),

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from broker_runtime.api.types import ANY, Field, Type
+from broker_runtime.data.schema.cells.notation import loose
 from broker_runtime.mapping.tables import members
-from broker_runtime.schema.cells.notation import loose
-from broker_runtime.schema.types import ANY, Field, Type
 
 LISTED_NAMES = 30
 

@@ -8,14 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker_runtime.api.plugin import Chunk, Columns, Rejected
+from broker_runtime.api.types import Type
+from broker_runtime.data.schema.cells import MISSING, Notation, Unreadable, column_reader
+from broker_runtime.data.schema.cells.columns import Column
+from broker_runtime.data.schema.cells.values import member
 from broker_runtime.errors import RunError
 from broker_runtime.mapping.lookup import Lookup
 from broker_runtime.mapping.matching import Match, Pair, Path, match
 from broker_runtime.mapping.tables import source_table, unnamed_columns
-from broker_runtime.schema.cells import MISSING, Notation, Unreadable, column_reader
-from broker_runtime.schema.cells.columns import Column
-from broker_runtime.schema.cells.values import member
-from broker_runtime.schema.types import Type
 
 Where = Callable[[int], str]  # from a row's index in the batch to its place, such as "days.csv:12"
 Failures = dict[int, tuple[str, Unreadable]]  # by row: the column, and what is wrong with it

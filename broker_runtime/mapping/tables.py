@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from broker_runtime.schema.types import ANY, Field, Kind, Type
+from broker_runtime.api.types import ANY, Field, Kind, Type
 
 REST = "*"  # as a field of a target: every other column comes along under its own name
 SAMPLED_DEPTH = 8

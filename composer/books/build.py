@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from broker_runtime.blueprint import CONNECTOR
 from broker_runtime.books.programme import LEDGER
-from broker_runtime.net import kafka
+from broker_runtime.builtin.net import kafka
+from broker_runtime.data.blueprint import CONNECTOR
 from composer.books import compose_file
 from composer.books.checking import check_book
 from composer.books.containers import KEEPER, image_key, own_plan, refuse_if_any
 from composer.books.model import Book
 from composer.books.starting import notices
-from composer.codegen.stage import stage
+from composer.build.codegen.stage import stage
+from composer.build.images.progress import say
+from composer.build.images.recipe import Recipe, recipes
 from composer.errors import UsageError
-from composer.images.progress import say
-from composer.images.recipe import Recipe, recipes
 from composer.workflows.build import Build, BuildSettings, load, write_archive
 from composer.workflows.export import images_for_export
 from composer.workflows.push import send

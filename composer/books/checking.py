@@ -14,9 +14,9 @@ from broker_runtime.books.programme import Application
 from composer.books import punch
 from composer.books.model import Book
 from composer.books.reading import read_book
-from composer.contracts.mounts import has_variable, is_awaited, no_such_file, on_host
+from composer.check.mounts import has_variable, is_awaited, no_such_file, on_host
+from composer.check.plan import Plan
 from composer.errors import InvalidSolution, UsageError
-from composer.plan import Plan
 from composer.spec.document import read_document, shown
 from composer.spec.wording import quoted
 
@@ -45,7 +45,7 @@ def check_book(path: Path, for_this_machine: bool = True) -> Book:
 
 
 def _plan(book: Book, application: Application, before: set[str]) -> None:
-    from composer.workflows.plan import load, plan_of
+    from composer.check.planning import load, plan_of
 
     key = "solution" if book.stated[application.name].keys.solution else "args"
     if not os.path.exists(file := book.root / application.solution):  # noqa: PTH110 (it never raises)

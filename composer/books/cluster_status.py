@@ -10,8 +10,8 @@ from broker_runtime.books.ledger import Record
 from composer.books.kubernetes import APPLICATION
 from composer.books.reading import read_book
 from composer.books.status import BookStatus, summarised
+from composer.deploy import kubernetes, names
 from composer.errors import ComposerError, UsageError
-from composer.targets import kubernetes, names
 
 
 def cluster_status(cluster: str, file: Path, namespace: str) -> BookStatus:

@@ -25,10 +25,10 @@ from composer.books.containers import (
 )
 from composer.books.model import Book
 from composer.books.starting import make_folders, variables_of
+from composer.deploy import compose, names
+from composer.deploy import compose_spec as spec
+from composer.deploy.deployment import FROM_THE_SHELL, PLACES, STOP_GRACE, yaml_text
 from composer.generated import write_generated
-from composer.targets import compose, names
-from composer.targets import compose_spec as spec
-from composer.targets.deployment import FROM_THE_SHELL, PLACES, STOP_GRACE, yaml_text
 
 Entry = dict[str, Any]
 APPLICATION_LABEL = "composer.application"

@@ -8,8 +8,8 @@ from broker_runtime.books.ledger import Record
 from composer.books.compose_file import APPLICATION_LABEL
 from composer.books.containers import OPENING
 from composer.books.model import Book
-from composer.images.engine import connect, reporting
-from composer.targets import compose, names
+from composer.build.images.engine import connect, reporting
+from composer.deploy import compose, names
 
 
 def look(book: Book) -> tuple[bool, dict[str, Record]]:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from broker_runtime.blueprint import Blueprint, Connection, Node
 from broker_runtime.books.programme import Application
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from composer.books.reading import read_book
 from composer.errors import InvalidSolution
 from composer.workflows.graph import FORMATS

@@ -9,14 +9,14 @@ from typing import Any
 from broker_runtime.books.kubernetes_jobs import REVISION
 from broker_runtime.books.programme import Application
 from broker_runtime.books.schedule import Schedule
-from broker_runtime.variables import references
+from broker_runtime.system.variables import references
 from composer.books.containers import Containers, check_placement, describe_book, node_labels
 from composer.books.kubernetes_pods import Pods
 from composer.books.model import Book
 from composer.books.starting import variables_of
-from composer.targets import kubernetes, names
-from composer.targets import kubernetes_pods as pods
-from composer.targets.kubernetes import Manifest, manifest
+from composer.deploy import kubernetes, names
+from composer.deploy import kubernetes_pods as pods
+from composer.deploy.kubernetes import Manifest, manifest
 
 APPLICATION = "composer/application"
 _RBAC = "rbac.authorization.k8s.io"

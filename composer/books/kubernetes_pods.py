@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.blueprint import GRPC_PORT, Mount
 from broker_runtime.books.kubernetes_jobs import ACCOUNT, REVISION
 from broker_runtime.books.programme import LEDGER, PROGRAMME, Application
-from broker_runtime.placement import Placement
+from broker_runtime.data.blueprint import GRPC_PORT, Mount
+from broker_runtime.engine.placement import Placement
 from composer.books.containers import FOLDER, Containers, follower, node_labels, own_plan, respelled, role
 from composer.books.starting import variables_of
-from composer.targets import kubernetes_pods as pods
-from composer.targets.deployment import Deployment, Service
-from composer.targets.keys import Keys
+from composer.deploy import kubernetes_pods as pods
+from composer.deploy.deployment import Deployment, Service
+from composer.deploy.keys import Keys
 
 Spec = dict[str, Any]
 _KEEPERS_MOUNTS = (

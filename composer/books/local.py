@@ -15,13 +15,13 @@ from broker_runtime.books.child import Start, Voice
 from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.programme import Application
-from broker_runtime.logs import hide_variables
-from broker_runtime.variables import fill
+from broker_runtime.system.logs import hide_variables
+from broker_runtime.system.variables import fill
 from composer.books.model import Book
 from composer.books.starting import make_folders, open_ledger, refuse_to_start, variables_of
 from composer.books.status import conclude, summarised
+from composer.deploy.local_lock import only_run
 from composer.errors import ComposerError, UsageError
-from composer.targets.local_lock import only_run
 
 AT_ONCE = 64  # of a book's applications
 
@@ -99,7 +99,7 @@ class _Conductor:
 
 def _in_container(book: Book, application: Application) -> Start:
     from composer.books.containers import FOLDER
-    from composer.targets.compose_spec import user
+    from composer.deploy.compose_spec import user
 
     name = f"composer-{os.urandom(8).hex()}"
     program, *arguments = fill(application.command, os.environ)
@@ -117,9 +117,9 @@ def _in_container(book: Book, application: Application) -> Start:
 def _create_topics(book: Book) -> None:
     if not (wanted := topics.addressed(book.programme.topics)):
         return
-    from broker_runtime.net.kafka import REQUIREMENTS
-    from composer.environments import interpreter_for
-    from composer.plan import Part
+    from broker_runtime.builtin.net.kafka import REQUIREMENTS
+    from composer.check.environments import interpreter_for
+    from composer.check.plan import Part
 
     python = interpreter_for(Part("topics", requirements=tuple(REQUIREMENTS)))
     if subprocess.run([python, "-P", "-m", topics.__name__], input=msgspec.json.encode(wanted)).returncode:

@@ -6,8 +6,9 @@ from pathlib import Path
 from broker_runtime.books.ledger import Ledger
 from broker_runtime.books.programme import Application, Programme
 from composer.books.keys import ApplicationKeys
-from composer.contracts.draft import Report
-from composer.plan import Plan, home_of
+from composer.check.draft import Report
+from composer.check.plan import Plan
+from composer.folders import home_of
 from composer.spec.document import Location
 
 

@@ -11,8 +11,8 @@ from broker_runtime.books.topics import SERVERS
 from composer.books import punch
 from composer.books.keys import RESOURCES, ApplicationKeys, BookKeys, CriteriaKeys, FolderKeys, TopicKeys
 from composer.books.model import Book, Stated
-from composer.contracts.draft import Report
-from composer.contracts.values import check_values
+from composer.check.draft import Report
+from composer.check.values import check_values
 from composer.errors import InvalidSolution, UsageError
 from composer.spec.declared import Converter
 from composer.spec.document import SUFFIXES, Location, read_document, shown

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from broker_runtime.errors import RunError
+from composer.check.planning import plan
 from composer.errors import ComposerError
-from composer.workflows.plan import plan
 from composer.workflows.run import RunSettings, run
 
 if __name__ == "__main__":

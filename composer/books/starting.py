@@ -7,9 +7,9 @@ import msgspec
 from broker_runtime.books import topics
 from broker_runtime.books.ledger import Record
 from broker_runtime.books.programme import Application, Topic
-from broker_runtime.connector.store import Store
-from broker_runtime.variables import references
-from broker_runtime.wire.control import digest
+from broker_runtime.engine.connector.store import Store
+from broker_runtime.engine.wire.control import digest
+from broker_runtime.system.variables import references
 from composer.books.model import Book
 from composer.errors import UsageError
 from composer.workflows.variables import names_in, refuse_unset, require_variables, take_from_env_file

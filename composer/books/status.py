@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.books.ledger import ENDS, Record, is_locked, table
-from broker_runtime.connector.records import STOPPED_UNFINISHED
-from broker_runtime.logs import json_line
+from broker_runtime.engine.connector.records import STOPPED_UNFINISHED
+from broker_runtime.system.logs import json_line
 from composer.books.model import Book
 from composer.books.reading import read_book
-from composer.targets.local_lock import LOCK
+from composer.deploy.local_lock import LOCK
 
 
 @dataclass(frozen=True)

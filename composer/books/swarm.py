@@ -11,11 +11,11 @@ from composer.books.compose_file import command_entry
 from composer.books.containers import Containers, check_placement, describe_book, node_labels
 from composer.books.model import Book
 from composer.books.starting import make_folders, variables_of
+from composer.deploy import compose_spec as spec
+from composer.deploy import swarm
+from composer.deploy.deployment import yaml_text
 from composer.errors import UsageError
 from composer.generated import sync_folder
-from composer.targets import compose_spec as spec
-from composer.targets import swarm
-from composer.targets.deployment import yaml_text
 
 Stack = dict[str, Any]
 

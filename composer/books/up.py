@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from broker_runtime.books.roles import RESUME
-from broker_runtime.placement import Placement
+from broker_runtime.engine.placement import Placement
 from composer.books import compose_file
 from composer.books.build import for_compose
 from composer.books.local import RunSettings
@@ -14,13 +14,13 @@ from composer.books.model import Book
 from composer.books.reading import read_book
 from composer.books.starting import open_ledger, refuse_to_start
 from composer.books.status import conclude, look_at_containers, summarised
+from composer.build.images.progress import say
+from composer.deploy import compose
+from composer.deploy.compose_log import ComposeLog
+from composer.deploy.compose_process import compose_program, follow
+from composer.deploy.console import Console
+from composer.deploy.local_lock import only_run, stop_local_run
 from composer.errors import ComposerError
-from composer.images.progress import say
-from composer.targets import compose
-from composer.targets.compose_log import ComposeLog
-from composer.targets.compose_process import compose_program, follow
-from composer.targets.console import Console
-from composer.targets.local_lock import only_run, stop_local_run
 from composer.workflows.build import BuildSettings, load
 from composer.workflows.up import environment_of
 

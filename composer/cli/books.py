@@ -87,9 +87,9 @@ def _export(file: Path, target: str, registry: str, tags: tuple[str, ...], **opt
 
 
 def _stop(file: Path) -> None:
-    from composer.plan import home_of
-    from composer.targets.compose import stop
-    from composer.targets.local_lock import stop_local_run
+    from composer.deploy.compose import stop
+    from composer.deploy.local_lock import stop_local_run
+    from composer.folders import home_of
 
     _tell([f"{file} is stopped." if stop_local_run(home_of(file)) or stop(file) else f"{file} is not running."])
 

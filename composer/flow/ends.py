@@ -7,8 +7,8 @@ from contextlib import suppress
 from multiprocessing.connection import Listener
 from typing import Any
 
-from broker_runtime.dialects.erdos.driver_ends import FLUSH
-from broker_runtime.dialects.erdos.message import Message, is_top, pack, unpack
+from broker_runtime.foreign.erdos.driver_ends import FLUSH
+from broker_runtime.foreign.erdos.message import Message, is_top, pack, unpack
 
 PATIENCE = 0.1  # seconds between looks at whether the flow still runs
 QUEUED = 1024

@@ -14,17 +14,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from broker_runtime.dialects.erdos import graph as notes
-from broker_runtime.dialects.erdos.driver_ends import SOCKETS
-from broker_runtime.dialects.erdos.message import top
-from broker_runtime.dialects.erdos.streams import StreamClosed
+from broker_runtime.foreign.erdos import graph as notes
+from broker_runtime.foreign.erdos.driver_ends import SOCKETS
+from broker_runtime.foreign.erdos.message import top
+from broker_runtime.foreign.erdos.streams import StreamClosed
+from composer.check.plan import Plan
+from composer.check.planning import plan_of
 from composer.errors import UsageError
 from composer.flow.ends import End, ExtractEnd, IngestEnd
-from composer.frontends.driver import driver_file, solution_of
 from composer.generated import write_if_changed
-from composer.pictures.text import dot
-from composer.plan import Plan
-from composer.workflows.plan import plan_of
+from composer.spec.frontends.driver import driver_file, solution_of
+from composer.workflows.pictures.text import dot
 from composer.workflows.run import RunSettings
 
 STOP_PATIENCE = 30.0

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import inspect as kinds
 
+from broker_runtime.system.variables import references
 from broker_runtime.units import from_unit
-from broker_runtime.variables import references
 from composer.errors import Mistake
 from composer.spec.document import Location
 from composer.spec.wording import closest, listed, quoted, suggestion

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.library.catalogue import READY_MADE
-from broker_runtime.plugins import PluginKind, available, load_plugin
+from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.engine.plugins import PluginKind, available, load_plugin
 from broker_runtime.units import Duration, Quantity
 from composer.spec.keys import KEYS_BY_KIND, BrickKeys, ConnectionKeys, ServiceKeys, SolutionKeys
 

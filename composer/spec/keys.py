@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
-from broker_runtime.blueprint import GRPC_PORT
+from broker_runtime.data.blueprint import GRPC_PORT
 from broker_runtime.units import Duration, Size
 
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.blueprint import Connection, Kind
+from broker_runtime.data.blueprint import Connection, Kind
 from composer.errors import Mistake
 from composer.spec.document import Location
 from composer.spec.keys import BrickKeys, BrokerKeys, ServiceKeys, SharedKeys, SinkKeys

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from broker_runtime.library.catalogue import READY_MADE
-from broker_runtime.plugins import PluginKind, available, load_plugin
+from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.engine.plugins import PluginKind, available, load_plugin
 from composer.spec.json_schema import Schema, schema_of
 from composer.spec.keys import KEYS_BY_KIND, ComponentKeys, ConnectionKeys, SharedKeys, SolutionKeys, SourceKeys
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker_runtime.blueprint import DEFAULT_PORT
+from broker_runtime.api.brick import DEFAULT_PORT
 from composer.errors import UsageError
 from composer.spec.document import KeyPath
 from composer.spec.editing import Editor

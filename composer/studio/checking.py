@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.schema.fit import describe
-from broker_runtime.schema.types import Type
+from broker_runtime.api.types import Type
+from broker_runtime.data.schema.fit import describe
 from composer.books import book_file
 from composer.books.checking import check_book
 from composer.books.reading import read_book
-from composer.contracts.draft import LATE_PORT, Draft
+from composer.check.draft import LATE_PORT, Draft
+from composer.check.planning import examine
 from composer.errors import InvalidSolution, Mistake, UsageError
-from composer.frontends import load
 from composer.spec.document import SUFFIXES
+from composer.spec.frontends import load
 from composer.spec.model import Solution
 from composer.studio.confinement import confine
 from composer.studio.project import Project
 from composer.workflows.inspect import rows_of
-from composer.workflows.plan import examine
 
 _LATER = "It is checked when the solution is run."
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.errors import RunError
-from broker_runtime.plugins import load_plugin
-from broker_runtime.variables import fill, references
+from broker_runtime.system.variables import fill, references
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Component, Solution
 from composer.studio.project import Project

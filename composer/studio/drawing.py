@@ -7,18 +7,18 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.blueprint import Blueprint, Connection, Node
-from broker_runtime.library.catalogue import READY_MADE
+from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from composer.books import book_file
 from composer.books.reading import read_book
-from composer.contracts.ready_made import is_ready_made
+from composer.check.ready_made import is_ready_made
 from composer.errors import InvalidSolution
-from composer.frontends import load
-from composer.frontends.foreign import translation_of
-from composer.pictures.layout import lay_out
 from composer.spec.document import SUFFIXES, read_document
+from composer.spec.frontends import load
+from composer.spec.frontends.foreign import translation_of
 from composer.spec.keys import KEYS_BY_KIND
 from composer.spec.model import Solution
+from composer.workflows.pictures.layout import lay_out
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from broker_runtime.wire.control import SAMPLES_SWITCH
+from broker_runtime.engine.wire.control import SAMPLES_SWITCH
 
 KEPT_LINES = 2000
 LONGEST_LINE = 4000

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.builtin.preview import Preview
+from broker_runtime.builtin.sql.address import dialect_of
+from broker_runtime.builtin.sql.schema_file import tables_in
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Match, match
-from broker_runtime.mapping.preview import Preview
-from broker_runtime.sql.address import dialect_of
-from broker_runtime.sql.schema_file import tables_in
-from composer.contracts.plugins import source_table
+from composer.check.planning import examine
+from composer.check.plugins import source_table
 from composer.errors import InvalidSolution, UsageError
 from composer.spec.model import Solution
 from composer.studio.confinement import confine
 from composer.studio.project import Project
 from composer.workflows.inspect import Inspection, inspection_of, report_of
-from composer.workflows.plan import examine
 
 PREVIEW_ROWS = 8
 

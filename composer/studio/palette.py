@@ -3,12 +3,12 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from broker_runtime.library.catalogue import READY_MADE
-from broker_runtime.plugins import PluginKind, available, load_plugin
+from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.engine.plugins import PluginKind, available, load_plugin
+from composer.deploy import EXPORTS
 from composer.spec.json_schema import schema_of
 from composer.spec.keys import KEYS_BY_KIND, ConnectionKeys, SolutionKeys
 from composer.studio.project import Project
-from composer.targets import EXPORTS
 
 
 def palette(project: Project) -> dict[str, Any]:

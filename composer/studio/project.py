@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from broker_runtime.bricks.loading import CONVENTIONAL_NAMES
-from composer.contracts.sources import files_under
+from broker_runtime.engine.step.loading import CONVENTIONAL_NAMES
 from composer.errors import UsageError
+from composer.spec.own_files import files_under
 
 MOST_FILES = 5000
 LARGEST_MODULE = 1 << 20

@@ -11,11 +11,11 @@ import msgspec
 
 from composer.books import book_file
 from composer.errors import UsageError
-from composer.frontends import load
+from composer.folders import home_of
 from composer.generated import write_if_changed
-from composer.plan import home_of
 from composer.spec.document import SUFFIXES, read_text, shown
 from composer.spec.editing import Editor
+from composer.spec.frontends import load
 from composer.spec.model import name_from_folder
 
 Positions = dict[str, tuple[int, int]]

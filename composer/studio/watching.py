@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.connector.records import MemberStatus
-from broker_runtime.dead_letters import DeadLetter
+from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.engine.connector.records import MemberStatus
 from broker_runtime.errors import RunError
 from composer.books import book_file
 from composer.books.status import book_status

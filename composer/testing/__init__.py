@@ -1,6 +1,6 @@
 """The test kit: try a brick, or a whole solution, from pytest."""
 
-from broker_runtime import dialects
+from broker_runtime import foreign as dialects
 from composer.testing.brick import BrickResult, run_brick
 from composer.testing.solution import SolutionResult, run_solution
 

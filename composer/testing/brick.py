@@ -11,20 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.blueprint import DEFAULT_PORT, Blueprint, Connection, Node
-from broker_runtime.bricks.direct import DirectCaller, as_it_travels
-from broker_runtime.bricks.instance import Instance
-from broker_runtime.bricks.loading import Entry, load_brick
-from broker_runtime.bricks.results import hook_results
-from broker_runtime.bricks.shape import shape_of
-from broker_runtime.codec.batches import columns_of
-from broker_runtime.codec.columns import to_rows
-from broker_runtime.dead_letters import DeadLetter, dead_letter
-from broker_runtime.library.catalogue import READY_MADE
-from broker_runtime.logs import users_traceback
-from broker_runtime.state.places import users_modules
-from composer.contracts.probe_format import CONFIG_NAMES
-from composer.contracts.ready_made import is_ready_made
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
+from broker_runtime.data.codec.batches import columns_of
+from broker_runtime.data.codec.columns import to_rows
+from broker_runtime.data.dead_letters import DeadLetter, dead_letter
+from broker_runtime.engine.state.places import users_modules
+from broker_runtime.engine.step.direct import DirectCaller, as_it_travels
+from broker_runtime.engine.step.instance import Instance
+from broker_runtime.engine.step.loading import Entry, load_brick
+from broker_runtime.engine.step.results import hook_results
+from broker_runtime.engine.step.shape import shape_of
+from broker_runtime.system.logs import users_traceback
+from composer.check.probe_format import CONFIG_NAMES
+from composer.check.ready_made import is_ready_made
 from composer.errors import UsageError
 from composer.spec.document import read_document
 from composer.spec.wording import suggestion

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import pytest
 
 from broker_runtime.api.plugin import Broker, Chunk, Context, Plugin, Sink
-from broker_runtime.codec.packets import decode, encode
+from broker_runtime.api.types import Type
+from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.mapping import as_rows, source_table
-from broker_runtime.schema.types import Type
 from composer.spec.json_schema import schema_of
 
 Records = list[dict[str, Any]]

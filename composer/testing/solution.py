@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker_runtime.dead_letters import DeadLetter, read_dead_letters
-from composer.workflows.plan import plan
+from broker_runtime.data.dead_letters import DeadLetter, read_dead_letters
+from composer.check.planning import plan
 from composer.workflows.status import stored_status, totals
 
 

@@ -6,22 +6,22 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from composer.codegen.stage import stage
+from composer.build.codegen.stage import stage
+from composer.build.images import archive, store
+from composer.build.images.assemble import Assembled, Assembler
+from composer.build.images.context import write_context
+from composer.build.images.image import Image
+from composer.build.images.load import Loader
+from composer.build.images.lock import Lock
+from composer.build.images.platforms import parse_platforms
+from composer.build.images.progress import say
+from composer.build.images.recipe import Recipe, recipes
+from composer.check.plan import Plan
+from composer.check.planning import plan as make_plan
+from composer.deploy import compose, names
+from composer.deploy.deployment import Deployment
 from composer.errors import UsageError
 from composer.generated import write_if_changed
-from composer.images import archive, store
-from composer.images.assemble import Assembled, Assembler
-from composer.images.context import write_context
-from composer.images.image import Image
-from composer.images.load import Loader
-from composer.images.lock import Lock
-from composer.images.platforms import parse_platforms
-from composer.images.progress import say
-from composer.images.recipe import Recipe, recipes
-from composer.plan import Plan
-from composer.targets import compose, names
-from composer.targets.deployment import Deployment
-from composer.workflows.plan import plan as make_plan
 
 _AT_ONCE = 8  # components
 

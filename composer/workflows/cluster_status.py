@@ -5,13 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from broker_runtime.connector.records import Status
+from broker_runtime.engine.connector.records import Status
 from composer.errors import ComposerError
-from composer.frontends import load
+from composer.spec.frontends import load
 
 
 def cluster_status(cluster: str, file: Path, namespace: str) -> Status:
-    text = pkgutil.resolve_name(f"composer.targets.{cluster}:read_status")(load(file).name, namespace)
+    text = pkgutil.resolve_name(f"composer.deploy.{cluster}:read_status")(load(file).name, namespace)
     try:
         return msgspec.json.decode(text, type=Status)
     except msgspec.DecodeError as error:

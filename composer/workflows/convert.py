@@ -8,10 +8,10 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from composer.errors import InvalidSolution, UsageError
-from composer.frontends import acumos
-from composer.frontends.foreign import is_blueprint, translation_of
-from composer.frontends.translation import Translation
 from composer.spec.document import read_document, shown
+from composer.spec.frontends import acumos
+from composer.spec.frontends.foreign import is_blueprint, translation_of
+from composer.spec.frontends.translation import Translation
 from composer.spec.tree import MAX_BYTES
 
 BLUEPRINT = "blueprint.json"

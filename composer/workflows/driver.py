@@ -4,9 +4,9 @@ import signal
 import sys
 from pathlib import Path
 
-from broker_runtime.signals import heed
+from broker_runtime.system.signals import heed
 from composer.flow.running import RunningFlow
-from composer.frontends.driver import execute, traceback_of
+from composer.spec.frontends.driver import execute, traceback_of
 from composer.workflows.run import RunSettings
 
 

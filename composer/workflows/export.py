@@ -4,9 +4,9 @@ import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from composer.images.archive import native
-from composer.images.progress import say
-from composer.targets import EXPORTS
+from composer.build.images.archive import native
+from composer.build.images.progress import say
+from composer.deploy import EXPORTS
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.push import pushed_before, send
 
@@ -27,7 +27,7 @@ def images_for_export(job: Build, registry: str, tags: Sequence[str]) -> dict[st
 
 
 def _unpushed(job: Build) -> dict[str, str]:
-    from composer.images.engine import find_engine
+    from composer.build.images.engine import find_engine
 
     say("These images are in no registry, so no other machine can run them. Add --registry HOST/PREFIX to push them.")
     if find_engine():

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from broker_runtime.blueprint import Blueprint
-from composer.contracts.draft import Report, draft_of
-from composer.contracts.wiring import check_names, wire
+from broker_runtime.data.blueprint import Blueprint
+from composer.check.draft import Report, draft_of
+from composer.check.wiring import check_names, wire
 from composer.errors import InvalidSolution
-from composer.frontends import load
-from composer.pictures.svg import svg
-from composer.pictures.text import dot, mermaid
+from composer.spec.frontends import load
 from composer.spec.model import Solution
+from composer.workflows.pictures.svg import svg
+from composer.workflows.pictures.text import dot, mermaid
 
 FORMATS = {"dot": dot, "mermaid": mermaid, "svg": svg}
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import msgspec
 
+from broker_runtime.api.types import Type
+from broker_runtime.builtin.preview import Preview, Request
+from broker_runtime.data.schema.fit import describe
 from broker_runtime.mapping import REST, Match, match, table_rows
-from broker_runtime.mapping.preview import Preview, Request
-from broker_runtime.schema.fit import describe
-from broker_runtime.schema.types import Type
-from broker_runtime.variables import fill
-from composer.contracts.draft import Draft
-from composer.environments import interpreter_for
+from broker_runtime.system.variables import fill
+from composer.check.draft import Draft
+from composer.check.environments import interpreter_for
+from composer.check.planning import examine, load
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
 from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.spec.wording import quoted, suggestion
-from composer.workflows.plan import examine, load
 from composer.workflows.variables import environment_for, names_in
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from composer.build.images import store
+from composer.build.images.image import Image
+from composer.build.images.progress import say, size_text
+from composer.build.images.reference import DOCKER_HUB, TAG, Reference
+from composer.deploy import compose
 from composer.errors import UsageError
 from composer.generated import write_if_changed
-from composer.images import store
-from composer.images.image import Image
-from composer.images.progress import say, size_text
-from composer.images.reference import DOCKER_HUB, TAG, Reference
-from composer.targets import compose
 from composer.workflows.build import Build, BuildSettings, compress
 
 
@@ -31,7 +31,7 @@ def push(path: Path, settings: BuildSettings, registry: str, tags: Sequence[str]
 
 def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
     """By component, the name with the digest."""
-    from composer.images.push import Destination
+    from composer.build.images.push import Destination
 
     places = {component: place_in(registry, f"{job.name}-{name}") for component, name in job.repositories.items()}
     if wrong := [tag for tag in tags if not re.fullmatch(TAG, tag, re.ASCII)]:

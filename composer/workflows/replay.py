@@ -2,14 +2,14 @@
 
 import sys
 
-from broker_runtime.connector.records import Checkpoint, Run
-from broker_runtime.connector.store import Store
-from broker_runtime.dead_letters import read_dead_letters
+from broker_runtime.data.dead_letters import read_dead_letters
+from broker_runtime.data.graph import downstream
+from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.connector.store import Store
+from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.errors import RunError
-from broker_runtime.graph import downstream
-from broker_runtime.plugins import load_plugin
+from composer.check.plan import Plan
 from composer.errors import UsageError
-from composer.plan import Plan
 from composer.workflows.run import RunSettings, run
 
 

@@ -7,15 +7,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker_runtime.blueprint import dump_blueprint
-from broker_runtime.placement import Placement
-from composer.codegen.stage import stage
+from broker_runtime.data.blueprint import dump_blueprint
+from broker_runtime.engine.placement import Placement
+from composer.build.codegen.stage import stage
+from composer.check.plan import Plan
+from composer.deploy.local import programs
+from composer.deploy.local_lock import only_run
+from composer.deploy.local_supervisor import Supervisor
+from composer.deploy.token import ensure_token, needs_token
 from composer.generated import write_if_changed
-from composer.plan import Plan
-from composer.targets.local import programs
-from composer.targets.local_lock import only_run
-from composer.targets.local_supervisor import Supervisor
-from composer.targets.token import ensure_token, needs_token
 from composer.workflows.status import conclude, progress_line, stored_status
 from composer.workflows.variables import require_variables
 

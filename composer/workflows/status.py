@@ -7,11 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from broker_runtime.blueprint import CONNECTOR
-from broker_runtime.connector.records import STOPPED_UNFINISHED, MemberStatus, Status
-from broker_runtime.connector.store import STATUS
-from broker_runtime.logs import json_line
-from composer.plan import Plan, home_of
+from broker_runtime.data.blueprint import CONNECTOR
+from broker_runtime.engine.connector.records import STOPPED_UNFINISHED, MemberStatus, Status
+from broker_runtime.engine.connector.store import STATUS
+from broker_runtime.system.logs import json_line
+from composer.check.plan import Plan
+from composer.folders import home_of
 
 STALLED_AFTER = 5
 SILENT_AFTER = 10.0  # a living connector writes its status every second

@@ -5,15 +5,15 @@ import os
 import uuid
 from pathlib import Path
 
-from broker_runtime.placement import Placement
+from broker_runtime.engine.placement import Placement
+from composer.build.images.progress import say
+from composer.deploy import compose
+from composer.deploy.compose_log import ComposeLog
+from composer.deploy.compose_models import once
+from composer.deploy.compose_process import compose_program, follow
+from composer.deploy.console import Console, stdout_sinks
+from composer.deploy.deployment import FROM_THE_SHELL
 from composer.errors import ComposerError
-from composer.images.progress import say
-from composer.targets import compose
-from composer.targets.compose_log import ComposeLog
-from composer.targets.compose_models import once
-from composer.targets.compose_process import compose_program, follow
-from composer.targets.console import Console, stdout_sinks
-from composer.targets.deployment import FROM_THE_SHELL
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.variables import names_in, take_from_env_file

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from broker_runtime.blueprint import Node
+from broker_runtime.data.blueprint import Node
+from composer.check.plan import Plan
 from composer.errors import UsageError
-from composer.plan import Plan
 from composer.spec.document import read_text
 
 

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from composer.check.planning import plan
 from composer.errors import ComposerError
-from composer.workflows.plan import plan
 
 POLL_SECONDS = 0.2
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from composer.images.archive import write_archive
-from composer.images.bytecode import HOST_PYTHON
-from composer.images.host_base import host_image
-from composer.images.image import Image
-from composer.images.platforms import host_architecture
-from tests.images.support import run, wait_for
+from composer.build.images.archive import write_archive
+from composer.build.images.bytecode import HOST_PYTHON
+from composer.build.images.host_base import host_image
+from composer.build.images.image import Image
+from composer.build.images.platforms import host_architecture
+from tests.composer.build.images.support import run, wait_for
 
 PROGRAMS = "etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl containerd ctr ip"
 CNI = Path("/usr/lib/cni")

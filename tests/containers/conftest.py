@@ -9,8 +9,8 @@ import pytest
 import yaml
 from testcontainers.compose import DockerCompose
 
-from composer.targets.names import solution_id
-from tests.images.support import HOST_BASE, locked_registry, registry, run, wait_for  # noqa: F401
+from composer.deploy.names import solution_id
+from tests.composer.build.images.support import HOST_BASE, locked_registry, registry, run, wait_for  # noqa: F401
 
 
 class Containers:

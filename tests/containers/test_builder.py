@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.images.support import run
+from tests.composer.build.images.support import run
 
 BASE = "localhost/composer-test/debian:1"
 UNNEEDED = [f"/usr/share/{it}/*" for it in ("doc", "locale", "zoneinfo")]

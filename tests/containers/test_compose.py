@@ -5,8 +5,8 @@ import signal
 
 import yaml
 
+from tests.composer.build.images.support import HOST_BASE, LOGIN, NO_ENGINE, PASSWORD, USER, run, wait_for
 from tests.containers.weather import result, write_weather
-from tests.images.support import HOST_BASE, LOGIN, NO_ENGINE, PASSWORD, USER, run, wait_for
 
 TICKS = """
     import itertools, time

@@ -6,9 +6,9 @@ import sys
 
 from uv import find_uv_bin
 
+from tests.composer.build.images.support import HOST_BASE
 from tests.conftest import REPOSITORY
 from tests.containers.weather import result, write_weather
-from tests.images.support import HOST_BASE
 
 
 def test_from_a_wheel(project, containers, tmp_path_factory):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.composer.build.images.support import HOST_BASE, NO_ENGINE, wait_for
 from tests.containers.cluster import CNI, PROGRAMS, Cluster
 from tests.containers.weather import result, write_weather
-from tests.images.support import HOST_BASE, NO_ENGINE, wait_for
 
 TICKS = "import time\ndef process(word):\n    while True:\n        yield {'word': word}\n        time.sleep(0.2)\n"
 NUMBER = "seen = [0]\ndef process(packet):\n    seen[0] += 1\n    return packet | {'n': seen[0]}\n"

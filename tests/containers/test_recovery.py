@@ -10,10 +10,10 @@ from random import Random
 
 import pytest
 
-from tests.images.support import HOST_BASE
-from tests.recovery.chaos import Killer, check_result, status_of, write_flow
-from tests.recovery.local import running, wait_until
-from tests.recovery.test_life_cycle import COUNTER, endless, finite, published
+from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, status_of, write_flow
+from tests.broker_runtime.engine.recovery.local import running, wait_until
+from tests.broker_runtime.engine.recovery.test_life_cycle import COUNTER, endless, finite, published
+from tests.composer.build.images.support import HOST_BASE
 
 KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "3"))
 RUNS = ["finite", "endless"] if KILLS > 3 else ["endless"]  # tests/recovery has the short form of both

@@ -7,10 +7,10 @@ import sys
 import grpc
 import pytest
 
-from composer.targets.keys import ensure_keys
+from composer.deploy.keys import ensure_keys
+from tests.broker_runtime.engine.recovery.chaos import status_of
+from tests.broker_runtime.engine.recovery.local import wait_until
 from tests.containers.weather import GRADE, write_weather
-from tests.recovery.chaos import status_of
-from tests.recovery.local import wait_until
 
 CLIENT = """
     import importlib, json, sys, grpc

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
+from tests.composer.build.images.support import HOST_BASE, free_port, run, wait_for
 from tests.conftest import AT_THE_END
 from tests.containers.weather import GRADE, result, write_weather
-from tests.images.support import HOST_BASE, free_port, run, wait_for
 
 # It holds the run in the middle until the test has killed a task.
 GATED = GRADE.replace("limit: float = 25", "limit: float = 25, gate: str = ''").replace(

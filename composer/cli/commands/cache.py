@@ -7,9 +7,9 @@ def command(context: click.Context) -> None:
     """Show or prune the cache of layers and environments."""
     if context.invoked_subcommand:
         return
+    from composer.build.images.cache import sizes
+    from composer.build.images.progress import size_text
     from composer.folders import cache_folder
-    from composer.images.cache import sizes
-    from composer.images.progress import size_text
 
     found = sizes()
     click.echo(cache_folder())
@@ -22,7 +22,7 @@ def command(context: click.Context) -> None:
 @click.option("--all", "everything", is_flag=True, help="Keep nothing.")
 def prune(days: float, everything: bool) -> None:
     """Remove what has not been used lately."""
-    from composer.images import cache
-    from composer.images.progress import size_text
+    from composer.build.images import cache
+    from composer.build.images.progress import size_text
 
     click.echo(f"Freed {size_text(cache.prune(0 if everything else days))}.")

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from composer.cli.build_options import build_options, build_settings, tag_option
-from composer.targets import EXPORTS
+from composer.deploy import EXPORTS
 
 
 @click.command()

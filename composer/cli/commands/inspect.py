@@ -35,7 +35,7 @@ def command(file: Path, component: str, rows: int, as_json: bool) -> None:
 def _text(report: dict[str, Any], found: Inspection) -> str:
     import json
 
-    from broker_runtime.schema.fit import describe
+    from broker_runtime.data.schema.fit import describe
 
     source, target = found.preview.source, found.target
     untyped = "untyped: it gets every column" if target.kind == "any" else f"one {describe(target)}"

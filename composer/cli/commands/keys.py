@@ -13,8 +13,8 @@ def command(file: Path, renew: bool) -> None:
     """
     import time
 
-    from composer.plan import home_of
-    from composer.targets.keys import ensure_keys
+    from composer.deploy.keys import ensure_keys
+    from composer.folders import home_of
 
     keys = ensure_keys(home_of(file), renew=renew)
     click.echo(keys.client)

@@ -8,7 +8,7 @@ import click
 @click.argument("file", type=click.Path(path_type=Path))
 def command(file: Path) -> None:
     """Feed the dead letters in again, adding to the output."""
-    from composer.workflows.plan import plan
+    from composer.check.planning import plan
     from composer.workflows.replay import replay
 
     sys.exit(replay(plan(file)))

@@ -16,7 +16,7 @@ def command(file: Path, fresh: bool, json_logs: bool, watch: bool) -> None:
 
         return run_on_every_save(file, ["--fresh"] * fresh + ["--json-logs"] * json_logs)
 
-    from composer.workflows.plan import plan
+    from composer.check.planning import plan
     from composer.workflows.run import RunSettings, run
 
     if file.suffix == ".py":

@@ -14,7 +14,7 @@ import click
 @click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack.")
 def command(file: Path, as_json: bool, once: bool, cluster: str | None, namespace: str) -> None:
     """Show rates, backlog, watermarks, errors and restarts."""
-    from broker_runtime.connector.records import Status
+    from broker_runtime.engine.connector.records import Status
     from composer.errors import ComposerError
     from composer.workflows.status import state_of, status_json, status_table, stored_status
 

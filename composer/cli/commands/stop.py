@@ -7,9 +7,9 @@ import click
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 def command(file: Path) -> None:
     """Suspend a run, so that the next start resumes it."""
-    from composer.plan import home_of
-    from composer.targets.compose import stop
-    from composer.targets.local_lock import stop_local_run
+    from composer.deploy.compose import stop
+    from composer.deploy.local_lock import stop_local_run
+    from composer.folders import home_of
 
     stopped = stop_local_run(home_of(file)) or stop(file)
     click.echo(

@@ -11,9 +11,9 @@ def command(file: Path, renew: bool) -> None:
 
     It is the same for local runs, containers and exports.
     """
+    from composer.check.planning import plan
+    from composer.deploy.token import ensure_token, needs_token
     from composer.errors import UsageError
-    from composer.targets.token import ensure_token, needs_token
-    from composer.workflows.plan import plan
 
     planned = plan(file)
     if not needs_token(planned.blueprint):

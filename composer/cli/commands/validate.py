@@ -7,7 +7,7 @@ import click
 @click.argument("file", type=click.Path(path_type=Path))
 def command(file: Path) -> None:
     """Report every mistake in a solution, each with its line and its mend."""
-    from composer.workflows.plan import plan
+    from composer.check.planning import plan
 
     checked = plan(file)
     for notice in checked.notices:

@@ -1,0 +1,1 @@
+"""The brokers, sinks and ready-made bricks that come with Composer."""

@@ -1,0 +1,15 @@
+"""The csv broker."""
+
+from broker_runtime.builtin.files.broker import FileBroker
+from broker_runtime.builtin.files.csv_reader import CsvReader
+from broker_runtime.builtin.files.settings import CsvSettings
+
+
+class CsvBroker(FileBroker[CsvSettings]):
+    """Reads CSV files, with or without a header row."""
+
+    SETTINGS = CsvSettings
+    READER = CsvReader
+
+
+PLUGIN = CsvBroker

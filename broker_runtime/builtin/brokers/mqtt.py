@@ -1,0 +1,153 @@
+"""Receives the messages of MQTT topics."""
+
+import hashlib
+import queue
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Meta
+
+from broker_runtime.api.plugin import Broker, Chunk, Context, Settings
+from broker_runtime.builtin.net.messages import Format, Messages
+from broker_runtime.builtin.net.retries import Backoff, RetryFor, Unavailable
+from broker_runtime.builtin.net.waiting import STEP
+from broker_runtime.errors import RunError
+from broker_runtime.units import Duration
+
+MOST_MESSAGES = 2000
+SESSION_SECONDS = 24 * 3600
+PASSING = ("Server unavailable", "Server busy")
+
+
+class MqttSettings(Settings, kw_only=True, frozen=True):
+    url: Annotated[str, Meta(description="mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS.")]
+    topic: Annotated[str | tuple[str, ...], Meta(description="The topic or topics, with + and # as wildcards.")]
+    user: Annotated[str, Meta(description="The user, where the URL has none.")] = ""
+    password: Annotated[str, Meta(description="The password. Give it as a ${VARIABLE}.")] = ""
+    ca_file: Annotated[str, Meta(description="The certificate of a private authority to trust.")] = ""
+    protocol: Annotated[Literal["5", "3.1.1"], Meta(description="The version of MQTT.")] = "5"
+    client_id: Annotated[str, Meta(description="The session's name. By default, each run has its own.")] = ""
+    format: Format = "json"
+    topic_field: Annotated[str, Meta(description="Add the message's topic under this name.")] = ""
+    retry_for: RetryFor = Duration.default(300)
+
+    def __post_init__(self) -> None:
+        if "${" not in self.url and not self.url.startswith(("mqtt://", "mqtts://")):
+            raise ValueError('"url" must begin with mqtt:// or mqtts://.')
+
+
+class MqttBroker(Broker[MqttSettings]):
+    """Subscribes to MQTT topics."""
+
+    SETTINGS = MqttSettings
+    PATHS = ("ca_file",)
+    REPLAYS = False
+
+    def __init__(self, settings: MqttSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.topics = (settings.topic,) if isinstance(settings.topic, str) else settings.topic
+        self.messages = Messages(settings.format, context)
+        self.client: Any = None
+        self.inbox: queue.Queue[tuple[int, Any]] = queue.Queue(MOST_MESSAGES)
+        self.connections = 0
+        self.refusal = ""
+
+    @classmethod
+    def requirements(cls, settings: MqttSettings) -> list[str]:
+        return ["paho-mqtt>=2.1"]
+
+    @classmethod
+    def is_live(cls, settings: MqttSettings) -> bool:
+        return True
+
+    def read(self, position: Any) -> Iterator[Chunk]:
+        self._connect()
+        backoff = Backoff(self.settings.retry_for, self.context)
+        while True:
+            messages = self._arrived()
+            if self.refusal:
+                raise RunError(f"The MQTT server at {self.server} {self.refusal}")
+            if self.client.is_connected():
+                backoff.reset()
+            elif not messages:
+                backoff.after(Unavailable(f"The MQTT server at {self.server} cannot be reached, or is not trusted"))
+            connection = self.connections
+            yield self._chunk(messages)
+            # Only now, as a run that is stopping may not have taken the chunk.
+            for message in messages if connection == self.connections else ():
+                self.client.ack(message.mid, message.qos)
+
+    def close(self) -> None:
+        if client := self.client:
+            self.client = None
+            client.disconnect()
+            client.loop_stop()
+
+    def _connect(self) -> None:
+        from paho.mqtt import client as mqtt
+        from paho.mqtt.enums import CallbackAPIVersion
+        from paho.mqtt.packettypes import PacketTypes
+        from paho.mqtt.properties import Properties
+
+        settings, url = self.settings, urlsplit(self.settings.url)
+        self.server = url.netloc.rpartition("@")[2]
+        session = repr((self.context.run_id, self.context.component, self.topics))
+        name = settings.client_id or "composer" + hashlib.sha256(session.encode()).hexdigest()[:15]
+        version: dict[str, Any] = {"protocol": mqtt.MQTTv5} if settings.protocol == "5" else {"clean_session": False}
+        client = self.client = mqtt.Client(CallbackAPIVersion.VERSION2, name, manual_ack=True, **version)
+        client.on_connect, client.on_subscribe, client.on_message = self._connected, self._subscribed, self._received
+        client.reconnect_delay_set(1, 5)
+        if user := settings.user or unquote(url.username or ""):
+            client.username_pw_set(user, settings.password or unquote(url.password or ""))
+        options: dict[str, Any] = {}
+        if settings.protocol == "5":
+            options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
+            options["properties"].SessionExpiryInterval = SESSION_SECONDS
+            options["properties"].ReceiveMaximum = MOST_MESSAGES
+        try:
+            if url.scheme == "mqtts":
+                client.tls_set(settings.ca_file or None)
+            client.connect_async(url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883), **options)
+        except (OSError, ValueError):
+            raise RunError('"url" has no valid host and port, or "ca_file" is no readable certificate.') from None
+        client.loop_start()
+
+    def _connected(self, client: Any, _: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.connections += 1
+        if reason.is_failure and str(reason) not in PASSING:
+            self.refusal = f'refuses the connection: {reason}. Check "user", "password" and "protocol".'
+        # Subscribing again would bring the retained messages again, but a named session may have other topics.
+        elif not flags.session_present or (self.settings.client_id and self.connections == 1):
+            try:
+                client.subscribe([(topic, 1) for topic in self.topics])
+            except ValueError:
+                self.refusal = 'cannot take this "topic": + stands for a whole level, and # for the last.'
+
+    def _subscribed(self, client: Any, _: Any, mid: int, reasons: list[Any], properties: Any) -> None:
+        for topic, reason in zip(self.topics, reasons, strict=True):
+            if reason.is_failure:
+                self.refusal = f"refuses the topic {topic}: {reason}."
+
+    def _received(self, client: Any, _: Any, message: Any) -> None:
+        while self.client is client:
+            with suppress(queue.Full):
+                return self.inbox.put((self.connections, message), timeout=STEP)
+
+    def _arrived(self) -> list[Any]:
+        try:
+            waiting = [self.inbox.get(timeout=STEP)]
+        except queue.Empty:
+            return []
+        waiting += [self.inbox.get_nowait() for _ in range(self.inbox.qsize())]
+        # After a reconnection, the server sends again what was not acknowledged.
+        return [message for connection, message in waiting if connection == self.connections or not message.qos]
+
+    def _chunk(self, messages: list[Any]) -> Chunk:
+        extras = {self.settings.topic_field: [each.topic for each in messages]} if self.settings.topic_field else {}
+        bodies = [message.payload for message in messages]
+        return self.messages.chunk(bodies, extras, lambda index: messages[index].topic)
+
+
+PLUGIN = MqttBroker

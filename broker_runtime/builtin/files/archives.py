@@ -1,0 +1,78 @@
+"""The members of zip archives, read in place."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import IO
+
+from broker_runtime.builtin.files.files import DataFile, is_hidden, refuse_bomb
+from broker_runtime.errors import RunError
+
+MAX_MEMBERS = 1_000_000
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+
+
+class Archives:
+    """Keeps one archive open at a time, as opening one reads its whole list of members."""
+
+    def __init__(self) -> None:
+        self._current: tuple[DataFile, IO[bytes], zipfile.ZipFile] | None = None
+
+    def members(self, archive: DataFile) -> dict[str, DataFile]:
+        entries = self._opened(archive).infolist()
+        if len(entries) > MAX_MEMBERS:
+            raise RunError(f"{archive.name} has more than the limit of {MAX_MEMBERS:,} members. Split it.")
+        # Members may overlap, so their own packed sizes can add up to more than the archive's.
+        packed = min(sum(entry.compress_size for entry in entries), self._opened(archive).start_dir)
+        refuse_bomb(archive.name, packed, sum(entry.file_size for entry in entries))
+        members = {}
+        for entry in sorted(entries, key=lambda entry: entry.filename):
+            name = entry.filename.replace("\\", "/").removeprefix("./")
+            if name in members:
+                raise RunError(f"{archive.name} has two members named {name}. Pack it again with one.")
+            if not name.endswith("/") and not is_hidden(name):
+                members[name] = DataFile(f"{archive.name}/{name}", archive.version, partial(self._open, archive, entry))
+        return members
+
+    def close(self) -> None:
+        if self._current:
+            self._current[2].close()
+            self._current[1].close()
+            self._current = None
+
+    def _opened(self, archive: DataFile) -> zipfile.ZipFile:
+        if not self._current or self._current[0] is not archive:
+            self.close()
+            stream = archive.open()
+            try:
+                self._current = archive, stream, zipfile.ZipFile(stream)
+            except (*DAMAGE, ValueError):
+                stream.close()
+                raise RunError(f"{archive.name} is not a zip archive, or was cut short.") from None
+        return self._current[2]
+
+    def _open(self, archive: DataFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+        name = f"{archive.name}/{entry.filename}"
+        if entry.flag_bits & 1:
+            raise RunError(f"{name} is encrypted. Pack it again without a password.")
+        # Python unpacks the other methods without a bound on memory.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise RunError(f"{name} is packed by an unusual method. Pack it again with deflate, zip's default.")
+        return self._opened(archive).open(entry)
+
+
+def is_chosen(name: str, pattern: str) -> bool:
+    """`*` crosses folders, and a bare name is found in any folder."""
+    patterns = (pattern, f"*/{pattern}", pattern.replace("**/", ""), f"{pattern.rstrip('/')}/*")
+    return name == pattern or any(fnmatchcase(name.lower(), each.lower()) for each in patterns)
+
+
+@contextmanager
+def damage_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise RunError(f"{name} is damaged ({error}). Fetch or pack the archive again.") from None

@@ -1,0 +1,166 @@
+"""CSV, and its relatives with other delimiters."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from broker_runtime.api.plugin import Chunk, Context
+from broker_runtime.api.types import Type
+from broker_runtime.builtin.files.csv_layout import Layout, find_layout
+from broker_runtime.builtin.files.csv_notation import Evidence, held_in_common, notations
+from broker_runtime.builtin.files.csv_rows import Cells, Rows
+from broker_runtime.builtin.files.files import DataFile
+from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.settings import CsvSettings
+from broker_runtime.builtin.files.text import Text, at_lines, open_text
+from broker_runtime.data.schema.cells import Ambiguous, Notation, column_reader
+from broker_runtime.data.schema.cells.notation import NULL_WORDS, Holds, loose
+from broker_runtime.data.schema.fit import describe
+from broker_runtime.errors import RunError
+from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows
+
+SEARCHED_BLOCKS = 64  # for a value that settles an ambiguous column: about 8 MB
+HOPELESS_AFTER = 10  # values of a column, of which none can be read
+JUDGED_FILES, JUDGED_ROWS = 16, 1000  # either is enough to tell what the columns of a folder hold
+
+
+@dataclass(frozen=True)
+class _Survey:
+    layout: Layout
+    notations: dict[str, Notation]
+    sample: Cells
+    start: list[Any]  # the position of the first row
+
+    def table(self, name: str) -> Type:
+        types = {
+            column: Type(notation.holds, nullable=notation.holds != "str" and not NULL_WORDS.isdisjoint(cells))
+            for (column, notation), cells in zip(self.notations.items(), self.sample.columns, strict=True)
+        }
+        return source_table(types, name)
+
+
+class CsvReader(Reader[CsvSettings]):
+    SUFFIXES = (".csv", ".tsv", ".psv", ".tab")
+
+    def __init__(self, settings: CsvSettings, context: Context, files: list[DataFile]) -> None:
+        super().__init__(settings, context, files)
+        self._surveys: dict[DataFile, _Survey] = {}  # of files that are yet to be read
+        self._holds = self._judge_first_files() if len(files) > 1 else {}
+
+    def describe(self, file: DataFile) -> Type | None:
+        with open_text(file, self.settings.encoding) as text:
+            if survey := self._survey_of(file, text):
+                self._surveys[file] = survey
+        return survey.table(file.name) if survey else None
+
+    def check_empty(self) -> None:
+        if self.settings.header is not False:
+            others = ", as are the other files" if len(self.files) > 1 else ""
+            raise RunError(
+                f"{self.files[0].name} is empty{others}: there is not even a header, as after an export that failed. "
+                'If no rows are meant, give it the header alone; a csv sink does so when it has "columns".'
+            )
+
+    def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
+        with open_text(file, self.settings.encoding) as text:
+            if not (survey := self._survey_of(file, text)):
+                return
+            mapper = Mapper(self.context.takes, self.context.mapping, source=file.name, notations=survey.notations)
+            mapper.check(survey.table(file.name))
+            text.seek(position or survey.start)
+            for cells in Rows(text, survey.layout):
+                columns = dict(zip(survey.layout.names, cells.columns, strict=True))
+                chunk = mapper.columns(columns, at_lines(file.name, cells.lines))
+                yield Chunk(chunk.packets, text.position, cells.rejected + chunk.rejected)
+
+    @cached_property
+    def _wanted(self) -> set[str]:
+        names = [row.name for row in table_rows(self.context.takes) if row.name not in self.context.mapping]
+        return {loose(name) for name in (*names, *self.context.mapping.values()) if isinstance(name, str)}
+
+    def _survey_of(self, file: DataFile, text: Text) -> _Survey | None:
+        if survey := self._surveys.pop(file, None) or self._survey(text):
+            for column, notation in survey.notations.items():
+                survey.notations[column] = replace(notation, holds=self._holds.get(loose(column), notation.holds))
+        return survey
+
+    def _judge_first_files(self) -> dict[str, Holds]:
+        """One verdict on each column, or 1234 would be a number in one file and text in the next, beside 0870."""
+        verdicts: dict[str, set[Holds]] = defaultdict(set)
+        rows = 0
+        for file in self.files[:JUDGED_FILES]:
+            # A fault in a file is reported when its turn comes.
+            with suppress(Exception), open_text(file, self.settings.encoding) as text:
+                if survey := self._survey(text):
+                    self._surveys[file] = survey
+                    rows += len(survey.sample.lines)
+                    for (column, notation), cells in zip(survey.notations.items(), survey.sample.columns, strict=True):
+                        if not NULL_WORDS.issuperset(map(str.strip, cells)):
+                            verdicts[loose(column)].add(notation.holds)
+            if rows >= JUDGED_ROWS:
+                break
+        return {column: held_in_common(found) for column, found in verdicts.items()}
+
+    def _survey(self, text: Text) -> _Survey | None:
+        """All that is decided here follows from the file's start, so a resumed run decides the same."""
+        top = text.position
+        if not (layout := find_layout(text, self.settings, self._wanted)):
+            return None
+        text.seek(top)
+        for _ in range(layout.lines_above):
+            text.next_line()
+        text.line += layout.lines_above
+        start, blocks = text.position, iter(Rows(text, layout))
+        sample = next((cells for cells in blocks if cells.lines), Cells([[] for _ in layout.names], []))
+        return _Survey(layout, self._settle(text.name, layout, sample, blocks), sample, start)
+
+    def _settle(self, name: str, layout: Layout, sample: Cells, later: Iterator[Cells]) -> dict[str, Notation]:
+        """Each column's notation. Raises RunError for a column that the receiver needs and that cannot be read."""
+        columns = dict(zip(layout.names, sample.columns, strict=True))
+        pairs = match(source_table(layout.names), self.context.takes, self.context.mapping).pairs
+        pairs = [pair for pair in pairs if len(pair.source) == 1]
+        evidence = {column: Evidence() for column in columns}
+        for column, cells in columns.items():
+            evidence[column].add(cells)
+        found = notations(evidence, self.settings.notation(), layout.dialect.delimiter)
+
+        def doubts() -> dict[str, tuple[int, Exception]]:
+            each = ((pair.source[0], _doubt(pair, columns[pair.source[0]], found[pair.source[0]])) for pair in pairs)
+            return {column: doubt for column, doubt in each if doubt}
+
+        if doubted := doubts():
+            for block in islice(later, SEARCHED_BLOCKS):
+                for column in doubted:
+                    evidence[column].add(block.columns[layout.names.index(column)])
+            found = notations(evidence, self.settings.notation(), layout.dialect.delimiter)
+            doubted = doubts()
+        if doubted:
+            places = {column: f"{name}:{sample.lines[row]}, column {column}" for column, (row, _) in doubted.items()}
+            raise RunError("\n".join(f"{places[column]}: {error}" for column, (_, error) in doubted.items()))
+        return found
+
+
+def _doubt(pair: Pair, cells: list[str], notation: Notation) -> tuple[int, Exception] | None:
+    """The first value that has two readings; or the first of all, where none has any."""
+    type_ = pair.type
+    if type_.kind == "any" and notation.holds == "str" and notation.decimal == "?":
+        # Were it not for the open decimal mark, this might be a column of numbers.
+        errors = column_reader(Type("decimal", nullable=True), notation)(cells).errors
+        return (
+            next(iter(errors.items()), None) if all(isinstance(each, Ambiguous) for each in errors.values()) else None
+        )
+    errors = column_reader(replace(type_, nullable=True), notation)(cells).errors
+    for row, error in errors.items():
+        if isinstance(error, Ambiguous):
+            return row, error
+    if len(errors) >= HOPELESS_AFTER and len(errors) == sum(cell.strip() not in NULL_WORDS for cell in cells):
+        row, error = next(iter(errors.items()))
+        field = ".".join(pair.target) or "the receiver"
+        return row, ValueError(f"{error} None of the first {len(errors)} values suits {field} ({describe(type_)}).")
+    return None

@@ -1,0 +1,94 @@
+"""A text file, read in blocks of whole lines from a position that can be stored."""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from broker_runtime.api.plugin import Rejected
+from broker_runtime.builtin.files.files import MAX_RECORD, DataFile, too_large
+from broker_runtime.errors import RunError
+from broker_runtime.mapping import Where
+
+BLOCK = 1 << 17  # characters: a few thousand usual records
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_ENCODING_MEND = 'Save it as UTF-8, or set "encoding" (Excel on Windows writes "cp1252").'
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook. Use the zip broker, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"PAR1\x15": "a Parquet file. Use the parquet broker",
+    b"\x1f\x8b": "compressed. End its name with .gz",
+}
+
+
+class Text:
+    def __init__(self, name: str, stream: io.TextIOWrapper) -> None:
+        self.name = name
+        self.line = 1  # the number of the next line; kept by whoever splits the blocks
+        self._stream = stream
+
+    @property
+    def position(self) -> list[Any]:
+        return [str(self._stream.tell()), self.line]  # `tell` may exceed 64 bits
+
+    def seek(self, position: list[Any]) -> None:
+        self._stream.seek(int(position[0]))
+        self.line = position[1]
+
+    def read(self, size: int) -> str:
+        return self._stream.read(size)
+
+    def block(self, scale: int = 1) -> str:
+        start = self.read(BLOCK * scale)
+        return start + self.next_line(start)
+
+    def next_line(self, after: str = "") -> str:
+        line = self._stream.readline(MAX_RECORD + 1)
+        if len(line) > MAX_RECORD:
+            number = self.line + count_lines(after)
+            raise too_large(f"{self.name}:{number}", "Check that this is the right file for this broker.")
+        return line
+
+
+@contextmanager
+def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
+    """Bytes that do not decode are kept as surrogates, so that only their own records are set aside."""
+    with file.unpacked() as stream:
+        start = stream.read(8)
+        stream.seek(0)
+        for signature, what in _OTHER_FORMATS.items():
+            if start.startswith(signature):
+                raise RunError(f"{file.name} is not text, but {what}.")
+        if encoding.lower().replace("-", "") in ("", "utf8"):
+            encoding = json.detect_encoding(start)
+        try:
+            yield Text(file.name, io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""))
+        except UnicodeError:
+            raise RunError(f"{file.name} is not {encoding} text. {_ENCODING_MEND}") from None
+
+
+def count_lines(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+def at_lines(name: str, lines: Sequence[int]) -> Where:
+    return lambda row: f"{name}:{lines[row]}"
+
+
+def has_undecoded(text: str) -> bool:
+    return not text.isascii() and _UNDECODED.search(text) is not None
+
+
+def refuse_undecoded(name: str, start: str, lines_above: int = 0) -> None:
+    """Near the start of a file, a stray byte is far less likely than another encoding."""
+    if not start.isascii() and (found := _UNDECODED.search(start)):
+        line = lines_above + count_lines(start[: found.start()]) + 1
+        byte = ord(found[0]) - 0xDC00
+        raise RunError(f"{name}:{line}: the byte 0x{byte:02X} is not text in this encoding. {_ENCODING_MEND}")
+
+
+def undecoded_record(text: str, place: str) -> Rejected:
+    payload = _UNDECODED.sub(lambda found: f"\\x{ord(found[0]) - 0xDC00:02x}", text)
+    return Rejected(payload, f"The record holds bytes that are not text in this encoding. {_ENCODING_MEND}", place)

@@ -1,0 +1,29 @@
+"""Writes each packet as one line of JSON."""
+
+from typing import Any
+
+from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.encoding.json_text import encode_columns, encode_lines
+from broker_runtime.encoding.rows import sift
+from broker_runtime.engine.staging.line_sink import FileSettings, LineSink
+
+
+class JsonLinesSink(LineSink[FileSettings]):
+    """Writes a JSON Lines file."""
+
+    SETTINGS = FileSettings
+
+    def write(self, packets: list[Any]) -> list[Rejected]:
+        pieces, rejected = sift(packets, encode_lines)
+        self.write_lines(pieces)
+        return rejected
+
+    def write_columns(self, columns: Columns) -> list[Rejected] | None:
+        lines = encode_columns(columns)
+        if lines is None:
+            return None
+        self.write_lines([lines])
+        return []
+
+
+PLUGIN = JsonLinesSink

@@ -1,0 +1,1 @@
+"""What members agree on: types, their encoding, and the blueprint."""

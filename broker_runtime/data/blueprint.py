@@ -1,0 +1,170 @@
+"""The blueprint: all that a running member knows about its solution.
+
+The keys of the Acumos/Graphene format come first in each structure, and ours follow.
+`${NAME}` stays unfilled here; each member fills in its own when it starts.
+"""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.errors import RunError
+from broker_runtime.system.variables import references
+
+FORMAT_VERSION = 1
+CONNECTOR = "connector"
+GRPC_PORT = 8061
+
+Kind = Literal["brick", "broker", "sink", "service"]
+Grouping = Literal["shuffle", "global", "all", "fields"]
+
+
+class OperationSignature(Struct, omit_defaults=True):
+    operation_name: str
+    input_message_name: str = ""
+    output_message_name: str = ""
+    input_message_stream: bool = False
+    output_message_stream: bool = False
+
+
+class ConnectedTo(Struct):
+    container_name: str
+    operation_signature: OperationSignature
+
+
+class Operation(Struct):
+    operation_signature: OperationSignature
+    connected_to: list[ConnectedTo]
+
+
+class Mount(Struct, frozen=True):
+    """A setting that names a path on the host. Its value is `source/rest` locally, and `target/rest` in a container."""
+
+    setting: str
+    source: str  # relative to the solution's folder, or absolute
+    target: str
+    rest: str = ""
+    writable: bool = False
+    prefix: str = ""  # comes before the path in the setting, as "sqlite:///" does
+
+
+class OnError(Struct, frozen=True):
+    retries: int = 0
+    backoff: float = 0.5  # seconds before the first retry; doubles each time
+    limit: int | None = None
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    cpus: float | None = None
+    memory: int | None = None  # bytes
+    gpus: int = 0
+
+
+class EventTime(Struct, frozen=True):
+    field: str
+    lateness: float = 0.0
+    idle_after: float | None = None
+
+
+class Node(Struct, kw_only=True):
+    container_name: str
+    node_type: str = "MLModel"
+    image: str = ""
+    proto_uri: str = ""
+    operation_signature_list: list[Operation] = field(default_factory=list)
+
+    kind: Kind
+    uses: str  # a brick as the solution names it, or the name of a broker or sink
+    settings: dict[str, Any] = field(default_factory=dict)  # a brick's options, or a broker's or sink's settings
+    mounts: list[Mount] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    replicas: int = 1
+    resources: Resources = Resources()
+    on_error: OnError = OnError()
+    live: bool = False  # a source that does not end by itself
+    ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
+    takes: Type = ANY
+    gives: Type = ANY  # for a broker, the target table
+    mapping: dict[str, str | int] = field(default_factory=dict)
+    event_time: EventTime | None = None
+    tick: float | None = None
+    batch_size: int | None = None
+    published_ports: list[int] = field(default_factory=list)  # TCP ports that the solution asked to listen on
+    dialect: str = ""  # the system that a brick was written for, where that is not Composer
+    code_digest: str = ""  # changes with the component's code and requirements
+
+    @property
+    def name(self) -> str:
+        return self.container_name
+
+    def member(self, replica: int) -> str:
+        """The name of one replica's process. No component's name holds a dot."""
+        return self.name if self.replicas == 1 else f"{self.name}.{replica}"
+
+    @property
+    def variables(self) -> list[tuple[str, str | None]]:
+        """Each `${NAME}` in its settings and its environment, with its default."""
+        return list(references([self.settings, self.env]))
+
+    @property
+    def members(self) -> list[str]:
+        return [self.member(replica) for replica in range(self.replicas)]
+
+
+class Connection(Struct, frozen=True, kw_only=True):
+    source: str
+    source_port: str = DEFAULT_PORT
+    target: str
+    target_port: str = DEFAULT_PORT
+    grouping: Grouping | None = None  # None shuffles too, but refuses to split a brick's state
+    fields: tuple[str, ...] = ()
+    first: bool = False
+    back_edge: bool = False  # closes a loop
+
+
+class Blueprint(Struct, kw_only=True):
+    name: str
+    version: str = "1"
+    type: str = "pipeline-topology/v2"
+    nodes: list[Node]
+
+    format_version: int = FORMAT_VERSION
+    connections: list[Connection]
+    connector_image: str = ""
+    metrics_port: int | None = None
+
+    @property
+    def endless(self) -> bool:
+        return any(node.live for node in self.nodes)
+
+    def node(self, name: str) -> Node:
+        return next(node for node in self.nodes if node.name == name)
+
+    def inputs(self, name: str) -> list[Connection]:
+        return [connection for connection in self.connections if connection.target == name]
+
+    def outputs(self, name: str) -> list[Connection]:
+        return [connection for connection in self.connections if connection.source == name]
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def dump_blueprint(blueprint: Blueprint) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(blueprint), indent=2) + b"\n"
+
+
+def read_blueprint(path: Path) -> Blueprint:
+    try:
+        text = path.read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise RunError(f"{path} has format {version}, and this Composer reads up to {FORMAT_VERSION}. Upgrade it.")
+        return msgspec.json.decode(text, type=Blueprint)
+    except (OSError, msgspec.DecodeError) as error:
+        raise RunError(f"{path} is not a readable blueprint ({error}). Run `compose build` again.") from None

@@ -1,0 +1,119 @@
+"""Packets in columns. Numeric arrays travel as raw buffers, and all other columns as MessagePack lists."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from broker_runtime.api.plugin import Columns
+from broker_runtime.data.codec import arrays
+from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data.codec.values import decode, encode
+
+
+class _Column(msgspec.Struct, array_like=True):
+    name: str
+    size: int  # in bytes
+    dtype: str = ""  # none for a list
+    shape: list[int] = []
+    as_text: str = ""  # the name of a class in _AS_TEXT
+
+
+# msgspec writes these as text with nothing lost, and in C, where an extension type costs a Python call for each value.
+_AS_TEXT = {cls.__name__: msgspec.msgpack.Decoder(list[cls | None]) for cls in (date, Decimal, UUID)}  # type: ignore[valid-type]
+_decode_header = msgspec.msgpack.Decoder(list[_Column]).decode
+
+
+def encode_columns(columns: Columns) -> bytes:
+    """The header's length, the header, and then each column's bytes. This raises Unencodable as `encode` does."""
+    length(columns)
+    header, parts = [], []
+    for name, column in columns.items():
+        if not isinstance(column, list) and arrays.is_raw(column):
+            part: bytes | memoryview = arrays.buffer_of(column)
+            header.append(_Column(name, len(part), column.dtype.str, list(column.shape)))
+        elif as_text := _text_class(column):
+            part = msgspec.msgpack.encode(column)
+            header.append(_Column(name, len(part), as_text=as_text))
+        else:
+            part = encode({name: column})  # under its name, so that an error has it
+            header.append(_Column(name, len(part)))
+        parts.append(part)
+    head = msgspec.msgpack.encode(header)
+    return b"".join((len(head).to_bytes(4), head, *parts))
+
+
+def decode_columns(body: bytes | memoryview) -> Columns:
+    view = memoryview(body)
+    start = 4 + int.from_bytes(view[:4])
+    columns = {}
+    for column in _decode_header(view[4:start]):
+        part = view[start : start + column.size]
+        name = column.name
+        if column.dtype:
+            columns[name] = arrays.from_buffer(column.dtype, column.shape, part)
+        else:
+            columns[name] = _AS_TEXT[column.as_text].decode(part) if column.as_text else decode(part)[name]
+        start += column.size
+    return columns
+
+
+def length(columns: Columns) -> int:
+    lengths = set(map(len, columns.values()))
+    if len(lengths) > 1:
+        found = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise ValueError(f"The columns of a batch must be of one length, but {found}.")
+    return lengths.pop() if lengths else 0
+
+
+def take(columns: Columns, rows: slice | list[int] | Any) -> Columns:
+    """`rows` is a slice, or row numbers in a list or an array."""
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in columns.items()}
+    all_lists = all(isinstance(column, list) for column in columns.values())
+    index = rows if all_lists else sys.modules["numpy"].asarray(rows, dtype="intp")
+    numbers = to_list(rows) if any(isinstance(column, list) for column in columns.values()) else []
+    return {
+        name: [column[row] for row in numbers] if isinstance(column, list) else column[index]
+        for name, column in columns.items()
+    }
+
+
+def to_rows(columns: Columns) -> list[dict[str, Any]]:
+    return row_maker(tuple(columns))(*map(to_list, columns.values())) if columns else []
+
+
+def concat(tables: list[Columns]) -> Columns:
+    """The tables one below the other. A column that one of them lacks is None there."""
+    tables = [table for table in tables if length(table)] or tables[:1]
+    if len(tables) == 1:
+        return tables[0]
+    names = dict.fromkeys(itertools.chain.from_iterable(tables))
+    return {name: _joined([t[name] if name in t else [None] * length(t) for t in tables]) for name in names}
+
+
+@functools.lru_cache(maxsize=256)
+def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
+    """From one list for each name to dicts. A dict display is twice as fast as `dict(zip(...))`."""
+    items = ", ".join(f"{name!r}: v{index}" for index, name in enumerate(map(str, names)))
+    variables = "".join(f"v{index}, " for index in range(len(names)))
+    return eval(f"lambda *lists: [{{{items}}} for {variables} in zip(*lists, strict=True)]")  # type: ignore[no-any-return]
+
+
+def _text_class(column: Any) -> str:
+    cls = type(next((value for value in column if value is not None), None)) if isinstance(column, list) else None
+    return cls.__name__ if cls in (date, Decimal, UUID) and set(map(type, column)) <= {cls, type(None)} else ""
+
+
+def _joined(parts: list[Any]) -> Any:
+    # NumPy would join integers and floats as floats, and round the large ones.
+    layouts = {None if isinstance(part, list) else (part.dtype, part.shape[1:]) for part in parts}
+    if len(layouts) == 1 and None not in layouts and all(map(arrays.is_raw, parts)):
+        return sys.modules["numpy"].concatenate(parts)
+    return list(itertools.chain.from_iterable(map(to_list, parts)))

@@ -1,0 +1,116 @@
+"""msgspec's converter, extended to what it cannot build by itself."""
+
+import functools
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+
+from broker_runtime.data.codec.arrays import values_of
+from broker_runtime.data.schema.records import Member, is_instance, positional_of
+
+_UNSET = msgspec.UNSET
+
+
+class Custom(type):
+    """A class that stands for a function from a plain value to what the annotation wants."""
+
+    build: Callable[[Any], Any]
+    record: "Record | None"
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return True
+
+
+class Record(NamedTuple):
+    """A record that is decoded to a Struct that stands in for it, and then made from that."""
+
+    stand_in: Callable[[], Any]  # lazy, as a record may contain itself
+    finish: Callable[[list[Any]], list[Any]]
+
+
+def convert(value: Any, target: Any) -> Any:
+    # Without builtin_types, text would be read as Base64 where bytes are wanted.
+    return msgspec.convert(value, target, dec_hook=build_custom, builtin_types=(bytes, bytearray))
+
+
+def build_custom(cls: Any, value: Any) -> Any:
+    try:
+        return cls.build(value)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None  # msgspec adds the outer path to this, but not to its own errors
+
+
+def cause_of(error: Exception) -> str:
+    """msgspec's message, as a sentence that starts with the field."""
+    if not isinstance(error, msgspec.ValidationError):
+        return f"{type(error).__name__}: {error}"
+    problem, *paths = re.split(r" - at (?:`key` in )?`\$", str(error))
+    path = "".join(part.removesuffix("`") for part in reversed(paths))
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        return f'The field "{f"{path}.{missing[1]}".removeprefix(".")}" is missing.'
+    problem = problem.replace("`null`", "None").replace("`object`", "a record").replace("`array`", "a list")
+    place = f'The field "{path.removeprefix(".")}"' if path else "The packet"
+    return f"{place} does not fit: {problem.replace('`', '').rstrip('.')}."
+
+
+def custom(build: Callable[[Any], Any], record: Record | None = None) -> Custom:
+    return Custom("Custom", (), {"build": staticmethod(build), "record": record})
+
+
+def careful_list(target: Any) -> Custom:
+    """Takes an array too."""
+    return custom(lambda value: convert(values_of(value) if is_instance(value, "numpy", "ndarray") else value, target))
+
+
+def careful_scalar(cls: type) -> Any:
+    """Takes a time with nanoseconds too, which is of a subclass."""
+    if cls not in (datetime, timedelta):
+        return cls
+    return custom(lambda value: value if isinstance(value, cls) else convert(value, cls))
+
+
+def custom_record(
+    cls: Callable[..., Any],
+    members: list[Member],
+    target_of: Callable[[Any], Any],
+    defaults: dict[str, Callable[[], Any]],
+    config: Any = None,
+) -> Custom:
+    """A record that `cls` makes from keywords. `config` is that of a Struct, whose tag is checked too."""
+
+    def default(member: Member) -> Any:
+        if member.name in defaults:
+            return msgspec.field(name=member.name, default_factory=defaults[member.name])
+        return msgspec.field(name=member.name, default=msgspec.NODEFAULT if member.required else _UNSET)
+
+    @functools.cache
+    def stand_in() -> Any:
+        fields = [(f"f{index}", target_of(member.annotation), default(member)) for index, member in enumerate(members)]
+        tag = {"tag": config.tag, "tag_field": config.tag_field} if config else {}
+        return msgspec.defstruct("Record", fields, kw_only=True, gc=False, **tag)
+
+    finish = _finisher(cls, members)
+    return custom(lambda value: finish([convert(value, stand_in())])[0], Record(stand_in, finish))
+
+
+def _finisher(cls: Callable[..., Any], members: list[Member]) -> Callable[[list[Any]], list[Any]]:
+    """Straight-line code for a record that has all its fields; for any other, `cls` applies its defaults."""
+
+    def with_defaults(struct: Any) -> Any:
+        values = zip(members, msgspec.structs.astuple(struct), strict=True)
+        return cls(**{member.attribute: value for member, value in values if value is not _UNSET})
+
+    slots = [(member, f"struct.f{index}") for index, member in enumerate(members)]
+    if cls is dict:
+        whole = "{" + ", ".join(f"{member.attribute!r}: {slot}" for member, slot in slots) + "}"
+    elif isinstance(cls, type) and positional_of(cls) == [member.attribute for member in members]:
+        whole = "cls(" + ", ".join(slot for _, slot in slots) + ")"
+    else:
+        whole = "cls(" + ", ".join(f"{member.attribute}={slot}" for member, slot in slots) + ")"
+    complete = " and ".join(f"{slot} is not UNSET" for member, slot in slots if not member.required) or "True"
+    scope = {"cls": cls, "UNSET": _UNSET, "with_defaults": with_defaults}
+    source = f"lambda structs: [{whole} if {complete} else with_defaults(struct) for struct in structs]"
+    return eval(source, scope)  # type: ignore[no-any-return]

@@ -1,0 +1,49 @@
+"""From a Type to the target that checks plain data against it, and fills in the defaults of a .proto file."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.data.codec.converting import careful_list, careful_scalar, convert, custom, custom_record
+from broker_runtime.data.schema.annotations import SCALARS
+from broker_runtime.data.schema.protobuf import bounds
+from broker_runtime.data.schema.records import Member
+
+_CLASSES = {kind: cls for cls, kind in reversed(SCALARS.items())}
+_EMPTY: dict[str, Callable[[], Any]] = {"list": list, "map": dict, "any": type(None)}
+
+
+def declared_target(type: Type, careful: bool = False) -> Any:
+    target = _target(type, careful)
+    return target | None if type.nullable and target is not Any else target
+
+
+def _target(type: Type, careful: bool) -> Any:
+    if type.kind == "record":
+        return _record(type, careful)
+    if type.kind in ("list", "map"):
+        key, item = (declared_target(part or ANY, careful) for part in (type.key, type.item))
+        if type.kind == "map":
+            return dict[key, item]  # type: ignore[valid-type]
+        return careful_list(list[item]) if careful else list[item]  # type: ignore[valid-type]
+    if type.kind == "enum":
+        values = {value: value for _, value in type.choices} | (dict(type.choices) if type.proto else {})
+        accepted = Literal[tuple(values)]  # type: ignore[valid-type]
+        return custom(lambda value: values[convert(value, accepted)])
+    if type.kind == "int" and type.proto:
+        least, most = bounds(type.proto)
+        return Annotated[int, msgspec.Meta(ge=least, le=most if most < 2**63 else None)]
+    cls: Any = _CLASSES.get(type.kind, Any)
+    return careful_scalar(cls) if careful else cls
+
+
+def _record(record: Type, careful: bool) -> Any:
+    members = [Member(f.name, f.name, f.type, f.required) for f in record.fields]
+    defaults = {
+        field.name: _EMPTY["any" if field.type.nullable else field.type.kind]
+        for field in record.fields
+        if not field.required and (field.type.nullable or field.type.kind in _EMPTY)
+    }
+    return custom_record(dict, members, lambda type: declared_target(type, careful), defaults)

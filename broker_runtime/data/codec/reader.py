@@ -1,0 +1,103 @@
+"""From a frame to the objects that a brick's annotation asks for."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, get_origin
+
+import msgspec
+
+from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data.codec.columns import row_maker, to_rows
+from broker_runtime.data.codec.converting import Custom, build_custom, cause_of, convert
+from broker_runtime.data.codec.declared import declared_target
+from broker_runtime.data.codec.extensions import restore
+from broker_runtime.data.codec.targets import packet_target, target_of
+from broker_runtime.data.codec.values import decode
+from broker_runtime.data.schema.annotations import type_of
+from broker_runtime.data.schema.records import bare, is_typed_dict, members_of, positional_of
+
+Read = tuple[list[Any], list[Rejected]]
+
+
+class Reader:
+    """Each frame is tried whole, the fastest way first; only a frame with a misfit is read packet by packet."""
+
+    def __init__(self, annotation: Any, declared: Type = ANY) -> None:
+        self._annotation = annotation
+        # `declared` checks the packets of a brick whose annotation does not.
+        self._declared = declared if declared != ANY and type_of(annotation, batch=False) == ANY else None
+        self._target = self._make_target(careful=False)
+        self._finish: Callable[[list[Any]], list[Any]] | None = None
+        item = self._target
+        if isinstance(item, Custom) and item.record:
+            item, self._finish = item.record.stand_in(), item.record.finish
+        self._list: Any = list[item]  # type: ignore[valid-type]
+        self._decode = msgspec.msgpack.Decoder(self._list, ext_hook=restore, dec_hook=build_custom).decode
+        self._plan = functools.lru_cache(maxsize=64)(self._make_plan)
+
+    def rows(self, body: bytes | memoryview) -> Read:
+        try:
+            return self._finished(self._decode(body)), []
+        except Exception:
+            # The typed decoder knows no extension types, so a frame with a date in it comes here too.
+            return self.values(decode(body))
+
+    def columns(self, columns: Columns) -> Read:
+        if plan := self._plan(tuple(columns)):
+            targets, make = plan
+            with suppress(Exception):
+                return make(*[convert(to_list(columns[name]), target) for name, target in targets]), []
+        return self.values(to_rows(columns))
+
+    def values(self, packets: list[Any]) -> Read:
+        """The same, from plain values."""
+        if self._target is Any:
+            return packets, []
+        with suppress(Exception):
+            return self._finished(convert(packets, self._list)), []
+        read, rejected = [], []
+        for packet in packets:
+            try:
+                read.append(self._one(packet))
+            except Exception as error:
+                rejected.append(Rejected(packet, cause_of(error)))
+        return read, rejected
+
+    def _one(self, packet: Any) -> Any:
+        try:
+            return convert(packet, self._target)
+        except msgspec.ValidationError:
+            return convert(packet, self._careful_target)
+
+    @functools.cached_property
+    def _careful_target(self) -> Any:
+        return self._make_target(careful=True)
+
+    def _make_target(self, careful: bool) -> Any:
+        return declared_target(self._declared, careful) if self._declared else packet_target(self._annotation, careful)
+
+    def _finished(self, packets: list[Any]) -> list[Any]:
+        return self._finish(packets) if self._finish else packets
+
+    def _make_plan(self, names: tuple[str, ...]) -> tuple[list[tuple[str, Any]], Callable[..., list[Any]]] | None:
+        """How to check each column as a whole, and make records of them with no dict in between."""
+        record = bare(self._annotation)
+        cls, members = get_origin(record) or record, members_of(record) or []
+        given = [member for member in members if member.name in names]
+        if not given or any(member.required and member.name not in names for member in members):
+            return None
+        targets = [(member.name, list[target_of(member.annotation)]) for member in given]  # type: ignore[misc]
+        attributes = [member.attribute for member in given]
+        if is_typed_dict(cls):
+            return targets, row_maker(tuple(attributes))
+        if dataclasses.is_dataclass(cls) and not all(field.init for field in dataclasses.fields(cls)):
+            return None
+        if positional_of(cls)[: len(attributes)] == attributes:
+            return targets, lambda *lists: list(map(cls, *lists))
+        keywords = ", ".join(f"{attribute}=v{index}" for index, attribute in enumerate(attributes))
+        variables = "".join(f"v{index}, " for index in range(len(attributes)))
+        return targets, eval(f"lambda *lists: [cls({keywords}) for {variables} in zip(*lists)]", {"cls": cls})

@@ -1,0 +1,74 @@
+"""Whether what one component sends is what the next one wants."""
+
+import difflib
+from collections.abc import Iterator
+
+from broker_runtime.api.types import ANY, Type
+
+# Pairs of sent and wanted kinds that convert with nothing lost.
+_WIDENINGS = {("int", "float"), ("int", "decimal"), ("list", "array"), ("array", "list")}
+
+
+def misfits(sent: Type, wanted: Type) -> list[str]:
+    """One sentence for each field that does not fit. What only the data can tell is left to the run."""
+    return list(_misfits(sent, wanted, wanted.name if wanted.kind == "record" and wanted.name else "the packet"))
+
+
+def describe(type: Type) -> str:
+    """The type as a Python programmer would write it."""
+    if type.kind == "list":
+        text = f"list[{describe(type.item or ANY)}]"
+    elif type.kind == "map":
+        text = f"dict[{describe(type.key or ANY)}, {describe(type.item or ANY)}]"
+    elif type.kind == "enum" and not type.name:
+        text = f"Literal[{', '.join(repr(value) for _, value in type.choices)}]"
+    else:
+        text = type.name or type.proto or type.kind
+    return f"{text} | None" if type.nullable else text
+
+
+def _misfits(sent: Type, wanted: Type, place: str) -> Iterator[str]:
+    kinds = sent.kind, wanted.kind
+    if "any" in kinds:
+        return
+    if sent.nullable and not wanted.nullable:
+        yield f"{place} is {describe(wanted)}, but may be sent None. Declare it as {describe(wanted)} | None."
+    if kinds == ("record", "record"):
+        yield from _fields(sent, wanted, place)
+    elif kinds == ("record", "map"):
+        for field in sent.fields:
+            yield from _misfits(field.type, wanted.item or ANY, f"{place}[{field.name!r}]")
+    elif kinds == ("map", "record"):
+        return
+    elif kinds in (("list", "list"), ("map", "map")):
+        yield from _misfits(sent.key or ANY, wanted.key or ANY, f"a key of {place}")
+        yield from _misfits(sent.item or ANY, wanted.item or ANY, f"{place}[]")
+    elif kinds == ("enum", "enum"):
+        if extra := [repr(value) for _, value in sent.choices if value not in _accepted(wanted)]:
+            yield f"{place} is {describe(wanted)}, but may be sent {', '.join(extra)}. Add that to its choices."
+    elif not _kinds_fit(sent, wanted):
+        yield f"{place} is {describe(wanted)}, but is sent as {describe(sent)}."
+
+
+def _fields(sent: Type, wanted: Type, place: str) -> Iterator[str]:
+    given = {field.name: field.type for field in sent.fields}
+    for field in wanted.fields:
+        if field.name in given:
+            yield from _misfits(given[field.name], field.type, f"{place}.{field.name}")
+        elif field.required:
+            close = difflib.get_close_matches(field.name, given, n=1)
+            hint = f'Did you mean "{close[0]}"?' if close else f"Its fields are {', '.join(given) or 'none'}."
+            needed = f"{place}.{field.name} ({describe(field.type)}) is needed"
+            yield f"{needed}, but {sent.name or 'what is sent'} has no such field. {hint}"
+
+
+def _accepted(enum: Type) -> set[str | int]:
+    """A .proto file's enum takes its names as well as its numbers."""
+    return {value for _, value in enum.choices} | {name for name, _ in enum.choices if enum.proto}
+
+
+def _kinds_fit(sent: Type, wanted: Type) -> bool:
+    if wanted.kind == "enum":
+        return sent.kind in {type(value).__name__ for value in _accepted(wanted)}
+    kinds = {type(value).__name__ for _, value in sent.choices} if sent.kind == "enum" else {sent.kind}
+    return all(kind == wanted.kind or (kind, wanted.kind) in _WIDENINGS for kind in kinds)

@@ -1,9 +1,0 @@
-"""From Ujo to plain values."""
-
-from typing import Any
-
-from broker_runtime.dialects.ujotypes.variants.base import UjoBase
-
-
-def ujo_to_python(ujo_obj: UjoBase) -> Any:
-    return ujo_obj.value

@@ -1,8 +1,0 @@
-from datetime import datetime
-
-from broker_runtime.dialects.ujotypes.variants.base import UjoBase
-
-
-class UjoTimestamp(UjoBase):
-    __slots__ = ()
-    HOLDS = datetime

@@ -1,0 +1,1 @@
+"""Runs components, moves their packets, and recovers from crashes. It imports none of its extensions."""

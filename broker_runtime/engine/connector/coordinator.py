@@ -1,0 +1,242 @@
+"""Checkpoints, recovery and the verdict, as a state machine with no I/O of its own.
+
+    gathering -> running -> draining -> snapshotting -> publishing -> running ... -> closed
+
+Any broken stream leads back to gathering, and from there to a new generation.
+"""
+
+import logging
+from typing import Literal
+
+from msgspec.structs import replace
+
+from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.engine.connector.ledger import Ledger
+from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
+from broker_runtime.engine.connector.roster import Roster, Seat
+from broker_runtime.engine.connector.world import Launch, World
+from broker_runtime.engine.wire import control
+from broker_runtime.engine.wire.control import Order, Report, Snapshot
+from broker_runtime.errors import RunError
+
+Phase = Literal["gathering", "running", "draining", "snapshotting", "publishing", "closed"]
+
+INTERVAL = 1.0
+PAUSE_SHARE = 0.04
+MOST_CRASHES = 5  # of one member, with no checkpoint between them
+STOP_PATIENCE = 25.0
+LINGER = 10.0
+
+
+class Coordinator:
+    def __init__(self, blueprint: Blueprint, launch: Launch, run: Run, checkpoint: Checkpoint, world: World) -> None:
+        self.blueprint, self.launch, self.world = blueprint, launch, world
+        self.ledger = Ledger(blueprint, launch, run, checkpoint, world)
+        self.endless = self.ledger.endless
+        self.roster = Roster(blueprint)
+        self.verdict = self.ledger.standing_verdict()
+        self.phase: Phase = "closed" if self.verdict else "gathering"
+        self.checkpoints, self.paused_seconds = 0, 0.0
+        self.checkpoint_at: float | None = None
+        self._number = 0  # of the checkpoint that is being taken
+        self._stop: Verdict | None = None
+        self._stop_announced = False
+        self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
+        self._since = self._due = self._frozen_at = world.now()
+        self._absent_since = world.now() + 4 * launch.patience
+
+    @property
+    def over(self) -> bool:
+        """The verdict is out, and the members are gone."""
+        all_told = not self._awaited or self.world.now() > self._since + LINGER
+        return self.phase == "closed" and not self.roster.seats and all_told
+
+    def joined(self, hello: control.Hello) -> None:
+        self.left(hello.member)
+        self.roster.seats[hello.member] = Seat(hello.address)
+        if self.phase == "closed":
+            self.world.send(hello.member, control.Dismiss())  # first, so that it does not set up
+        self.world.send(hello.member, control.Welcome())
+        if self.phase != "closed" and hello.layout != self.roster.layout:
+            self.close("refused", f"{hello.member} runs another blueprint. Stop the solution, and start it again.")
+
+    def left(self, member: str) -> None:
+        if self.roster.seats.pop(member, None) and self.phase != "closed":
+            self._recover(member)
+
+    def heard(self, member: str, report: Report, body: memoryview) -> None:
+        if (seat := self.roster.seats.get(member)) is None:
+            return
+        match report:
+            case control.Failed(cause, intact):
+                self._fail(f"{member}: {cause}", intact)
+            case control.Farewell():
+                self._awaited.discard(member)
+            case _ if self.phase == "closed":
+                return
+            case control.Ready(fingerprint):
+                seat.fingerprint = fingerprint
+            case control.StopAsked():
+                self.stop()
+            case _ if self.phase == "gathering":
+                return  # from a source that has outlived the last generation
+            case control.SetAside():
+                self._set_aside(self.roster.component_of[member], report, body)
+            case control.Broken(sender):
+                self._recover(sender)
+            case _:
+                seat.note(report, body)
+
+    def stop(self, verdict: Verdict | None = None) -> None:
+        self._stop = self._stop or replace(verdict or Verdict("stopped"), at=self.world.now())
+
+    def advance(self) -> None:
+        """Take the next step, if it is due. Called after every event, and as time passes."""
+        now = self.world.now()
+        if self.phase == "closed":
+            return
+        if self._stop and now > self._stop.at + STOP_PATIENCE * (4 if self.endless else 1):
+            logging.warning("The last checkpoint takes too long; the next start goes on from the one before.")
+            self.close(self._stop.outcome, self._stop.message)
+        elif self.phase == "gathering":
+            self._gather(now)
+        elif self.phase == "running":
+            self._consider_checkpoint(now)
+        elif self.phase == "draining" and self.roster.drained(self._number):
+            self.phase, self._frozen_at = "snapshotting", now
+            self._tell_all(control.TakeSnapshot(self._number))
+        elif self.phase == "snapshotting" and (snapshots := self.roster.snapshots(self._number)):
+            self._complete(snapshots)
+        elif self.phase == "publishing" and self.roster.published(self.ledger.checkpoint.number):
+            self.ledger.note_published()
+            self._after_checkpoint()
+
+    def close(self, outcome: Outcome, message: str = "") -> None:
+        self.phase, self._since = "closed", self.world.now()
+        self.verdict = Verdict(outcome, message, self._since, delivered=outcome == "stopped")
+        try:
+            self.ledger.store_verdict(self.verdict)
+        finally:
+            self._tell_all(control.Dismiss())
+
+    def _gather(self, now: float) -> None:
+        if self.roster.all_ready():
+            self._start()
+        elif self._stop and not (self.ledger.started and self.endless):
+            self.close(self._stop.outcome, self._stop.message)
+        elif self.roster.absent and now > self._absent_since + self.launch.patience:
+            self.close("failed", f"{', '.join(self.roster.absent)} stays away. Its own log should say why.")
+
+    def _start(self) -> None:
+        ledger, letters = self.ledger, self.world.letters
+        try:
+            ledger.choose_run(self.roster.seats)
+        except RunError as error:
+            return self.close("refused", str(error))
+        if ledger.run.crashes.get(CONNECTOR, 0) >= MOST_CRASHES:
+            return self._give_up(CONNECTOR)
+        ledger.begin_generation()
+        run, checkpoint = ledger.run, ledger.checkpoint
+        letters.recover(run.run_id, checkpoint.letters, self.endless and not ledger.unpublished)
+        if ledger.unpublished:
+            letters.publish(checkpoint.letters)
+        addresses = {member: seat.address for member, seat in self.roster.seats.items()}
+        start = control.Start(run.run_id, run.generation, checkpoint.number, ledger.unpublished, addresses)
+        for node in self.blueprint.nodes:
+            to_replay = [] if checkpoint.number else letters.to_replay(node.name)
+            for replica, member in enumerate(node.members):
+                own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
+                self.world.send(member, own, checkpoint.states.get(member, b""))
+        # Numbers are never used twice, not even for a checkpoint that did not become durable.
+        self._number, self._stop_announced = run.generation << 32, False
+        self.phase, self._due = "publishing" if start.publish else "running", self.world.now() + INTERVAL
+
+    def _consider_checkpoint(self, now: float) -> None:
+        beats = self.roster.beats
+        possible, saveable = all(beat.can_checkpoint for beat in beats), self.roster.saveable
+        if self._stop and not (possible and saveable):
+            if not self.endless or now > self._stop.at + INTERVAL:
+                self.close(self._stop.outcome, self._stop.message)
+            return
+        pressing = self._stop or all(beat.finished for beat in beats) or any(beat.urgent for beat in beats)
+        due = now >= self._due and saveable and any(beat.changed for beat in beats)
+        if possible and (pressing or due or self.roster.loops_to_close()):
+            self._number += 1
+            self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
+            self._tell_all(control.Pause(self._number, self._stop_announced))
+
+    def _complete(self, snapshots: dict[str, Snapshot]) -> None:
+        for member, snapshot in snapshots.items():
+            if snapshot.unsaveable and self.endless:
+                mend = "Keep it in a form that can be pickled, or list it in TRANSIENT if `setup` makes it anew."
+                return self.close("failed", f"{member}: {snapshot.unsaveable}. {mend}")
+            if snapshot.unsaveable:
+                logging.info("%s: %s, so a crash would start the run over.", member, snapshot.unsaveable)
+        whole = not any(snapshot.declined or snapshot.unsaveable for snapshot in snapshots.values())
+        if whole:
+            self.ledger.store_checkpoint(self._number, snapshots, self.roster.seats)
+            self.checkpoints, self.checkpoint_at = self.checkpoints + 1, self.world.now()
+        publish = whole and self.ledger.checkpoint.publish
+        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes)
+        self._tell_all(commit if whole else control.Abandon())
+        for member in self.roster.loops_to_close():
+            self.roster.seats[member].beat.awaits_loop = False
+            self.world.send(member, control.CloseLoop())
+        self._schedule_next()
+        if publish:
+            self.phase = "publishing"
+            self.world.letters.publish(self.ledger.checkpoint.letters)
+        else:
+            self._after_checkpoint()
+
+    def _schedule_next(self) -> None:
+        """Draining is work that had to be done anyway; only from then on does everything stand still."""
+        now = self.world.now()
+        self.paused_seconds += now - self._frozen_at
+        self._due = max(self._since + INTERVAL, now + (now - self._frozen_at) / PAUSE_SHARE)
+
+    def _after_checkpoint(self) -> None:
+        final = self.ledger.checkpoint.final
+        if final and not (self._stop and self._stop.outcome == "failed"):
+            self.close("finished")
+        elif self._stop and (final or self._stop_announced):
+            self.close(self._stop.outcome, self._stop.message)
+        else:
+            self.phase = "running"
+
+    def _set_aside(self, component: str, report: control.SetAside, body: memoryview) -> None:
+        self.world.letters.write(component, body)
+        self.ledger.set_aside[component] += report.count
+        limit = self.blueprint.node(component).on_error.limit
+        if limit is not None and self.ledger.set_aside[component] - self.ledger.forgiven[component] > limit:
+            cause = f"more than its limit of {limit} packets were set aside, the last with {report.cause}"
+            self._fail(f"{component}: {cause}", intact=True)
+
+    def _fail(self, message: str, intact: bool) -> None:
+        if self.verdict and self.verdict.outcome in ("failed", "refused"):
+            return
+        if intact and self.endless and self.phase not in ("gathering", "closed"):
+            return self.stop(Verdict("failed", message))
+        if intact and not self.endless and not self.launch.replay and self.phase in ("running", "draining"):
+            # The user needs to see these letters, and the run would only fail again if it were resumed.
+            self.ledger.abandon()
+            self.world.letters.publish(self.world.letters.stage())
+        self.close("failed", message)
+
+    def _recover(self, culprit: str) -> None:
+        if self.ledger.count_crash(culprit) >= MOST_CRASHES:
+            return self._give_up(culprit)
+        if self.phase != "gathering":
+            logging.warning("%s is gone; going back to the last checkpoint.", culprit)
+            self._tell_all(control.Restart())
+            self.roster.seats.clear()
+            self.phase = "gathering"
+        self._absent_since = self.world.now()
+
+    def _give_up(self, member: str) -> None:
+        cause = "A packet may be killing its process, or it runs out of memory."
+        self.close("failed", f"{member} died {MOST_CRASHES} times without the run making progress. {cause}")
+
+    def _tell_all(self, order: Order) -> None:
+        for member in self.roster.seats:
+            self.world.send(member, order)

@@ -1,0 +1,112 @@
+"""The run and its last checkpoint. Each changes here only once the change is durable."""
+
+import logging
+from collections import Counter
+
+from msgspec.structs import replace
+
+from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
+from broker_runtime.engine.connector.resumption import resumes, sharing_of
+from broker_runtime.engine.connector.roster import Seat
+from broker_runtime.engine.connector.world import Launch, World
+from broker_runtime.engine.wire.control import Snapshot, digest, layout_of
+
+VERDICT_LIFE = 60.0
+
+
+class Ledger:
+    def __init__(self, blueprint: Blueprint, launch: Launch, run: Run, checkpoint: Checkpoint, world: World) -> None:
+        self.run = run
+        self.checkpoint = checkpoint if checkpoint.run_id == run.run_id else Checkpoint(run.run_id)
+        self.endless = blueprint.endless and not launch.replay
+        self.started = False
+        self.set_aside: Counter[str] = Counter(self.checkpoint.set_aside)
+        self.forgiven: Counter[str] = Counter()  # what an endless run had set aside before this start
+        self._blueprint, self._launch, self._world = blueprint, launch, world
+
+    @property
+    def unpublished(self) -> bool:
+        return self.checkpoint.publish and self.run.published != self.checkpoint.number
+
+    def standing_verdict(self) -> Verdict | None:
+        """The verdict of a connector that died on its way out. A bare `docker compose up` has no launch id."""
+        verdict = self.run.verdict
+        if verdict is None or self.run.launch != self._launch.id:
+            return None
+        unheard = not verdict.delivered and self._world.now() < verdict.at + VERDICT_LIFE
+        return verdict if self._launch.id or unheard else None
+
+    def choose_run(self, seats: dict[str, Seat]) -> None:
+        """Go on with the stored run, or begin a new one. Raises RunError where neither will do."""
+        fingerprint = self._fingerprint(seats)
+        if not resumes(self.run, self.checkpoint, self._blueprint, self.endless, fingerprint, self._launch.id):
+            self.run = Run(self._world.new_id(), fingerprint=fingerprint, endless=self.endless)
+            self.checkpoint = Checkpoint(self.run.run_id)
+        elif not self.started:
+            origin = "last checkpoint" if self.checkpoint.number else "start"
+            logging.info("Going on with the stored run, from its %s.", origin)
+            if self.run.launch != self._launch.id:
+                self.run = replace(self.run, crashes={})
+            elif self.run.verdict is None:
+                self.count_crash(CONNECTOR)
+            if self.endless and self.run.verdict and not self.unpublished:
+                self._forget_removed_letters()
+            self.forgiven = Counter(self.checkpoint.set_aside if self.endless else {})
+        self.started = True
+
+    def begin_generation(self) -> None:
+        self._store(replace(self.run, generation=self.run.generation + 1, launch=self._launch.id, verdict=None))
+        self.set_aside = Counter(self.checkpoint.set_aside)
+
+    def store_checkpoint(self, number: int, snapshots: dict[str, Snapshot], seats: dict[str, Seat]) -> None:
+        final = all(snapshot.finished for snapshot in snapshots.values())
+        checkpoint = Checkpoint(
+            run_id=self.run.run_id,
+            number=number,
+            publish=final or self.endless,
+            final=final,
+            states={member: seat.state for member, seat in seats.items()},
+            saved={member: snapshot.saved for member, snapshot in snapshots.items()},
+            sharing=sharing_of(self._blueprint),
+            set_aside=dict(self.set_aside),
+            letters=self._world.letters.stage(),
+            notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
+        )
+        self._world.save(checkpoint)
+        before, self.checkpoint = self.checkpoint, checkpoint
+        if self.run.crashes and checkpoint.states != before.states:
+            self._store(replace(self.run, crashes={}))
+
+    def note_published(self) -> None:
+        """Stored with the next change, as publishing again does no harm."""
+        self.run = replace(self.run, published=self.checkpoint.number)
+
+    def count_crash(self, member: str) -> int:
+        crashes, restarts = (Counter(counts) + Counter([member]) for counts in (self.run.crashes, self.run.restarts))
+        self.run = replace(self.run, crashes=crashes, restarts=restarts)
+        return crashes[member]
+
+    def abandon(self) -> None:
+        self._store(replace(self.run, resumable=False))
+
+    def store_verdict(self, verdict: Verdict) -> None:
+        if self.started:
+            complete = self.checkpoint.final and not self.unpublished
+            self._store(replace(self.run, verdict=verdict, resumable=self.run.resumable and not complete, crashes={}))
+
+    def _forget_removed_letters(self) -> None:
+        """Those that were replayed or deleted while the run was stopped."""
+        counts = self.checkpoint.set_aside.items()
+        left = {name: min(count, self._world.letters.count(name)) for name, count in counts}
+        self.checkpoint = replace(self.checkpoint, set_aside=left)
+
+    def _fingerprint(self, seats: dict[str, Seat]) -> str:
+        """Of all that could change a finite run's result. Members answer for their settings and their data."""
+        nodes = [[n.code_digest, n.mapping, n.on_error, n.event_time, n.takes, n.gives] for n in self._blueprint.nodes]
+        members = {member: seat.fingerprint for member, seat in seats.items()}
+        return digest([layout_of(self._blueprint), nodes, members, self._world.letters.fingerprint])
+
+    def _store(self, run: Run) -> None:
+        self._world.save(run)
+        self.run = run

@@ -1,0 +1,82 @@
+"""What the connector stores, and what it tells `compose status`."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from broker_runtime.engine.wire.control import Beat
+
+Outcome = Literal["finished", "stopped", "failed", "refused"]
+
+STOPPED_UNFINISHED = 130
+
+
+class Verdict(Struct):
+    outcome: Outcome
+    message: str = ""
+    at: float = 0.0
+    delivered: bool = False  # every member has heard it
+
+
+class Run(Struct):
+    """Stored before each generation is announced."""
+
+    run_id: str = ""
+    generation: int = 0
+    launch: str = ""
+    fingerprint: str = ""
+    endless: bool = False
+    crashes: dict[str, int] = field(default_factory=dict)  # by member, since the last checkpoint
+    restarts: dict[str, int] = field(default_factory=dict)
+    published: int = 0  # the last checkpoint that is known to be published in full
+    resumable: bool = True
+    verdict: Verdict | None = None
+
+
+class Checkpoint(Struct):
+    run_id: str = ""
+    number: int = 0
+    publish: bool = False
+    final: bool = False
+    states: dict[str, bytes] = field(default_factory=dict)  # by member
+    saved: dict[str, list[str]] = field(default_factory=dict)  # the names in each brick's state, by member
+    sharing: dict[str, str] = field(default_factory=dict)  # how each component's packets are shared among replicas
+    set_aside: dict[str, int] = field(default_factory=dict)  # by component
+    letters: dict[str, Any] = field(default_factory=dict)  # receipts for the dead letters, by component
+    notes: list[bytes] = []  # from members, for all members
+
+
+class MemberStatus(Struct):
+    component: str
+    present: bool
+    ready: bool
+    beat: Beat
+    restarts: int
+    saved: list[str]
+    rate: float = 0.0  # packets a second: received, or sent for a source
+
+
+class Status(Struct):
+    name: str
+    launch: str
+    endless: bool
+    phase: str
+    updated: float
+    generation: int
+    checkpoints: int
+    checkpoint_at: float | None
+    paused_seconds: float
+    members: dict[str, MemberStatus]
+    set_aside: dict[str, int]
+    verdict: Verdict | None
+    connector_restarts: int = 0
+    format_version: int = 1
+
+    @property
+    def exit_status(self) -> int:
+        outcome = self.verdict.outcome if self.verdict else "failed"
+        if outcome in ("failed", "refused"):
+            return 1 if outcome == "failed" else 2
+        if outcome == "stopped" and not self.endless:
+            return STOPPED_UNFINISHED
+        return 3 if any(self.set_aside.values()) else 0

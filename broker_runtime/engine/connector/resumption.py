@@ -1,0 +1,49 @@
+"""Whether a start goes on with the stored run, begins a new one, or is refused."""
+
+from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.errors import RunError
+
+
+def sharing_of(blueprint: Blueprint) -> dict[str, str]:
+    """For each component, what decides which replica holds a key's state."""
+    described = {}
+    for node in blueprint.nodes:
+        keys = sorted({"+".join(each.fields) or each.grouping or "shuffle" for each in blueprint.inputs(node.name)})
+        by = f", grouped by {' and '.join(keys)}" if keys else ""
+        replicas = "1 replica" if node.replicas == 1 else f"{node.replicas} replicas{by}"
+        described[node.name] = f"a {'brick' if node.kind == 'brick' else f'{node.uses} {node.kind}'} with {replicas}"
+    return described
+
+
+def resumes(
+    run: Run, checkpoint: Checkpoint, blueprint: Blueprint, endless: bool, fingerprint: str, launch: str
+) -> bool:
+    if not run.run_id or not run.resumable:
+        return False
+    if checkpoint.final and run.launch == launch and checkpoint.sharing == sharing_of(blueprint):
+        return True  # half published; and publishing may itself have changed a source's database
+    if not run.endless:
+        return not endless and run.fingerprint == fingerprint
+    if changes := _unfit_changes(checkpoint, blueprint, endless):
+        raise RunError(
+            f"This endless run cannot go on with its state: {'; '.join(changes)}. "
+            "Undo that, or start with --fresh to discard the state."
+        )
+    return endless
+
+
+def _unfit_changes(checkpoint: Checkpoint, blueprint: Blueprint, endless: bool) -> list[str]:
+    stateful = {member.partition(".")[0] for member, names in checkpoint.saved.items() if names}
+    if not endless:
+        return ["the solution has no live source any more"] if checkpoint.number else []
+    now = sharing_of(blueprint)
+    changes = []
+    for name, before in checkpoint.sharing.items():
+        if name not in now:
+            changes += [f"{name} has state, and is gone"] if name in stateful else []
+        elif now[name] != before and (
+            name in stateful or not (before.startswith("a brick") and now[name].startswith("a brick"))
+        ):
+            changes.append(f"{name} was {before}, and is now {now[name]}")
+    return changes

@@ -1,0 +1,86 @@
+"""Who is present in this generation, and what each has last said."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.graph import feeders_of_loop
+from broker_runtime.engine.wire.control import Beat, Published, Quiet, Report, Snapshot, layout_of
+
+
+@dataclass
+class Seat:
+    address: str
+    fingerprint: str | None = None  # known once its `setup` is done
+    beat: Beat = field(default_factory=Beat)
+    quiet: Quiet | None = None
+    snapshot: Snapshot | None = None
+    state: bytes = b""
+    published: int = 0
+
+    def note(self, report: Report, body: memoryview) -> None:
+        match report:
+            case Beat():
+                self.beat = report
+            case Quiet():
+                self.quiet = report
+            case Snapshot():
+                self.snapshot, self.state = report, bytes(body)
+                self.beat = replace(self.beat, counts=report.counts, urgent=False)
+            case Published(checkpoint):
+                self.published = checkpoint
+
+
+class Roster:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.component_of = {member: node.name for node in blueprint.nodes for member in node.members}
+        self.layout = layout_of(blueprint)
+        self.seats: dict[str, Seat] = {}
+        self._blueprint = blueprint
+
+    @property
+    def absent(self) -> list[str]:
+        return [member for member in self.component_of if member not in self.seats]
+
+    @property
+    def beats(self) -> list[Beat]:
+        return [seat.beat for seat in self.seats.values()]
+
+    @property
+    def saveable(self) -> bool:
+        """A brick whose state cannot be saved is not asked again until it has finished, and needs none."""
+        return all(
+            seat.beat.finished or not (seat.snapshot and seat.snapshot.unsaveable) for seat in self.seats.values()
+        )
+
+    def all_ready(self) -> bool:
+        return not self.absent and all(seat.fingerprint is not None for seat in self.seats.values())
+
+    def published(self, checkpoint: int) -> bool:
+        return all(seat.published == checkpoint for seat in self.seats.values())
+
+    def loops_to_close(self) -> list[str]:
+        """The members that wait for a loop to which nothing new can come, once it has drained."""
+        waiting = [member for member, seat in self.seats.items() if seat.beat.awaits_loop]
+        unfinished = {self.component_of[member] for member, seat in self.seats.items() if not seat.beat.finished}
+        return [
+            member for member in waiting if not feeders_of_loop(self._blueprint, self.component_of[member]) & unfinished
+        ]
+
+    def drained(self, checkpoint: int) -> bool:
+        """Every member is idle, and the two ends of every link agree on how many frames there were."""
+        sent: dict[str, int] = {}
+        done: dict[str, int] = {}
+        for seat in self.seats.values():
+            if seat.quiet is None or seat.quiet.checkpoint != checkpoint:
+                return False
+            sent |= seat.quiet.sent
+            done |= seat.quiet.done
+        return sent == done
+
+    def snapshots(self, checkpoint: int) -> dict[str, Snapshot] | None:
+        """None until every member has handed one in."""
+        taken = {member: seat.snapshot for member, seat in self.seats.items() if seat.snapshot}
+        complete = len(taken) == len(self.seats) and all(each.checkpoint == checkpoint for each in taken.values())
+        return taken if complete else None

@@ -1,0 +1,79 @@
+"""The state folder: two files that are replaced whole, each with a version and a checksum."""
+
+import fcntl
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from broker_runtime.engine.connector.records import Status
+from broker_runtime.errors import RunError
+
+FORMAT_VERSION = 1
+MAGIC = b"COMPOSER"
+STATUS = "status.json"
+_HEADER = struct.Struct("<8sII")
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def lock(self, wait: bool) -> bool:
+        """Held until the process ends."""
+        descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        return True
+
+    def load(self, kind: type[T]) -> T:
+        """An empty record where none is stored."""
+        path = self._path(kind)
+        if not path.exists():
+            return kind()
+        data = memoryview(path.read_bytes())
+        body = data[_HEADER.size :]
+        magic, version, checksum = _HEADER.unpack_from(data) if body else (b"", 0, 0)
+        if magic == MAGIC and version > FORMAT_VERSION:
+            raise RunError(
+                f"The {path.name} file {path} has format {version}, and this Composer reads up to {FORMAT_VERSION}. "
+                "Upgrade Composer, or start with --fresh to discard it."
+            )
+        if magic != MAGIC or version < 1 or checksum != zlib.crc32(body):
+            raise RunError(f"The {path.name} file {path} is damaged. Restore it, or start with --fresh to discard it.")
+        return msgspec.msgpack.decode(body, type=kind)
+
+    def save(self, record: msgspec.Struct) -> None:
+        path, body = self._path(type(record)), msgspec.msgpack.encode(record)
+        draft = path.with_suffix(".new")
+        try:
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.writelines([_HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body)), body])
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise RunError(f"Cannot store {path}: {error.strerror}.") from None
+        draft.replace(path)
+        folder = os.open(self.folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def show(self, status: Status) -> None:
+        draft = self.folder / f"{STATUS}.new"
+        draft.write_bytes(msgspec.json.encode(status))
+        draft.replace(self.folder / STATUS)
+
+    def _path(self, kind: type) -> Path:
+        return self.folder / kind.__name__.lower()

@@ -1,0 +1,46 @@
+"""All that the coordinator does to the world outside, so that tests can stand in for it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.wire.control import Order
+
+
+@dataclass(frozen=True)
+class Launch:
+    id: str = ""
+    replay: bool = False
+    patience: float = 120.0
+
+
+class LetterBox(Protocol):
+    """The dead letters, which are staged and published like any sink's output."""
+
+    def recover(self, run_id: str, receipts: dict[str, Any], published: bool) -> None: ...
+
+    def write(self, component: str, letters: memoryview) -> None: ...
+
+    def stage(self) -> dict[str, Any]: ...
+
+    def publish(self, receipts: dict[str, Any]) -> None: ...
+
+    def count(self, component: str) -> int: ...
+
+    def to_replay(self, component: str) -> list[tuple[str, bytes]]: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+
+class World(Protocol):
+    @property
+    def letters(self) -> LetterBox: ...
+
+    def now(self) -> float: ...
+
+    def new_id(self) -> str: ...
+
+    def send(self, member: str, order: Order, body: bytes = b"") -> None: ...
+
+    def save(self, record: Run | Checkpoint) -> None: ...

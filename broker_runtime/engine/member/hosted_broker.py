@@ -1,0 +1,102 @@
+"""Reads a broker's chunks, and knows at each moment where reading would go on."""
+
+from typing import Any
+
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.api.plugin import Broker, Chunk
+from broker_runtime.data.codec.columns import length, take, to_rows
+from broker_runtime.data.codec.packets import decode, encode
+from broker_runtime.engine.member.emitter import load_of
+from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
+from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.lane import Load
+
+
+class HostedBroker(Source):
+    def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
+        super().__init__(assignment, outlets)
+        self.broker: Broker[Any] = assignment.plugin()
+        self.outlives_generations = self.node.live and not self.broker.REPLAYS
+        self._position: Any = None
+        self._beyond = 0  # packets sent since the position; a chunk may be minutes of work for a slow brick
+        self._anchored = True  # the position, or the start, is where the current chunk begins
+        self._named = False
+        self._saved: Any = None
+        self._committed: Any = None
+
+    @property
+    def can_checkpoint(self) -> bool:
+        return self._named or self.outlives_generations
+
+    def fingerprint(self) -> str:
+        return "" if self.node.live else self.broker.fingerprint()
+
+    def restore(self, saved: bytes, start: Start) -> None:
+        self.broker.close()
+        self.broker = self.assignment.plugin(start.run_id)
+        if saved:
+            self._position, self._beyond = decode(saved)
+            self._named = True
+
+    def produce(self) -> bool:
+        skip = self._beyond
+        for chunk in self.broker.read(self._position):
+            count = len(chunk.packets) if isinstance(chunk.packets, list) else length(chunk.packets)
+            self._send(chunk, min(skip, count), count, still_to_skip=max(0, skip - count))
+            skip = max(0, skip - count)
+            self._commit_position()
+            if self.broker.context.stopping.is_set():
+                return False
+        return not self.broker.context.stopping.is_set()
+
+    def progress(self) -> object:
+        return repr(self._position)
+
+    def snapshot(self, finished: bool) -> bytes:
+        if not (finished or self.can_checkpoint):
+            raise Declined
+        saved = encode([self._position, self._beyond])
+        self._saved = decode(saved)[0]
+        return saved
+
+    def commit(self, publish: bool) -> None:
+        if publish:
+            self._committed = self._saved
+
+    def terminate(self) -> None:
+        self.broker.context.stopping.set()
+
+    def close(self) -> None:
+        self._commit_position()
+        self.broker.close()
+
+    def _send(self, chunk: Chunk, start: int, count: int, still_to_skip: int) -> None:
+        port = self.outbox.ports[DEFAULT_PORT]
+        while True:
+            # A live source may give its records in another order next time, so its chunks are sent whole.
+            stop = count if self.node.live else min(count, start + port.portion)
+            load = self._load(chunk, start, stop, count)
+            with self.outbox.turn():
+                if load.packets:
+                    self.outbox.put(port, load)
+                if stop == count:
+                    self.letters.rejected(chunk.rejected)
+                    self.letters.give_up_if_hopeless()
+                    self._position, self._beyond = chunk.position, still_to_skip
+                    self._named = self._anchored = chunk.position is not None
+                    return
+                self._beyond, self._named = stop, self._anchored and chunk.position is not None
+            start = stop
+
+    def _load(self, chunk: Chunk, start: int, stop: int, count: int) -> Load:
+        packets = chunk.packets
+        if self.node.live and isinstance(packets, dict):
+            packets = to_rows(packets)  # rows can be shared out a few at a time
+        if stop - start < count:
+            packets = packets[start:stop] if isinstance(packets, list) else take(packets, slice(start, stop))
+        return load_of(packets)
+
+    def _commit_position(self) -> None:
+        position, self._committed = self._committed, None
+        if position is not None:
+            self.broker.commit(position)

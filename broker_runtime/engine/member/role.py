@@ -1,0 +1,170 @@
+"""What a member asks of the brick, broker or sink that it hosts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from broker_runtime.api.plugin import Context, Plugin
+from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.engine.member.letters import Letters
+from broker_runtime.engine.member.parcel import Parcel
+from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.plugins import load_plugin
+from broker_runtime.engine.step.loading import Entry
+from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.outbox import Outbox
+from broker_runtime.engine.wire.pace import Pace
+from broker_runtime.errors import RunError
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One replica of one component."""
+
+    blueprint: Blueprint
+    node: Node
+    placement: Placement
+    app: Path
+    entry: Entry | None
+
+    @property
+    def member(self) -> str:
+        return self.node.member(self.placement.replica)
+
+    def plugin(self, run_id: str = "", published: bool = False) -> Any:
+        kind = load_plugin("broker" if self.node.kind == "broker" else "sink", self.node.uses)
+        try:
+            settings = kind.SETTINGS.read(self.placement.settings_of(self.node))
+        except msgspec.ValidationError as error:
+            raise RunError(f"A setting does not fit once its variables are filled in: {error}.") from None
+        context = Context(
+            component=self.node.name,
+            takes=self.node.gives if self.node.kind == "broker" else self.node.takes,
+            mapping=self.node.mapping,
+            run_id=run_id,
+            endless=self.blueprint.endless and not self.placement.replay,
+            adding=self.placement.replay,
+            published=published,
+            replica=self.placement.replica,
+            replicas=self.node.replicas,
+        )
+        plugin: Plugin[Any] = kind(settings, context)
+        return plugin
+
+
+@dataclass(frozen=True)
+class Outlets:
+    outbox: Outbox
+    letters: Letters
+    wake: Callable[[], None]
+
+
+class Declined(Exception):
+    """A source cannot name its position just now."""
+
+
+class Role(ABC):
+    """Making one sets it up. That, and all that runs users' code, happens on the main thread."""
+
+    saved_names: list[str] = []
+
+    def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
+        self.assignment = assignment
+        self.node = assignment.node
+        self.outbox = outlets.outbox
+        self.letters = outlets.letters
+
+    def fingerprint(self) -> str:
+        return ""
+
+    @abstractmethod
+    def restore(self, saved: bytes, start: Start) -> None:
+        """`saved` is empty at the start of a run."""
+
+    @abstractmethod
+    def snapshot(self, finished: bool) -> bytes: ...
+
+    def note(self) -> bytes:
+        """What every member should learn from the checkpoint. Called just before `snapshot`."""
+        return b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:  # noqa: B027
+        """The checkpoint of the last snapshot, or of the restored state, is durable and holds these notes."""
+
+    def commit(self, publish: bool) -> None:  # noqa: B027
+        """The last snapshot is durable."""
+
+    def finish(self) -> None:  # noqa: B027
+        pass
+
+    def terminate(self) -> None:  # noqa: B027
+        """The run is being stopped. Called on another thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def staged_at(self) -> str:
+        return ""
+
+
+class Source(Role):
+    """Runs `produce` on the main thread, while another takes the snapshots."""
+
+    outlives_generations = False
+
+    @property
+    @abstractmethod
+    def can_checkpoint(self) -> bool: ...
+
+    @property
+    def urgent(self) -> bool:
+        """Someone waits for the next checkpoint. `Outlets.wake` has the connector told at once."""
+        return False
+
+    @abstractmethod
+    def produce(self) -> bool:
+        """Returns whether the stream ended, as against being stopped."""
+
+    def progress(self) -> object:
+        """Changes when there is something new to checkpoint, besides packets."""
+        return None
+
+    def pause(self, stopping: bool) -> None:
+        self.outbox.pause(patience=0)
+
+
+class Consumer(Role):
+    pace: Pace
+    lag = 0.0  # seconds by which the times of its results may trail its watermark
+
+    @abstractmethod
+    def consume(self, parcel: Parcel) -> None: ...
+
+    def progress(self) -> int:
+        """Changes with each packet of a parcel. Called on another thread."""
+        return 0
+
+    def release(self) -> bool:
+        """Send what other threads have emitted, and return whether there was any."""
+        return False
+
+    def start(self) -> None:
+        """The state is back, and packets may be sent."""
+
+    def park(self, parcel: Parcel) -> bool:
+        """Keep as state what comes round a loop during a checkpoint, if the loop may never drain."""
+        return False
+
+    def may_finish(self) -> bool:
+        """Asked once every input has ended, and then again until the answer is yes."""
+        return True
+
+    def tick(self) -> None:
+        pass
+
+    def watermark(self, time: Any) -> None:
+        pass

@@ -1,0 +1,52 @@
+"""Where one process stands in its deployment. Every target says this through the same environment variables."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from broker_runtime.data.blueprint import GRPC_PORT, Node
+from broker_runtime.system.variables import fill
+
+PREFIX = "COMPOSER_"
+
+
+class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Each field is the variable COMPOSER_<FIELD>. The defaults are those of a container."""
+
+    blueprint: str = "/composer/blueprint.json"
+    replica: int = 0
+    listen: str = f"[::]:{GRPC_PORT}"
+    address: str = ""  # at which the others reach this member
+    connector: str = ""  # with none, a component serves its plain RPC alone
+    model: str = ""  # the address of a service's container
+    graphene: str = ""  # the rpcs to serve to Graphene's orchestrator, with no TLS and no connector
+    keys: str = ""  # a folder with ca.pem, cert.pem and key.pem; TCP is never served without one
+    root: str = ""  # the solution's folder, in a local run; in a container, paths are at their mounts' targets
+    state: str = "/composer/state"  # the connector's
+    dead_letters: str = "/composer/dead-letters"  # the connector's
+    launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
+    fresh: bool = False  # discard the stored run, once for this launch
+    replay: bool = False  # feed the dead letters in, in place of the sources
+    evictable: bool = False  # on a cluster, SIGTERM to one member is a crash to recover from, not a stop
+    log_format: str = "text"  # or "json"
+    patience: float = 120.0  # seconds that a member or the connector may stay away; five times that at the start
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        given = {name: os.environ.get(PREFIX + name.upper()) for name in cls.__struct_fields__}
+        return msgspec.convert({name: value for name, value in given.items() if value}, cls, strict=False)
+
+    def environment(self) -> dict[str, str]:
+        values = msgspec.to_builtins(self).items()
+        return {PREFIX + name.upper(): str(int(value) if isinstance(value, bool) else value) for name, value in values}
+
+    def settings_of(self, node: Node) -> dict[str, Any]:
+        """The node's settings with variables filled in, and with paths as this process finds them."""
+        mounted = {mount.setting for mount in node.mounts}
+        settings = {key: fill(value, os.environ) for key, value in node.settings.items() if key not in mounted}
+        for mount in node.mounts:
+            base = Path(self.root, fill(mount.source, os.environ)).expanduser() if self.root else Path(mount.target)
+            settings[mount.setting] = mount.prefix + str(base / fill(mount.rest, os.environ))
+        return settings

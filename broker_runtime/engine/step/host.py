@@ -1,0 +1,71 @@
+"""What stands between the runner and a brick that was written for another system."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from broker_runtime.api.brick import Adapter
+from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.engine.step.shape import Option, Shape
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    adapter: Adapter
+    options: dict[str, Any]
+    blueprint: Blueprint
+    node: Node
+    conf: dict[str, Any]
+    context: dict[str, Any]
+
+
+class Host(ABC):
+    """The runner looks for `process` and every hook here, so no method of the brick is taken for one by its name."""
+
+    DIALECT: ClassVar[str]
+
+    object: Any  # its attributes are the state
+    fixtures: dict[str, Any]  # what that state may refer to, and is never saved
+    set_aside: Callable[[Any, str, str], None]  # given a payload, the cause and the input port; the runner sets it
+
+    @abstractmethod
+    def __init__(self, brick: Any, around: Surroundings) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def shape(brick: Any, inlet: bool) -> Shape: ...
+
+    @abstractmethod
+    def process(self, packet: Any, port: str) -> Any: ...
+
+    def setting_aside(self, packet: Any) -> Any:
+        """`process` has raised on this for good. Returns the payload of its dead letter."""
+        return packet
+
+    def progress(self) -> Any:
+        """As `Source.progress`."""
+        return None
+
+    def note(self) -> bytes:
+        """As `Role.note`."""
+        return b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:  # noqa: B027
+        """As `Role.checkpointed`."""
+
+
+def hosted_shape(options: Any = (), any_option: bool = False, ports: Any = ()) -> Shape:
+    return Shape(
+        is_class=True,
+        batch=False,
+        takes_packet=True,
+        takes_port=True,
+        takes_adapter=False,
+        yields=False,
+        packet=Any,
+        returns=Any,
+        options={name: Option() for name in options},
+        any_option=any_option,
+        ports=tuple(ports),
+    )

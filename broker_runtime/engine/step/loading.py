@@ -1,0 +1,73 @@
+"""Imports the user's module, and picks the brick in it."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from broker_runtime import foreign as dialects
+from broker_runtime.api.brick import BrickBase
+from broker_runtime.errors import RunError
+
+CONVENTIONAL_NAMES = ("Brick", "process", "process_batch", "do_brick_processing")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """Where a brick is, within a folder that is laid out like the solution's."""
+
+    module: str
+    name: str = ""
+    search: tuple[str, ...] = (".",)  # folders to import from
+
+
+def load_brick(entry: Entry, folder: Path) -> Any:
+    """The brick's function or class. What the user's module raises is passed on."""
+    dialects.install()
+    folders = [(folder / search).resolve() for search in entry.search]
+    sys.path[:0] = [str(path) for path in folders if str(path) not in sys.path]
+    return pick_brick(_import(entry.module, folders[0]), entry.name)
+
+
+def pick_brick(module: ModuleType, name: str = "") -> Any:
+    if name:
+        if not callable(getattr(module, name, None)):
+            raise RunError(f'The module {module.__name__} has no function or class "{name}".')
+        return getattr(module, name)
+    if "pyleus" in sys.modules:
+        from broker_runtime.foreign.pyleus.main_block import component_in
+
+        if component := component_in(module):
+            return component
+    for conventional in CONVENTIONAL_NAMES:
+        if callable(getattr(module, conventional, None)):
+            return getattr(module, conventional)
+    own = [value for value in vars(module).values() if getattr(value, "__module__", None) == module.__name__]
+    classes = [value for value in own if inspect.isclass(value) and issubclass(value, BrickBase)]
+    functions = [value for value in own if inspect.isfunction(value) and not value.__name__.startswith("_")]
+    candidates = classes or functions
+    if len(candidates) == 1:
+        return candidates[0]
+    mend = f'add ":{candidates[0].__name__}" or another name to "brick"' if candidates else "define one"
+    raise RunError(f'The module {module.__name__} has no function "process" and no class "Brick"; {mend}.')
+
+
+def _import(name: str, folder: Path) -> ModuleType:
+    file = folder / f"{name}.py"
+    for loaded in (name, f"{name}_brick"):
+        if getattr(sys.modules.get(loaded), "__file__", None) == str(file):
+            return sys.modules[loaded]
+    if not file.is_file() or not (name in sys.modules or name in sys.stdlib_module_names):
+        return importlib.import_module(name)
+    # A brick in select.py or random.py must neither be hidden by the standard module nor hide it.
+    sys.path.remove(str(folder))
+    sys.path.append(str(folder))
+    spec = importlib.util.spec_from_file_location(f"{name}_brick", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,161 @@
+"""What members report to the connector, and what it orders them to do."""
+
+import hashlib
+
+import msgspec
+from msgspec import Struct, field
+
+from broker_runtime.data.blueprint import Blueprint
+
+SAMPLES_SWITCH = "COMPOSER_SAMPLES"
+
+
+class Counts(Struct):
+    received: int = 0
+    sent: int = 0
+
+
+class Hello(Struct, tag=True):
+    member: str
+    address: str
+    layout: str
+    host: str = ""  # tells a pod or a task from its replacement
+
+
+class Ready(Struct, tag=True):
+    """`setup` is done."""
+
+    fingerprint: str
+
+
+class PortView(Struct):
+    sent: int  # since this process started
+    backlog: dict[str, int]  # by receiver
+    samples: list[str]  # the last packets, shortened
+
+
+class Beat(Struct, tag=True):
+    """Sent whenever it differs from the last."""
+
+    counts: Counts = field(default_factory=Counts)
+    backlog: int = 0
+    busy_for: int = 0  # seconds on one packet
+    watermark: float | None = None
+    can_checkpoint: bool = False
+    changed: bool = False  # since its last checkpoint
+    urgent: bool = False  # its replay buffer is filling, or callers wait for a checkpoint
+    awaits_loop: bool = False  # only its back edges are still open
+    finished: bool = False
+    staged_at: str = ""
+    ports: dict[str, PortView] = field(default_factory=dict)  # only under SAMPLES_SWITCH
+
+
+class Quiet(Struct, tag=True):
+    """The member has nothing to do. When both ends of every link agree, nothing is in flight anywhere."""
+
+    checkpoint: int
+    sent: dict[str, int]
+    done: dict[str, int]
+
+
+class Snapshot(Struct, tag=True):
+    """The body is the member's saved state."""
+
+    checkpoint: int
+    counts: Counts = field(default_factory=Counts)
+    saved: list[str] = field(default_factory=list)  # the names of a brick's state
+    finished: bool = False
+    declined: bool = False  # a source that cannot name its position just now
+    unsaveable: str = ""
+    note: bytes = b""  # for all members, once the checkpoint is durable
+
+
+class Published(Struct, tag=True):
+    checkpoint: int
+
+
+class SetAside(Struct, tag=True):
+    """The body is a JSON array of dead letters."""
+
+    count: int
+    cause: str
+
+
+class Broken(Struct, tag=True):
+    sender: str
+
+
+class Failed(Struct, tag=True):
+    cause: str
+    intact: bool = False  # the member can still take part in a last checkpoint
+
+
+class StopAsked(Struct, tag=True):
+    pass
+
+
+class Farewell(Struct, tag=True):
+    """The member was dismissed, and is about to exit with 0."""
+
+
+class Welcome(Struct, tag=True):
+    pass
+
+
+class Start(Struct, tag=True):
+    """The body is the member's saved state, if it has any."""
+
+    run_id: str
+    generation: int
+    checkpoint: int
+    publish: bool
+    addresses: dict[str, str]
+    letters: list[tuple[str, bytes]] = field(default_factory=list)  # input port and packet, to be replayed
+    notes: list[bytes] = []
+
+
+class Pause(Struct, tag=True):
+    checkpoint: int
+    stopping: bool
+
+
+class TakeSnapshot(Struct, tag=True):
+    checkpoint: int
+
+
+class Commit(Struct, tag=True):
+    checkpoint: int
+    publish: bool
+    notes: list[bytes] = []
+
+
+class Abandon(Struct, tag=True):
+    pass
+
+
+class CloseLoop(Struct, tag=True):
+    pass
+
+
+class Restart(Struct, tag=True):
+    pass
+
+
+class Dismiss(Struct, tag=True):
+    pass
+
+
+Report = Hello | Ready | Beat | Quiet | Snapshot | Published | SetAside | Broken | Failed | StopAsked | Farewell
+Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss
+
+REPORTS = msgspec.msgpack.Decoder(Report)
+ORDERS = msgspec.msgpack.Decoder(Order)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+
+
+def layout_of(blueprint: Blueprint) -> str:
+    """What all members must agree on for their links to fit."""
+    return digest([blueprint.name, blueprint.connections, [node.members for node in blueprint.nodes]])

@@ -1,0 +1,62 @@
+"""What travels on a link, and which links a blueprint has."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from broker_runtime.data.blueprint import Blueprint, Connection
+from broker_runtime.data.times import TimeKind
+
+PACKET_LIMIT = 64 << 20
+
+
+class Subscribe(Struct, array_like=True):
+    generation: str
+    link: str
+
+
+class Ack(Struct, array_like=True):
+    """The receiver's progress, and how much it wants in flight."""
+
+    frames: int = 0
+    limit: int = 1  # packets in a frame
+    window: int = 1  # frames not yet acknowledged
+
+
+class Mark(Struct, array_like=True, frozen=True):
+    """Where the stream stands after a frame's packets. A later mark stands for all before it."""
+
+    watermark: float | None = None
+    kind: TimeKind = "number"
+    idle: bool = False
+    end: bool = False
+
+
+class Frame(Struct, array_like=True):
+    count: int = 0
+    columnar: bool = False
+    mark: Mark | None = None
+    tags: bytes = b""  # an array with one for each packet, between an endpoint and a reply
+
+
+SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)
+ACKS = msgspec.msgpack.Decoder(Ack)
+FRAMES = msgspec.msgpack.Decoder(Frame)
+
+
+class LinkEnds(NamedTuple):
+    name: str
+    connection: Connection
+    sender: str
+    receiver: str
+
+
+def links_of(blueprint: Blueprint, component: str) -> Iterator[LinkEnds]:
+    """One link joins each sending replica to each receiving replica of a connection."""
+    for index, connection in enumerate(blueprint.connections):
+        if component in (connection.source, connection.target):
+            for sender in blueprint.node(connection.source).members:
+                for receiver in blueprint.node(connection.target).members:
+                    yield LinkEnds(f"{index}/{sender}/{receiver}", connection, sender, receiver)

@@ -1,0 +1,139 @@
+"""A queue of packets on their way out, and the links that take frames from it.
+
+Replicas that share a connection's packets share one lane, so the next frame goes to whichever is free.
+Every method here is called with the outbox's lock held.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from typing import NamedTuple
+
+from broker_runtime.data.codec.packets import split
+from broker_runtime.data.codec.values import array_header
+from broker_runtime.engine.wire.frames import Ack, Frame, Mark
+
+FRAME_BYTES = 512 << 10
+LANE_BYTES = 2 << 20
+LEEWAY = 1.25  # a load that is a little too big is not worth splitting
+
+Tag = tuple[int, int]  # a request's number, and into how many such shares it is divided
+NO_REQUEST: Tag = (0, 1)
+
+
+class Tagged(bytes):
+    """A packet on its way from an endpoint to a reply. A member sends such packets alone, or none."""
+
+    tag = NO_REQUEST
+
+
+class Load(NamedTuple):
+    """Encoded packets, one a part or run together; or one encoded table of columns."""
+
+    parts: list[bytes]
+    packets: int
+    size: int
+    columnar: bool = False
+
+    @classmethod
+    def of_rows(cls, rows: list[bytes]) -> Load:
+        return cls(rows, len(rows), sum(map(len, rows)))
+
+    @classmethod
+    def joining(cls, rows: list[bytes]) -> Load:
+        """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
+        if rows and type(rows[0]) is Tagged:
+            return cls.of_rows(rows)
+        joined = b"".join(rows)
+        return cls([joined], len(rows), len(joined))
+
+    @property
+    def tagged(self) -> bool:
+        return bool(self.parts) and type(self.parts[0]) is Tagged
+
+    def rows(self) -> list[bytes]:
+        whole = len(self.parts) == self.packets
+        return self.parts if whole else split(b"".join([array_header(self.packets), *self.parts]))
+
+
+class Link:
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self.ack = Ack()
+        self.sent = 0
+        self.mark: Mark | None = None  # due with the next frame
+        self.taken = False
+
+
+class Lane:
+    def __init__(self, lock: threading.RLock) -> None:
+        self.filled = threading.Condition(lock)
+        self.links: list[Link] = []
+        self.items: deque[Load | Mark] = deque()
+        self.packets = 0
+        self.size = 0
+
+    def add_link(self) -> Link:
+        self.links.append(Link(self))
+        return self.links[-1]
+
+    @property
+    def appetite(self) -> int:
+        return sum(link.ack.limit for link in self.links)
+
+    @property
+    def full(self) -> bool:
+        return self.packets > self.appetite or self.size > LANE_BYTES
+
+    @property
+    def empty(self) -> bool:
+        return not self.items and not any(link.mark for link in self.links)
+
+    def put(self, item: Load | Mark) -> None:
+        if isinstance(item, Load):
+            self.packets += item.packets
+            self.size += item.size
+        elif self.items and isinstance(self.items[-1], Mark):
+            self.items.pop()
+        self.items.append(item)
+        self.filled.notify_all()
+
+    def take(self, link: Link) -> tuple[Frame, Load] | None:
+        """The next frame for `link`: all that waits, up to what its receiver asked for."""
+        parts: list[bytes] = []
+        packets = size = 0
+        columnar, limit = False, link.ack.limit
+        while self.items:
+            item = self.items[0]
+            if isinstance(item, Mark):
+                self._pass_to_all(item)
+            elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= FRAME_BYTES):
+                break
+            else:
+                load = self._take_load(item, limit)
+                parts += load.parts
+                packets, size, columnar = packets + load.packets, size + load.size, load.columnar
+        if not packets and not link.mark:
+            return None
+        frame, link.mark = Frame(packets, columnar, link.mark), None
+        link.sent += 1
+        return frame, Load(parts, packets, size, columnar)
+
+    def _take_load(self, load: Load, most: int) -> Load:
+        if load.columnar or load.packets <= most * LEEWAY:
+            self.items.popleft()
+        else:
+            rows, size = load.rows(), load.size
+            load = Load.of_rows(rows[:most])
+            self.items[0] = Load(rows[most:], len(rows) - most, size - load.size)
+        self.packets -= load.packets
+        self.size -= load.size
+        return load
+
+    def _pass_to_all(self, mark: Mark) -> None:
+        self.items.popleft()
+        for link in self.links:
+            link.mark = mark
+        if len(self.links) > 1:
+            self.filled.notify_all()

@@ -1,0 +1,78 @@
+"""The receiver's end of a link: a thread that hands frames to the member, and acknowledges them when they are done."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import NamedTuple
+
+import grpc
+
+from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.wire.channels import LINK, converse, open_channel
+from broker_runtime.engine.wire.envelope import seal, unseal
+from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, LinkEnds, Mark, Subscribe
+from broker_runtime.engine.wire.pace import Pace
+
+CONNECT_PATIENCE = 30.0
+LOOP_WINDOW = 64  # what waits in a loop must be in sight, to be taken before new input
+
+
+class Arrival(NamedTuple):
+    source: Subscription
+    frame: Frame
+    body: memoryview
+
+
+class Subscription:
+    def __init__(self, ends: LinkEnds) -> None:
+        self.ends = ends
+        self.done = 0
+        self.mark = Mark()
+        self._ack = Ack()
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+
+    def start(
+        self,
+        placement: Placement,
+        address: str,
+        generation: str,
+        deliver: Callable[[Arrival], None],
+        broken: Callable[[str], None],
+    ) -> None:
+        def receive() -> None:
+            deadline = time.monotonic() + CONNECT_PATIENCE
+            while (outcome := self._read(placement, address, generation, deliver)) == "unreached":
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.2)
+            if outcome != "ended":
+                broken(self.ends.sender)
+
+        threading.Thread(target=receive, name=f"link {self.ends.name}", daemon=True).start()
+
+    def acknowledge(self, pace: Pace) -> None:
+        self.done += 1
+        if self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2 and not self.mark.end:
+            self._ack = Ack(self.done, pace.limit, LOOP_WINDOW if self.ends.connection.back_edge else pace.window)
+            self._requests.put(seal(self._ack))
+
+    def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:
+        requests = self._requests = SimpleQueue()
+        requests.put(seal(Subscribe(generation, self.ends.name)))
+        outcome = "unreached"
+        with open_channel(placement, address) as channel:
+            try:
+                for message in converse(channel, LINK, requests):
+                    outcome = "broken"
+                    frame, body = unseal(message, FRAMES)
+                    deliver(Arrival(self, frame, body))
+                    if frame.mark and frame.mark.end:
+                        return "ended"
+                return "broken"
+            except grpc.RpcError:
+                return outcome
+            finally:
+                requests.put(None)

@@ -1,0 +1,66 @@
+"""One connection as its sender sees it: the grouping, and a lane for each share of the packets."""
+
+import threading
+
+from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.data.blueprint import Connection
+from broker_runtime.data.codec.columns import decode_columns, encode_columns, length
+from broker_runtime.data.codec.keys import Partitioner
+from broker_runtime.engine.wire.lane import Lane, Link, Load
+from broker_runtime.errors import RunError
+
+LOOP_BYTES = 256 << 20
+
+
+def table_load(columns: Columns) -> Load:
+    body = encode_columns(columns)
+    return Load([body], length(columns), len(body), columnar=True)
+
+
+class Route:
+    def __init__(self, connection: Connection, link_names: list[str], lock: threading.RLock) -> None:
+        self.connection = connection
+        shared = connection.grouping in (None, "shuffle")
+        self.lanes = [Lane(lock) for _ in range(1 if shared else len(link_names))]
+        self.links: dict[str, Link] = {
+            name: self.lanes[0 if shared else replica].add_link() for replica, name in enumerate(link_names)
+        }
+        self.fed = self.lanes[:1] if connection.grouping == "global" else self.lanes
+        keyed = connection.grouping == "fields" and len(link_names) > 1
+        self.partitioner = Partitioner(connection.fields, len(link_names)) if keyed else None
+
+    @property
+    def appetite(self) -> int:
+        appetites = [lane.appetite for lane in self.fed]
+        return sum(appetites) if self.partitioner else min(appetites)
+
+    @property
+    def portion(self) -> int:
+        """The rows in one table, which is never split between the replicas of a shared lane."""
+        return max(1, self.appetite // len(self.fed[0].links))
+
+    @property
+    def full(self) -> bool:
+        # A loop whose back edge blocked would wait for itself.
+        return not self.connection.back_edge and any(lane.full for lane in self.fed)
+
+    def put(self, load: Load) -> list[Rejected]:
+        shares, rejected = self._share(load)
+        for lane, share in zip(self.fed, shares, strict=True):
+            if share.packets:
+                lane.put(share)
+            if self.connection.back_edge and lane.size > LOOP_BYTES:
+                raise RunError(
+                    f"More than {LOOP_BYTES >> 20} MiB of packets wait to go round the loop {self.connection.source} "
+                    f"-> {self.connection.target}. Does it multiply its packets without end?"
+                )
+        return rejected
+
+    def _share(self, load: Load) -> tuple[list[Load], list[Rejected]]:
+        if self.partitioner is None:
+            return [load] * len(self.fed), []
+        if load.columnar:
+            tables, rejected = self.partitioner.columns(decode_columns(load.parts[0]))
+            return [table_load(table) for table in tables], rejected
+        shares, rejected = self.partitioner.rows(load.rows())
+        return [Load.joining(share) for share in shares], rejected

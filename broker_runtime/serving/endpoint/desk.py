@@ -1,0 +1,145 @@
+"""The callers who wait at an endpoint, and what each is told. This lives on the event loop, but for `take`."""
+
+import asyncio
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from broker_runtime.builtin.brokers.endpoint import EndpointSettings
+from broker_runtime.data.codec.packets import decode
+from broker_runtime.engine.wire.frames import PACKET_LIMIT
+from broker_runtime.engine.wire.lane import FRAME_BYTES
+from broker_runtime.serving.endpoint.returns import Share
+
+PENDING_BYTES = 256 << 20
+MOST_REPLIES = 100_000
+STOPPING = "The solution is stopping, and has not taken the request."
+
+
+class Refusal(Exception):
+    """What a caller gets in place of an answer. `status` is HTTP's."""
+
+    def __init__(self, status: int, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.status, self.field = status, field
+
+
+@dataclass(slots=True)
+class Ticket:
+    answer: asyncio.Future[list[bytes]]
+    generation: str = ""
+    returned: Fraction | int = 0
+    replies: list[bytes] = field(default_factory=list)
+    size: int = 0
+
+
+class Desk:
+    def __init__(self, settings: EndpointSettings, index: int, endpoints: int) -> None:
+        self.settings = settings
+        self.called = threading.Event()  # there is something to take
+        self.closed = False
+        self.callers = 0
+        self._bytes = 0
+        self._numbers = itertools.count(endpoints + index, endpoints)
+        self._tickets: dict[int, Ticket] = {}
+        self._untaken: dict[int, bytes] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def admit(self, size: int) -> Iterator[None]:
+        """A place for one caller, from before its request is read."""
+        if self.callers >= self.settings.max_pending or self._bytes + size > PENDING_BYTES:
+            raise Refusal(503, f"{self.callers} callers are waiting already, so the request was not taken. Try again.")
+        self.callers, self._bytes = self.callers + 1, self._bytes + size
+        try:
+            yield
+        finally:
+            self.callers, self._bytes = self.callers - 1, self._bytes - size
+
+    async def ask(self, packet: bytes) -> list[Any]:
+        """All the replies to an encoded packet. With no reply sink, none, as soon as a checkpoint holds it."""
+        if self.closed:
+            raise Refusal(503, STOPPING)
+        if len(packet) > PACKET_LIMIT:
+            raise Refusal(413, f"As a packet, the request is above the limit of {PACKET_LIMIT >> 20} MiB.")
+        loop, number = asyncio.get_running_loop(), next(self._numbers)
+        ticket = self._tickets[number] = Ticket(loop.create_future())
+        with self._lock:
+            self._untaken[number] = packet
+            if len(self._untaken) == 1:
+                # Those who came in the same turn of the loop travel together.
+                loop.call_soon(self.called.set)
+        timer = loop.call_later(self.settings.timeout, self._time_out, number)
+        try:
+            return list(map(decode, await ticket.answer))
+        finally:
+            timer.cancel()
+
+    def take(self) -> dict[int, bytes]:
+        """The next frame's worth of packets, by request."""
+        taken, size = {}, 0
+        with self._lock:
+            self.called.clear()
+            for number, packet in self._untaken.items():
+                if size > FRAME_BYTES:
+                    self.called.set()
+                    break
+                taken[number], size = packet, size + len(packet)
+            for number in taken:
+                del self._untaken[number]
+        return taken
+
+    def settle(self, generation: str, shares: list[Share]) -> None:
+        for number, divisor, outcome in shares:
+            if (ticket := self._tickets.get(number)) is None:
+                continue
+            if ticket.generation != generation:
+                # After a crash the whole request runs again, so what had come back would count twice.
+                ticket.generation, ticket.returned, ticket.replies, ticket.size = generation, 0, [], 0
+            ticket.returned += 1 if divisor == 1 else Fraction(1, divisor)
+            if isinstance(outcome, bytes):
+                ticket.replies.append(outcome)
+                ticket.size += len(outcome)
+            if isinstance(outcome, str):
+                self.refuse(number, Refusal(500, outcome))
+            elif ticket.size > PACKET_LIMIT or len(ticket.replies) > MOST_REPLIES:
+                limits = f"{MOST_REPLIES} packets or {PACKET_LIMIT >> 20} MiB"
+                self.refuse(number, Refusal(500, f"The replies to the request are more than {limits}."))
+            elif ticket.returned == 1:
+                self.answer([number])
+
+    def answer(self, numbers: list[int]) -> None:
+        for number in numbers:
+            if (ticket := self._tickets.pop(number, None)) and not ticket.answer.done():
+                ticket.answer.set_result(ticket.replies)
+
+    def refuse(self, number: int, refusal: Refusal) -> None:
+        if (ticket := self._tickets.pop(number, None)) and not ticket.answer.done():
+            ticket.answer.set_exception(refusal)
+
+    def close(self) -> None:
+        """Take no more. Those whose packets are on their way may still get their answers."""
+        self.closed = True
+        for number in list(self._tickets):
+            if self._withdraw(number):
+                self.refuse(number, Refusal(503, STOPPING))
+
+    def give_up(self) -> None:
+        self.close()
+        for number in list(self._tickets):
+            self.refuse(number, Refusal(504, "The run ended before the answer. The request may have been processed."))
+
+    def _time_out(self, number: int) -> None:
+        waited = f"{self.settings.timeout:g} s"
+        if self._withdraw(number):
+            self.refuse(number, Refusal(503, f"The solution was too busy to take the request for {waited}. Try again."))
+        else:
+            self.refuse(number, Refusal(504, f"There was no answer in {waited}. The request may still be processed."))
+
+    def _withdraw(self, number: int) -> bool:
+        with self._lock:
+            return self._untaken.pop(number, None) is not None

@@ -1,0 +1,33 @@
+"""Which components lie between an endpoint and a reply."""
+
+from broker_runtime.api.types import ANY, Type
+from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.data.graph import downstream, upstream
+
+TOKEN_FILE = "token"  # in the folder of a member's keys
+
+
+def is_endpoint(node: Node) -> bool:
+    return node.kind == "broker" and node.uses == "endpoint"
+
+
+def is_reply(node: Node) -> bool:
+    return node.kind == "sink" and node.uses == "reply"
+
+
+def endpoints(blueprint: Blueprint) -> list[Node]:
+    return list(filter(is_endpoint, blueprint.nodes))
+
+
+def traced(blueprint: Blueprint) -> set[str]:
+    """The components that a request may pass on its way to a reply, with both ends."""
+    reached = {name for node in endpoints(blueprint) for name in (node.name, *downstream(blueprint, node.name))}
+    replies = filter(is_reply, blueprint.nodes)
+    return reached & {name for node in replies for name in (node.name, *upstream(blueprint, node.name))}
+
+
+def reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
+    """What its callers get; None where no reply follows it."""
+    reached = downstream(blueprint, endpoint)
+    types = {node.takes for node in blueprint.nodes if is_reply(node) and node.name in reached}
+    return None if not types else types.pop() if len(types) == 1 else ANY

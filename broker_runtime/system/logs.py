@@ -1,0 +1,78 @@
+"""A process's log: plain or JSON lines, with users' own paths, and without the values of `${NAME}`."""
+
+import logging
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+SHORTEST_SECRET = 4  # hiding "1" or "on" would garble every line
+_RUNTIME = str(Path(__file__).parents[1])
+_replacements: dict[str, str] = {}
+
+
+def start_logging(member: str, log_format: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter(member, log_format == "json"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+
+
+def hide_variables(names: set[str]) -> None:
+    values = {name: os.environ.get(name, "") for name in names}
+    for name, value in sorted(values.items(), key=lambda item: -len(item[1])):
+        if len(value) >= SHORTEST_SECRET:
+            for spelling in (value, repr(value)[1:-1], quote(value, safe="")):
+                _replacements[spelling] = f"${{{name}}}"
+
+
+def show_as_own(staged: Path) -> None:
+    """The staged copy is laid out like the solution's folder, so what is left of a path is the user's own file."""
+    _replacements[f"{staged.resolve()}{os.sep}"] = ""
+
+
+def fit_to_show(text: str) -> str:
+    for hidden, shown in _replacements.items():
+        text = text.replace(hidden, shown)
+    return text
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without the runner's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    pending: list[traceback.TracebackException | None] = [report]
+    while pending:
+        if part := pending.pop():
+            part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith((_RUNTIME, "<frozen "))]
+            pending += [part.__cause__, part.__context__]
+    return fit_to_show("".join(report.format()).rstrip())
+
+
+def json_line(member: str, level: str, message: str) -> str:
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    message = message.encode(errors="backslashreplace").decode()
+    return msgspec.json.encode({"time": stamp, "level": level, "component": member, "message": message}).decode()
+
+
+def labelled(line: str, member: str, label: str, as_json: bool) -> str:
+    """A line that `member` printed, as the user sees it. In JSON, one from its logger is already complete."""
+    if as_json:
+        return line if line.startswith('{"time":') else json_line(member, "info", line)
+    return f"{label} | {line}" if label else line
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, member: str, as_json: bool) -> None:
+        super().__init__()
+        self.member = member
+        self.as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = fit_to_show(super().format(record))
+        level = record.levelname.lower()
+        if self.as_json:
+            return json_line(self.member, level, message)
+        return message if record.levelno <= logging.INFO else f"{level}: {message}"

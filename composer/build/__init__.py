@@ -1,0 +1,1 @@
+"""From a plan to .proto files, wrappers and images."""

@@ -1,0 +1,97 @@
+"""A component on its way into the plan."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from broker_runtime.api.plugin import Plugin
+from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources
+from composer.check.plan import Part
+from composer.check.probe_format import Findings
+from composer.errors import Mistake
+from composer.spec.document import Location
+from composer.spec.keys import SharedKeys, SourceKeys
+from composer.spec.model import Component, Link
+
+LATE_PORT = "late"  # the runner sends there what a brick was too late to be given
+_NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
+
+
+@dataclass
+class Report:
+    mistakes: list[Mistake] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    awaited: tuple[Path, ...] = ()  # the solution's
+    local: bool = False  # the solution's
+
+    def refuse(self, at: Location, message: str) -> None:
+        self.mistakes.append(at.mistake(message))
+
+    def notice(self, at: Location, message: str) -> None:
+        self.notices.append(str(at.mistake(message)))
+
+
+@dataclass
+class Draft:
+    component: Component
+    node: Node
+    part: Part
+    inputs: list[Link] = field(default_factory=list)
+    outputs: list[Link] = field(default_factory=list)
+    miswired: bool = False  # a connection of it may be lost, so nothing follows from having none
+
+    # Each is None where a mistake kept us from knowing it, and the checks that need it are then left out.
+    plugin: type[Plugin[Any]] | None = None
+    describable: bool = False  # a plugin whose settings are all right and all known
+    findings: Findings | None = None
+    used_ports: set[str] | None = None  # also None where a brick computes its ports
+
+    @property
+    def name(self) -> str:
+        return self.component.name
+
+    @property
+    def at(self) -> Location:
+        return self.component.at
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is known what this brick takes."""
+        return bool(self.findings) or self.component.ready_made
+
+    @property
+    def is_source(self) -> bool:
+        return self.node.kind == "broker" or (self.node.kind != "sink" and not self.inputs)
+
+
+def draft_of(component: Component, defaults: SharedKeys) -> Draft:
+    """With all that follows from the keys alone."""
+    keys = component.keys
+    cpus, memory, gpus = (
+        _first(getattr(keys.resources, name), getattr(defaults.resources, name)) for name in ("cpus", "memory", "gpus")
+    )
+    backoff = float(_first(keys.on_error.backoff, OnError().backoff))
+    node = Node(
+        container_name=component.name,
+        node_type=_NODE_TYPES.get(component.kind, "MLModel"),
+        kind=component.kind,
+        uses=component.uses,
+        env=defaults.env | keys.env,
+        replicas=keys.replicas or 1,
+        resources=Resources(cpus, None if memory is None else int(memory), gpus or 0),
+        on_error=OnError(keys.on_error.retries, backoff, keys.on_error.limit),
+    )
+    if isinstance(keys, SourceKeys) and keys.event_time:
+        idle_after = None if keys.idle_after is None else float(keys.idle_after)
+        node.event_time = EventTime(keys.event_time, float(keys.lateness or 0), idle_after)
+    part = Part(
+        component.name,
+        python=keys.python or defaults.python or "",
+        base_image=keys.base_image or defaults.base_image or "",
+        system_packages=tuple(_first(keys.system_packages, defaults.system_packages) or ()),
+    )
+    return Draft(component, node, part)
+
+
+def _first(own: Any, default: Any) -> Any:
+    return default if own is None else own

@@ -1,0 +1,41 @@
+"""A checked solution: what every later step (wrappers, images, targets) starts from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.engine.step.loading import Entry
+from composer.folders import home_of
+
+
+@dataclass(frozen=True)
+class Part:
+    """What goes into one component, beside its node in the blueprint."""
+
+    name: str
+    entry: Entry | None = None  # of a brick
+    sources: dict[str, Path] = field(default_factory=dict)  # by path under the component's `app/` folder
+    requirements: tuple[str, ...] = ()  # lines of a requirements file; local paths are absolute
+    python: str = ""  # such as "3.12"; empty is the host's
+    base_image: str = ""
+    system_packages: tuple[str, ...] = ()
+    bake_files: bool = False
+    finishes: bool = False  # a brick that has work to do when its inputs have ended
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: Path  # absolute
+    blueprint: Blueprint
+    parts: dict[str, Part]
+    notices: tuple[str, ...] = ()  # one line each, for the user
+    unbuildable: str = ""  # why it cannot run as containers
+
+    @property
+    def root(self) -> Path:
+        return self.file.parent
+
+    @property
+    def home(self) -> Path:
+        """Composer's private folder for this solution: state, keys and staged files."""
+        return home_of(self.file)

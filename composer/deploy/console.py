@@ -1,0 +1,32 @@
+"""Shows what members print, each line under its member's name, be they processes or containers."""
+
+import sys
+from collections.abc import Collection, Iterable
+
+from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.system.logs import labelled
+
+
+def stdout_sinks(blueprint: Blueprint) -> set[str]:
+    """The members whose standard output is the run's result."""
+    sinks = (node for node in blueprint.nodes if node.kind == "sink" and node.uses == "stdout")
+    return {member for node in sinks for member in node.members}
+
+
+class Console:
+    def __init__(self, json_logs: bool, members: Iterable[str] = (), results_from: Collection[str] = ()) -> None:
+        self._json_logs, self._results_from = json_logs, results_from
+        self._width = max(map(len, members), default=0)
+
+    def show(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
+        """Lines come without their ends. Those of no member, such as Compose's own, have an empty name."""
+        if from_stdout and member in self._results_from:
+            sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+            sys.stdout.flush()
+            return
+        self._width = max(self._width, len(member))
+        out = sys.stdout if from_stdout and member and not self._results_from else sys.stderr
+        name, label = (member, member.ljust(self._width)) if member else ("compose", "")
+        shown = (labelled(line.decode(errors="replace"), name, label, self._json_logs) for line in lines)
+        out.write("".join(f"{line}\n" for line in shown))
+        out.flush()

@@ -1,0 +1,63 @@
+"""A solution as processes on this machine, joined by Unix sockets in a private folder."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from broker_runtime.data.blueprint import CONNECTOR, Blueprint, Node
+from broker_runtime.engine.placement import PREFIX, Placement
+from broker_runtime.system.process import ENVIRONMENT
+from composer.check.environments import interpreter_for
+from composer.check.plan import Plan
+from composer.deploy.console import stdout_sinks
+from composer.errors import UsageError
+
+# A solution may refer to these, but they are no secret, and any process may need them.
+EVERYONES = {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR", "TZ", "USER"}
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: list[str]
+    environment: dict[str, str]
+    owns_stdout: bool = False  # what it prints is the run's output, and gets no label
+
+
+def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Path) -> list[Program]:
+    """The connector, and then every member."""
+    for node in plan.blueprint.nodes:
+        if node.kind == "service" and "image" in node.settings:
+            mend = 'Use `compose up`; or start the model yourself, and give its "address".'
+            raise UsageError(
+                f"{plan.file.name}: {node.name} is an image, and `compose run` starts no container. {mend}"
+            )
+    shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}")
+    connector = replace(shared, listen=shared.connector)
+    command = [sys.executable, "-P", "-m", "broker_runtime.engine.connector"]
+    found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
+    printers = stdout_sinks(plan.blueprint)
+    for node in plan.blueprint.nodes:
+        command = [str(interpreter_for(plan.parts[node.name])), "-P", str(staged[node.name] / "wrapper.py")]
+        for replica, member in enumerate(node.members):
+            address = f"unix:{sockets / str(len(found))}"
+            placement = replace(shared, replica=replica, listen=address, address=address)
+            found.append(Program(member, command, _environment(plan.blueprint, node, placement), member in printers))
+    return found
+
+
+def variables_of(node: Node) -> dict[str, str | None]:
+    return dict(node.variables)
+
+
+def _environment(blueprint: Blueprint, node: Node | None, placement: Placement) -> dict[str, str]:
+    own = variables_of(node) if node else {}
+    others = {name for each in blueprint.nodes for name in variables_of(each)} - own.keys() - EVERYONES
+    placing = {PREFIX + name.upper() for name in Placement.__struct_fields__}
+    inherited = {name: value for name, value in os.environ.items() if name not in others | placing}
+    # Some variables count only if they are there when Python starts. The member fills in the rest itself.
+    fixed = {name: value for name, value in node.env.items() if "${" not in value} if node else {}
+    return ENVIRONMENT | inherited | fixed | placement.environment()

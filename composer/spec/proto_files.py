@@ -1,0 +1,138 @@
+"""Reads the messages and rpcs of a user's .proto file."""
+
+import difflib
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from broker_runtime.api.types import Type
+from broker_runtime.data.schema.protobuf import descriptor_type
+from composer.errors import UsageError
+from composer.folders import RUNTIME, cache_folder
+from composer.generated import write_if_changed
+
+
+class Rpc(msgspec.Struct, frozen=True):
+    service: str  # with its package
+    name: str
+    input: str  # a key of `messages_of`
+    output: str
+    input_stream: bool
+    output_stream: bool
+    full_input: str = ""  # with its package
+    full_output: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"/{self.service}/{self.name}"
+
+
+class _Contents(msgspec.Struct):
+    package: str
+    messages: dict[str, Type]
+    rpcs: list[Rpc]
+    descriptors: bytes
+    digests: dict[str, str]  # by path, of each file that this was read from
+
+
+def message_type(proto: Path, message: str) -> Type:
+    """`message` may have its package and outer messages before it, or leave them out where that is unambiguous."""
+    contents = _read(proto)
+    name = message.removeprefix(".").removeprefix(f"{contents.package}.")
+    found = [name] if name in contents.messages else [key for key in contents.messages if key.endswith(f".{name}")]
+    if len(found) == 1:
+        return contents.messages[found[0]]
+    close = found or difflib.get_close_matches(name, contents.messages, n=1)
+    hint = "Did you mean " + " or ".join(f'"{key}"' for key in close) + "?"
+    listed = f"Its messages are {', '.join(contents.messages) or 'none'}."
+    raise UsageError(f'{proto}:1: There is no message "{message}". {hint if close else listed}')
+
+
+def messages_of(proto: Path) -> dict[str, Type]:
+    """By name within the file's package, such as "Outer.Inner". Imported messages that an rpc uses are there too."""
+    return _read(proto).messages
+
+
+def rpcs_of(proto: Path) -> list[Rpc]:
+    return _read(proto).rpcs
+
+
+def descriptors_of(proto: Path) -> bytes:
+    """The FileDescriptorSet of the file and its imports; the file itself is the last."""
+    return _read(proto).descriptors
+
+
+def _read(proto: Path) -> _Contents:
+    if not proto.is_file():
+        raise UsageError(f"{proto}:1: There is no such file.")
+    cached = cache_folder("protos") / hashlib.sha256(bytes(proto.absolute())).hexdigest()
+    try:
+        contents = msgspec.json.decode(cached.read_bytes(), type=_Contents)
+        if all(_digest(Path(path)) == digest for path, digest in contents.digests.items()):
+            return contents
+    except (OSError, msgspec.DecodeError):
+        pass
+    contents = _compile(proto.absolute())
+    write_if_changed(cached, msgspec.json.encode(contents))
+    return contents
+
+
+def _compile(proto: Path) -> _Contents:
+    from broker_runtime.engine.rpc.descriptors import Descriptors
+    from composer.spec.protoc import compile_descriptors
+
+    if b"\r" in (text := proto.read_bytes()) and b"\n" not in text:
+        # protoc would read all that follows the first comment as a part of it.
+        raise UsageError(f"{proto}:1: Its lines end in CR alone. Save it with LF or CRLF line endings.")
+    # An import is written from the root of its tree of .proto files, which may be any folder above this one.
+    folders = list(proto.parents[:-1]) or [proto.parent]
+    compiled = compile_descriptors([proto], folders)
+    descriptors = Descriptors(compiled)
+    file = descriptors.pool.FindFileByName(descriptors.files[-1].name)
+
+    def name(message: Any) -> str:
+        return str(message.full_name.removeprefix(f"{file.package}."))
+
+    methods = [
+        (service, method, written)
+        for declared in descriptors.files[-1].service
+        for service in [file.services_by_name[declared.name]]
+        for method, written in zip(service.methods, declared.method, strict=True)
+    ]
+    messages = list(_nested(file.message_types_by_name[message.name] for message in descriptors.files[-1].message_type))
+    messages += [message for _, method, _ in methods for message in (method.input_type, method.output_type)]
+    sources = [folder / imported.name for imported in descriptors.files for folder in folders]
+    sources += [Path(__file__), RUNTIME / "data" / "schema" / "protobuf.py"]
+    return _Contents(
+        package=file.package,
+        messages={name(message): descriptor_type(message) for message in messages},
+        rpcs=[
+            Rpc(
+                service.full_name,
+                m.name,
+                name(m.input_type),
+                name(m.output_type),
+                w.client_streaming,
+                w.server_streaming,
+                m.input_type.full_name,
+                m.output_type.full_name,
+            )
+            for service, m, w in methods
+        ],
+        descriptors=compiled,
+        digests={str(path): _digest(path) for path in sources if path.is_file()},
+    )
+
+
+def _nested(messages: Any) -> Iterator[Any]:
+    for message in messages:
+        if not message.GetOptions().map_entry:
+            yield message
+            yield from _nested(message.nested_types)
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,183 @@
+"""The connector's state machine, driven by stand-ins for a source and a sink, with no I/O and no real clock."""
+
+import copy
+from collections import deque
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
+from broker_runtime.engine.connector.coordinator import MOST_CRASHES, Coordinator
+from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.connector.store import FORMAT_VERSION, Store
+from broker_runtime.engine.connector.world import Launch
+from broker_runtime.engine.wire import control
+from broker_runtime.errors import RunError
+
+TOTAL = 12
+
+
+class Power(BaseException):
+    """The connector dies in the middle of a step."""
+
+
+class Simulation:
+    """The source counts to TOTAL; the sink stages the numbers, and publishes up to a length."""
+
+    def __init__(self, endless):
+        nodes = [
+            Node(container_name="source", kind="broker", uses="x", live=endless),
+            Node(container_name="sink", kind="sink", uses="x"),
+        ]
+        self.blueprint = Blueprint(name="test", nodes=nodes, connections=[Connection(source="source", target="sink")])
+        nothing = lambda *_: {}  # noqa: E731
+        self.letters = SimpleNamespace(
+            recover=nothing, stage=nothing, publish=nothing, to_replay=lambda _: [], count=lambda _: 0, fingerprint=""
+        )
+        self.disk = {Run: Run(), Checkpoint: Checkpoint()}
+        self.time, self.ids, self.fuse = 0.0, 0, None
+        self.staged, self.published, self.link = [], [], deque()
+        self.boot()
+
+    def now(self):
+        return self.time
+
+    def new_id(self):
+        self.ids += 1
+        return str(self.ids)
+
+    def send(self, member, order, body=b""):
+        self._burn()
+        self.members[member].orders.append((order, body))
+
+    def save(self, record):
+        self._burn()
+        self.disk[type(record)] = copy.deepcopy(record)
+
+    def _burn(self):
+        self.fuse = self.fuse and self.fuse - 1
+        if self.fuse == 0:
+            raise Power
+
+    def boot(self):
+        self.fuse, self.members = None, {}
+        self.coordinator = Coordinator(self.blueprint, Launch("launch"), *copy.deepcopy(list(self.disk.values())), self)
+
+    def crash(self, member):
+        self.coordinator.left(member)
+        self.members.pop(member, None)
+
+    def step(self, name):
+        self.time += 0.1
+        if name not in self.members:
+            self.members[name] = SimpleNamespace(orders=deque(), started=False, paused=None, frames=0, n=0, gone=False)
+            self.coordinator.joined(control.Hello(name, "", control.layout_of(self.blueprint)))
+            self.say(name, control.Ready("same"))
+        elif (member := self.members[name]).orders:
+            self.obey(name, member, *member.orders.popleft())
+        elif member.started and not member.gone:
+            self.work(name, member)
+        self.coordinator.advance()
+
+    def say(self, name, report, body=b""):
+        self.coordinator.heard(name, report, memoryview(body))
+
+    def work(self, name, member):
+        if name == "source" and member.paused is None and member.n < TOTAL:
+            self.link.append((member.generation, member.n))
+            member.n, member.frames = member.n + 1, member.frames + 1
+        elif name == "sink" and self.link and self.link[0][0] <= member.generation:
+            generation, number = self.link.popleft()
+            if generation == member.generation:
+                self.staged.append(number)
+                member.n, member.frames = member.n + 1, member.frames + 1
+        self.say(name, control.Beat(can_checkpoint=True, changed=True, finished=member.n == TOTAL))
+        if member.paused:
+            counts = [{"link": member.frames}, {}]
+            self.say(name, control.Quiet(member.paused, *(counts if name == "source" else counts[::-1])))
+
+    def obey(self, name, member, order, body):
+        match order:
+            case control.Start():
+                member.started, member.generation, member.n = True, order.generation, int(body or 0)
+                if name == "sink":
+                    del self.staged[member.n :]
+            case control.Pause():
+                member.paused = order.checkpoint
+            case control.TakeSnapshot():
+                self.say(name, control.Snapshot(order.checkpoint, finished=member.n == TOTAL), b"%d" % member.n)
+            case control.Commit():
+                member.paused = None
+            case control.Restart():
+                del self.members[name]
+            case control.Dismiss():
+                member.gone = True
+        if getattr(order, "publish", False):
+            if name == "sink":
+                assert self.staged[: len(self.published)] == self.published
+                assert self.blueprint.endless or member.n == TOTAL
+                self.published = self.staged[: member.n]
+            self.say(name, control.Published(order.checkpoint))
+
+    def finish(self):
+        self.fuse = None
+        for _ in range(300):
+            self.step("source")
+            self.step("sink")
+        return self.coordinator.verdict
+
+
+@settings(max_examples=300)
+@given(
+    st.booleans(),
+    st.randoms(),
+    st.dictionaries(st.integers(0, 90), st.sampled_from(["source", "sink", 1, 2, 3]), max_size=4),
+)
+def test_whoever_dies_and_whenever_each_number_is_published_once(endless, random, crashes):
+    simulation = Simulation(endless)
+    for step in range(100):
+        try:
+            if isinstance(victim := crashes.get(step), str):
+                simulation.crash(victim)
+            elif victim:
+                simulation.fuse = victim
+            simulation.step(random.choice(["source", "sink"]))
+        except Power:
+            simulation.boot()
+    assert simulation.finish().outcome == "finished"
+    assert simulation.published == list(range(TOTAL))
+
+
+def test_deaths_without_progress_fail_the_run_by_name():
+    simulation = Simulation(endless=False)
+    for _ in range(MOST_CRASHES):
+        while simulation.coordinator.phase != "running":
+            simulation.step("source")
+            simulation.step("sink")
+        simulation.crash("sink")
+    assert simulation.finish().message.startswith("sink died 5 times")
+
+
+def test_a_member_that_stays_away_fails_the_run_by_name():
+    simulation = Simulation(endless=True)
+    for _ in range(6100):
+        simulation.step("source")
+    assert simulation.coordinator.verdict.message.startswith("sink stays away")
+
+
+def test_a_stored_file_is_read_whole_or_refused_by_name(tmp_path):
+    store, checkpoint = Store(tmp_path), Checkpoint("run", 7, states={"a": b"state"})
+    store.save(checkpoint)
+    assert store.load(Checkpoint) == checkpoint
+    file = tmp_path / "checkpoint"
+    data = file.read_bytes()
+    flipped = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in range(len(data))]
+    for damaged in [*flipped, *(data[:at] for at in range(len(data)))]:
+        file.write_bytes(damaged)
+        with pytest.raises(RunError, match=str(file)):
+            store.load(Checkpoint)
+    file.write_bytes(data[:8] + bytes([FORMAT_VERSION + 1]) + data[9:])
+    with pytest.raises(RunError, match="Upgrade Composer"):
+        store.load(Checkpoint)

@@ -1,0 +1,1 @@
+from tests.composer.build.images.support import locked_registry, registry  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.images.support import locked_registry, registry  # noqa: F401
