@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.books.programme import Application
+from broker_runtime.system.wording import quoted
 from composer.books import punch
 from composer.books.model import Book
 from composer.books.reading import read_book
@@ -18,7 +19,6 @@ from composer.check.mounts import has_variable, is_awaited, no_such_file, on_hos
 from composer.check.plan import Plan
 from composer.errors import InvalidSolution, UsageError
 from composer.spec.document import read_document, shown
-from composer.spec.wording import quoted
 
 _SETTINGS_FILES = (".json", ".hjson", ".yaml", ".yml", ".conf", ".template")
 _SCRIPTS = (".py", ".sh", ".sql")

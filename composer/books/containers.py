@@ -10,6 +10,7 @@ import msgspec
 from broker_runtime.books.programme import Application
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.system.variables import REFERENCE
+from broker_runtime.system.wording import quoted
 from composer.books.model import Book
 from composer.build.images.layout import COMPONENT, PYTHON
 from composer.check.plan import Part, Plan
@@ -18,7 +19,6 @@ from composer.deploy.deployment import Deployment, describe
 from composer.deploy.models import models_of
 from composer.errors import InvalidSolution, UsageError
 from composer.generated import NOTICE
-from composer.spec.wording import quoted
 
 KEEPER = "keeper"  # the book's own image: gates, commands that name no image, and every solution's connector
 FOLDER = "/work"  # the book's folder, where a command runs

@@ -1,7 +1,7 @@
 """What Punch's own commands mean here."""
 
+from broker_runtime.system.wording import quoted
 from composer.books.keys import ApplicationKeys
-from composer.spec.wording import quoted
 
 _ENGINES = {"storm": "Storm", "spark": "Spark", "pyspark": "PySpark"}
 _TOOLS = {

@@ -8,6 +8,7 @@ from typing import Any
 
 from broker_runtime.books.programme import Application, Criteria, Kind, Programme, Timetable, Topic
 from broker_runtime.books.topics import SERVERS
+from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.books import punch
 from composer.books.keys import RESOURCES, ApplicationKeys, BookKeys, CriteriaKeys, FolderKeys, TopicKeys
 from composer.books.model import Book, Stated
@@ -17,7 +18,6 @@ from composer.errors import InvalidSolution, UsageError
 from composer.spec.declared import Converter
 from composer.spec.document import SUFFIXES, Location, read_document, shown
 from composer.spec.model import name_from_folder
-from composer.spec.wording import closest, quoted, suggestion
 
 MOST_APPLICATIONS = {"book": 2000, "channel": 200}
 _SOONEST_RESTART = 0.01

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from broker_runtime.data.blueprint import Mount
 from broker_runtime.system.variables import REFERENCE, fill, references
+from broker_runtime.system.wording import closest, quoted
 from composer.check.draft import Report
 from composer.spec.document import Location, shown
-from composer.spec.wording import closest, quoted
 
 _SEGMENT = re.compile(rf"(?:{REFERENCE.pattern}|[^/])+")
 

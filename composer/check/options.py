@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.check.draft import Draft, Report
 from composer.check.mounts import check_readable, has_variable, is_local, mount_for
 from composer.check.probe_format import Findings
@@ -11,7 +12,6 @@ from composer.check.values import check_values
 from composer.errors import InvalidSolution
 from composer.spec.document import Location, read_document
 from composer.spec.keys import BrickKeys
-from composer.spec.wording import closest, quoted, suggestion
 
 
 class Options:

@@ -9,6 +9,7 @@ from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.schema.fit import describe, misfits
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import REST, match
+from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import LATE_PORT, Draft, Report
 from composer.check.mounts import check_readable, has_variable, on_host
 from composer.check.plugins import source_table
@@ -16,7 +17,6 @@ from composer.errors import ComposerError
 from composer.spec.document import Location
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Link
-from composer.spec.wording import quoted, suggestion
 
 _TIMES = ("any", "int", "float", "decimal", "date", "datetime", "str")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Sink
+from broker_runtime.system.wording import listed, quoted, suggestion
 from composer.check.draft import LATE_PORT, Draft, Report
 from composer.check.mounts import has_variable, is_local, is_pattern, on_host
 from composer.spec.keys import SourceKeys
 from composer.spec.model import Link, Solution
-from composer.spec.wording import listed, quoted, suggestion
 
 Drafts = Mapping[str, Draft]
 

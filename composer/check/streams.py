@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from broker_runtime.api.brick import DEFAULT_PORT, DEFAULT_STREAM
+from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import Draft, Report
-from composer.spec.wording import quoted, suggestion
 
 
 def check_streams(drafts: Mapping[str, Draft], report: Report) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR
+from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.check.draft import Draft, Report
 from composer.spec.model import Link, Solution
-from composer.spec.wording import closest, quoted, suggestion
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _SOLUTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_. -]{0,62}")

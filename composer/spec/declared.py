@@ -10,10 +10,10 @@ import msgspec
 from msgspec import inspect as kinds
 
 from broker_runtime.system.variables import references
+from broker_runtime.system.wording import closest, listed, quoted, suggestion
 from broker_runtime.units import from_unit
 from composer.errors import Mistake
 from composer.spec.document import Location
-from composer.spec.wording import closest, listed, quoted, suggestion
 
 S = TypeVar("S", bound=msgspec.Struct)
 _REFUSED = object()

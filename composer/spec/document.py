@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from broker_runtime.system.wording import quoted
 from composer.errors import InvalidSolution, Mistake
 from composer.spec.tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Item, Pairs, UnreadableText
-from composer.spec.wording import quoted
 
 KeyPath = tuple[str | int, ...]
 SUFFIXES = (".json", ".yaml", ".yml", ".hjson")

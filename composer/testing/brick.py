@@ -24,11 +24,11 @@ from broker_runtime.engine.step.loading import Entry, load_brick
 from broker_runtime.engine.step.results import hook_results
 from broker_runtime.engine.step.shape import shape_of
 from broker_runtime.system.logs import users_traceback
+from broker_runtime.system.wording import suggestion
 from composer.check.probe_format import CONFIG_NAMES
 from composer.check.ready_made import is_ready_made
 from composer.errors import UsageError
 from composer.spec.document import read_document
-from composer.spec.wording import suggestion
 
 
 @dataclass

@@ -12,13 +12,13 @@ from broker_runtime.builtin.preview import Preview, Request
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.mapping import REST, Match, match, table_rows
 from broker_runtime.system.variables import fill
+from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import Draft
 from composer.check.environments import interpreter_for
 from composer.check.planning import examine, load
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
 from composer.spec.document import shown
 from composer.spec.model import Solution
-from composer.spec.wording import quoted, suggestion
 from composer.workflows.variables import environment_for, names_in
 
 

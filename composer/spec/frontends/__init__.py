@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from broker_runtime.system.wording import closest
 from composer.errors import UsageError
 from composer.spec.document import SUFFIXES, read_document, shown
 from composer.spec.frontends.foreign import translation_of
 from composer.spec.frontends.solution import read_solution
 from composer.spec.model import Solution
-from composer.spec.wording import closest
 
 
 def load(path: Path, text: str | None = None) -> Solution:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.types import Type
+from broker_runtime.system.wording import quoted, suggestion
 from composer.errors import ComposerError, InvalidSolution
 from composer.folders import cache_folder
 from composer.generated import write_if_changed
@@ -20,7 +21,6 @@ from composer.spec.frontends.acumos_format import Blueprint, Node, Operation, Si
 from composer.spec.frontends.translation import Translation, legal_name
 from composer.spec.model import name_from_folder
 from composer.spec.proto_files import messages_of, rpcs_of
-from composer.spec.wording import quoted, suggestion
 
 Key = tuple[str, str]  # a container and one of its operations
 

@@ -9,11 +9,11 @@ from msgspec import Meta
 from broker_runtime.api.brick import DEFAULT_STREAM
 from broker_runtime.api.plugin import Settings
 from broker_runtime.foreign.pyleus.host import CONF, LOGGING_CONFIG, SPOUT_WAIT, TIMEOUT
+from broker_runtime.system.wording import quoted, suggestion
 from composer.spec.declared import Converter
 from composer.spec.document import Document, Location
 from composer.spec.frontends.translation import Translation
 from composer.spec.own_files import files_under
-from composer.spec.wording import quoted, suggestion
 
 Positive = Annotated[float, Meta(gt=0)]
 Many = Annotated[int, Meta(ge=1)]

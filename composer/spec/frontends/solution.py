@@ -7,12 +7,12 @@ from typing import Any, cast
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Connection, Kind
+from broker_runtime.system.wording import closest, quoted
 from composer.errors import InvalidSolution
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.document import Document, Location
 from composer.spec.keys import FORMAT_VERSION, KEYS_BY_KIND, ConnectionKeys, FieldsGrouping, SolutionKeys
 from composer.spec.model import Component, Link, Solution, name_from_folder
-from composer.spec.wording import closest, quoted
 
 _END = re.compile(r"([^.\s,<>]+)(?:\.([^\s,<>]+))?")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Settings
+from broker_runtime.system.wording import quoted, suggestion
 from composer.spec.declared import Converter
 from composer.spec.document import Document, Location, read_document
 from composer.spec.frontends.translation import Translation, legal_name
 from composer.spec.model import name_from_folder
-from composer.spec.wording import quoted, suggestion
 
 
 class _File(Settings, frozen=True, rename="pascal"):

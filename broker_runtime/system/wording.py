@@ -1,0 +1,44 @@
+"""Phrases that many mistakes share."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+
+def quoted(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    names = list(names)
+    shown = ", ".join(name[:80] for name in names[:most]) or "none"
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The name most like `word`, whatever its case and punctuation."""
+    from difflib import get_close_matches
+
+    by_letters = {_letters(name): name for name in known}
+    found = get_close_matches(_letters(word)[:100], by_letters, n=1, cutoff=0.66)
+    return by_letters[found[0]] if found else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The question, or nothing if no name is close."""
+    meant = closest(word, known)
+    return f"Did you mean {quoted(meant)}?" if meant else ""
+
+
+def suggestion(word: str, known: Iterable[str], otherwise: str = "Choose from") -> str:
+    """A sentence, with a space before it, that names what was meant or else all that there is."""
+    known = list(known)
+    if question := did_you_mean(word, known):
+        return f" {question}"
+    return f" {otherwise} {listed(known)}." if known else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.casefold())
