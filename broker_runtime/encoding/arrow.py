@@ -1,6 +1,6 @@
 """Packets as Arrow tables, whose schema widens as packets show more, but never so that a value changes."""
 
-from datetime import UTC, datetime, time
+from datetime import UTC, time
 from decimal import Decimal
 from itertools import accumulate
 from types import NoneType
@@ -37,23 +37,12 @@ def to_array(column: Any, known: Any) -> Any:
     values = to_list(column)
     kinds = set(map(type, values)) - {NoneType}
     if any(hasattr(kind, "dtype") for kind in kinds):
-        return to_array([values_of(value) if hasattr(value, "dtype") else value for value in values], known)
+        return to_array(_without_numpy(values), known)
     if kinds == {dict}:
         return _maps(values, known) if pa.types.is_map(known) else _structs(values, known)
     if kinds and kinds <= {list, tuple, set, frozenset}:
-        items = [item for value in values if value for item in value]
-        inner = known.value_type if pa.types.is_list(known) else pa.null()
-        return pa.ListArray.from_arrays(_offsets(values), to_array(items, inner), mask=_nulls(values))
-    if kinds == {UUID}:
-        return pa.array([value and str(value) for value in values])
-    if kinds == {time} and any(value.tzinfo for value in values if value):
-        raise ValueError("Parquet has no time of day with a zone")
-    if kinds == {int, Decimal} or (kinds == {int} and max(map(abs, filter(None, values)), default=0) >= 2**63):
-        values = [None if value is None else Decimal(value) for value in values]
-    array = to_arrow(values)
-    if kinds and issubclass(next(iter(kinds)), datetime) and array.type.tz:
-        return array.cast(pa.timestamp(array.type.unit, str(UTC)))
-    return array
+        return _lists(values, known)
+    return _scalars(values, kinds)
 
 
 def wider(old: Any, new: Any) -> Any:
@@ -64,17 +53,26 @@ def wider(old: Any, new: Any) -> Any:
     if types.is_null(old):
         return new
     if types.is_struct(old) and types.is_struct(new):
-        fields = {field.name: field.type for field in old}
-        for field in new:
-            try:
-                fields[field.name] = wider(fields.get(field.name, pa.null()), field.type)
-            except ValueError as error:
-                raise ValueError(f"{field.name}: {error}") from None
-        return pa.struct(list(fields.items()))
+        return _wider_struct(old, new)
     if types.is_list(old) and types.is_list(new):
         return pa.list_(wider(old.value_type, new.value_type))
     if types.is_map(old) and types.is_map(new):
         return pa.map_(wider(old.key_type, new.key_type), wider(old.item_type, new.item_type))
+    return _wider_scalar(old, new)
+
+
+def _wider_struct(old: Any, new: Any) -> Any:
+    fields = {field.name: field.type for field in old}
+    for field in new:
+        try:
+            fields[field.name] = wider(fields.get(field.name, pa.null()), field.type)
+        except ValueError as error:
+            raise ValueError(f"{field.name}: {error}") from None
+    return pa.struct(list(fields.items()))
+
+
+def _wider_scalar(old: Any, new: Any) -> Any:
+    types = pa.types
     for family in (types.is_floating, types.is_decimal):
         if all(family(each) or types.is_integer(each) for each in (old, new)):
             return _wider_number(old, new)
@@ -106,6 +104,37 @@ def _wider_number(old: Any, new: Any) -> Any:
     if pa.types.is_floating(old) or pa.types.is_floating(new):
         return pa.float64()
     return pa.uint64() if pa.uint64() in (old, new) else pa.int64()
+
+
+def _without_numpy(values: list[Any]) -> list[Any]:
+    return [values_of(value) if hasattr(value, "dtype") else value for value in values]
+
+
+def _scalars(values: list[Any], kinds: set[type]) -> Any:
+    if kinds == {UUID}:
+        return pa.array([value and str(value) for value in values])
+    if kinds == {time} and any(value.tzinfo for value in filter(None, values)):
+        raise ValueError("Parquet has no time of day with a zone")
+    if _needs_decimals(values, kinds):
+        return to_arrow([None if value is None else Decimal(value) for value in values])
+    return _in_utc(to_arrow(values))
+
+
+def _needs_decimals(values: list[Any], kinds: set[type]) -> bool:
+    if kinds == {int}:
+        return bool(max(map(abs, filter(None, values)), default=0) >= 2**63)
+    return kinds == {int, Decimal}
+
+
+def _in_utc(array: Any) -> Any:
+    is_zoned = pa.types.is_timestamp(array.type) and array.type.tz
+    return array.cast(pa.timestamp(array.type.unit, str(UTC))) if is_zoned else array
+
+
+def _lists(values: list[Any], known: Any) -> Any:
+    items = [item for value in values if value for item in value]
+    known_item = known.value_type if pa.types.is_list(known) else pa.null()
+    return pa.ListArray.from_arrays(_offsets(values), to_array(items, known_item), mask=_nulls(values))
 
 
 def _structs(values: list[Any], known: Any) -> Any:

@@ -66,34 +66,51 @@ class _Row(NamedTuple):
 def find_layout(text: Text, settings: CsvSettings, wanted: Collection[str]) -> Layout | None:
     """None for a file without rows. `wanted` are the loose names of the columns that the receiver asks for."""
     lines, skipped = _first_lines(text, settings.skip_rows or 0)
-    delimiter = settings.delimiter
-    if lines and (hint := _EXCEL_HINT.match(lines[0])):
-        delimiter, lines[0] = delimiter or hint[1], "\n"
-    dialect = Dialect(delimiter or _find_delimiter(lines, settings), settings.quote)
+    hinted = _take_excel_hint(lines)
+    dialect = Dialect(settings.delimiter or hinted or _find_delimiter(lines, settings.quote), settings.quote)
     if not (rows := _rows(lines, dialect)):
         return None
     if max(len(row.cells) for row in rows) > MAX_COLUMNS:
         raise RunError(f"{text.name} has more than the limit of {MAX_COLUMNS:,} columns.")
-    start = 0 if settings.header is False or settings.skip_rows is not None else _below_title(rows, wanted)
-    first = rows[start]
-    if first.extent > 1 and all(cell.startswith(" ") for cell in first.cells[1 : first.extent]):
+    if settings.header is not False and settings.skip_rows is None:
+        rows = _without_title(rows, wanted)
+    if _is_padded(first := rows[0]):
         dialect = replace(dialect, padded=True)
         rows = [row for row in _rows(lines, dialect) if row.line >= first.line]
-    else:
-        rows = rows[start:]
-    width = _commonest(len(row.cells) for row in rows)
     if settings.header is False:
-        return Layout(dialect, unnamed_columns(width), width, skipped + first.line)
+        return Layout(dialect, unnamed_columns(_width(rows)), _width(rows), skipped + first.line)
+    if settings.header is None:
+        _refuse_data_as_header(rows, wanted, f"{text.name}:{skipped + rows[0].line + 1}")
+    return _layout_under_header(dialect, rows, skipped)
+
+
+def _layout_under_header(dialect: Dialect, rows: list[_Row], skipped: int) -> Layout:
     header, body = rows[0], rows[1:]
-    verdicts = _header_verdicts(header, body)
-    if settings.header is None and verdicts and not any(verdicts) and not _names_any(header, wanted):
+    named = max(row.extent for row in rows if len(row.cells) == len(header.cells))
+    cells = header.cells[:named]
+    repeatable = tuple(cells) if any(_header_verdicts(header, body)) else ()
+    return Layout(dialect, _column_names(cells), max(_width(rows), named), skipped + header.end, repeatable)
+
+
+def _refuse_data_as_header(rows: list[_Row], wanted: Collection[str], place: str) -> None:
+    verdicts = _header_verdicts(rows[0], rows[1:])
+    if verdicts and not any(verdicts) and not _names_any(rows[0], wanted):
         raise RunError(
-            f"{text.name}:{skipped + header.line + 1}: this row looks like data, not like the names of columns. "
+            f"{place}: this row looks like data, not like the names of columns. "
             'If the file has no header, set "header" to false; if these are the names, set it to true.'
         )
-    named = max([header.extent, *(row.extent for row in body if len(row.cells) == len(header.cells))])
-    repeatable = tuple(header.cells[:named]) if any(verdicts) else ()
-    return Layout(dialect, _column_names(header.cells[:named]), max(width, named), skipped + header.end, repeatable)
+
+
+def _take_excel_hint(lines: list[str]) -> str:
+    """The delimiter in a first line such as sep=; which is blanked, so that the others keep their numbers."""
+    if not (lines and (hint := _EXCEL_HINT.match(lines[0]))):
+        return ""
+    lines[0] = "\n"
+    return hint[1]
+
+
+def _is_padded(row: _Row) -> bool:
+    return row.extent > 1 and all(cell.startswith(" ") for cell in row.cells[1 : row.extent])
 
 
 def _first_lines(text: Text, skip: int) -> tuple[list[str], int]:
@@ -124,45 +141,61 @@ def _commonest(counts: Iterable[int]) -> int:
     return max(Counter(counts).items(), key=lambda item: (item[1], item[0]))[0]
 
 
-def _find_delimiter(lines: list[str], settings: CsvSettings) -> str:
-    """The one that gives the largest share of rows of one length."""
-    scores = {}
-    for delimiter in DELIMITERS.replace(settings.quote or "\0", ""):
-        lengths = [len(row.cells) for row in _rows(lines, Dialect(delimiter, settings.quote))]
-        split = [length for length in lengths if length > 1]
-        if split and (lengths[0] > 1 or len(split) > max(1, len(lengths) / 2 - 1)):
-            width = _commonest(split)
-            from_the_top = lengths[0] == width and 1 not in lengths[1:2]
-            scores[delimiter] = (split.count(width) + from_the_top / 2) / (len(lengths) + 0.5)
+def _width(rows: list[_Row]) -> int:
+    return _commonest(len(row.cells) for row in rows)
+
+
+def _find_delimiter(lines: list[str], quote: str) -> str:
+    if _is_one_column_with_decimal_commas(lines):
+        return ";"
+    candidates = [delimiter for delimiter in DELIMITERS if delimiter != quote]
+    scores = {each: score for each in candidates if (score := _regularity(_rows(lines, Dialect(each, quote))))}
     # A quoted cell may hold many lines that look like a table with another delimiter.
-    before, quote, _ = "".join(lines).partition(settings.quote or "\0")
-    if quote and before[-1:] in scores:
-        scores[before[-1]] += 0.5
-    filled = [line.strip() for line in lines[:SAMPLED_ROWS] if line.strip()]
-    if len(filled) > 1 and "," not in filled[0] and all("," in marks_that_fit(line) for line in filled[1:]):
-        return ";"  # one column of numbers with decimal commas
+    if (before_quote := _before_first(quote, "".join(lines))) in scores:
+        scores[before_quote] += 0.5
     return max(scores, key=scores.__getitem__, default=",")
 
 
-def _below_title(rows: list[_Row], wanted: Collection[str]) -> int:
-    """The index of the header. What lies above it is narrower than the table, or is set apart from it."""
+def _is_one_column_with_decimal_commas(lines: list[str]) -> bool:
+    filled = [line.strip() for line in lines[:SAMPLED_ROWS] if line.strip()]
+    return len(filled) > 1 and "," not in filled[0] and all("," in marks_that_fit(line) for line in filled[1:])
+
+
+def _regularity(rows: list[_Row]) -> float:
+    """About the share of rows that have the usual length; 0 where too few are split at all."""
+    lengths = [len(row.cells) for row in rows]
+    split = [length for length in lengths if length > 1]
+    if not split or (lengths[0] == 1 and len(split) <= max(1, len(lengths) / 2 - 1)):
+        return 0
+    width = _commonest(split)
+    from_the_top = lengths[0] == width and 1 not in lengths[1:2]
+    return (split.count(width) + from_the_top / 2) / (len(lengths) + 0.5)
+
+
+def _before_first(quote: str, text: str) -> str:
+    return text[: text.index(quote)][-1:] if quote and quote in text else ""
+
+
+def _without_title(rows: list[_Row], wanted: Collection[str]) -> list[_Row]:
     width = _commonest(row.extent for row in rows[len(rows) // 2 :])
-    for index, row in enumerate(rows[:-1]):
-        full = next((at for at in range(index + 1, len(rows)) if rows[at].extent >= width), index + 1)
-        verdicts = _header_verdicts(rows[full], rows[full + 1 :])
-        header_follows = bool(verdicts) and all(verdicts)
-        set_apart = rows[index + 1].line > row.end
-        if _names_any(row, wanted) and not any(_names_any(later, wanted) for later in rows[index + 1 : full + 1]):
-            return index
-        if row.extent < width:
-            is_title = row.extent == 1 or row.cells[0].startswith("#") or header_follows or set_apart
-        else:
-            is_title = (header_follows and (set_apart or row.cells[0].startswith("#"))) or (
-                header_follows and not _names_any(row, wanted) and _names_any(rows[full], wanted)
-            )
-        if not is_title:
-            return index
-    return len(rows) - 1
+    while len(rows) > 1 and _is_title(rows[0], rows[1:], width, wanted):
+        rows = rows[1:]
+    return rows
+
+
+def _is_title(row: _Row, below: list[_Row], width: int, wanted: Collection[str]) -> bool:
+    """What lies above the header is narrower than the table, or is set apart from it."""
+    full = next((index for index, later in enumerate(below) if later.extent >= width), 0)
+    names_wanted = _names_any(row, wanted)
+    if names_wanted and not any(_names_any(later, wanted) for later in below[: full + 1]):
+        return False
+    verdicts = _header_verdicts(below[full], below[full + 1 :])
+    header_follows = bool(verdicts) and all(verdicts)
+    set_apart = below[0].line > row.end or row.cells[0].startswith("#")
+    if row.extent < width:
+        return row.extent == 1 or set_apart or header_follows
+    better_names_follow = not names_wanted and _names_any(below[full], wanted)
+    return header_follows and (set_apart or better_names_follow)
 
 
 def _names_any(row: _Row, wanted: Collection[str]) -> bool:

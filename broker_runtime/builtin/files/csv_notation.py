@@ -1,6 +1,7 @@
 """Works out from a sample how each column of text writes its numbers and dates, and what it holds."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -23,22 +24,18 @@ class Evidence:
 
     def __init__(self) -> None:
         self.words: set[str] = set()  # the first sample's
-        self.marks = {".": 0, ",": 0}
-        self.orders = {True: 0, False: 0}
+        self.marks = Counter[str]()  # how many words prove each; never zero
+        self.orders = Counter[bool]()
 
     def add(self, cells: Iterable[str]) -> None:
         words = set(map(str.strip, cells)) - NULL_WORDS
         self.words = self.words or words
         text = "\n".join(word for word in words if len(word) <= LONGEST_VALUE and "\n" not in word)
         if _PLAIN_NUMBERS.fullmatch(text):
-            self.marks["."] += text.count(".") - len(_MAY_BE_THOUSANDS.findall(text))
+            self.marks += Counter({".": text.count(".") - len(_MAY_BE_THOUSANDS.findall(text))})
             return
-        for marks in map(marks_that_fit, _MAY_HAVE_MARK.findall(text)):
-            if len(marks) == 1:
-                self.marks[marks[0]] += 1
-        for orders in map(orders_that_fit, _MAY_HAVE_ORDER.findall(text)):
-            if len(orders) == 1:
-                self.orders[orders[0]] += 1
+        self.marks.update(fit[0] for fit in map(marks_that_fit, _MAY_HAVE_MARK.findall(text)) if len(fit) == 1)
+        self.orders.update(fit[0] for fit in map(orders_that_fit, _MAY_HAVE_ORDER.findall(text)) if len(fit) == 1)
 
     def is_numeric(self) -> bool:
         some = sorted(self.words)[:: len(self.words) // 20 + 1]
@@ -47,29 +44,37 @@ class Evidence:
 
 def notations(evidence: dict[str, Evidence], given: Notation, delimiter: str) -> dict[str, Notation]:
     """A column's own evidence counts first, and then that of the others."""
-    numeric = [column for column in evidence.values() if any(column.marks.values()) and column.is_numeric()]
-    marks = {mark for column in numeric for mark, count in column.marks.items() if count}
-    orders = {order for column in evidence.values() for order, count in column.orders.items() if count}
-    usual_order = orders.pop() if len(orders) == 1 else None
-    if delimiter == ";":  # as Excel saves CSV where the comma is the decimal mark
-        usual_mark = marks.pop() if len(marks) == 1 else "?"
-    else:  # a lone column of "1,2" may hold lists, and is no reason to read 1.250 as a thousand
-        usual_mark = "." if marks == {"."} else "?" if marks == {","} else ""
-        usual_mark = "," if marks == {","} and delimiter != "," else usual_mark
-    result = {}
-    for name, column in evidence.items():
-        own_marks = [mark for mark, count in column.marks.items() if count]
-        own_orders = [order for order, count in column.orders.items() if count]
-        notation = replace(
-            given,
-            all_text=True,
-            decimal=given.decimal or (own_marks[0] if len(own_marks) == 1 else "?" if own_marks else usual_mark),
-            day_first=own_orders[0] if len(own_orders) == 1 else None if own_orders else usual_order,
-        )
-        if len(own_marks) == 2 and not given.decimal and max(column.marks.values()) > 2 * min(column.marks.values()):
-            notation = replace(notation, decimal=max(column.marks, key=column.marks.__getitem__))
-        result[name] = replace(notation, holds=_holds(column.words, notation))
-    return result
+    usual_mark = _usual_mark(evidence.values(), delimiter)
+    all_orders = {order for column in evidence.values() for order in column.orders}
+
+    def notation_of(column: Evidence) -> Notation:
+        decimal = given.decimal or _own_mark(column.marks) or usual_mark
+        day_first = _only_order(set(column.orders) or all_orders)
+        notation = replace(given, all_text=True, decimal=decimal, day_first=day_first)
+        return replace(notation, holds=_holds(column.words, notation))
+
+    return {name: notation_of(column) for name, column in evidence.items()}
+
+
+def _own_mark(marks: Counter[str]) -> str:
+    """The mark that is proved over twice as often as the other; "?" if neither is, and "" if none is proved."""
+    if not marks:
+        return ""
+    mark = max(marks, key=marks.__getitem__)
+    return mark if marks[mark] > 2 * (marks.total() - marks[mark]) else "?"
+
+
+def _usual_mark(columns: Iterable[Evidence], delimiter: str) -> str:
+    marks = {mark for column in columns if column.marks and column.is_numeric() for mark in column.marks}
+    if marks == {","} and delimiter == ",":  # "1,2" may be a list, and is no reason to read 1.250 as a thousand
+        return "?"
+    if len(marks) == 1:
+        return marks.pop()
+    return "?" if delimiter == ";" else ""  # Excel saves with ; where the comma is the decimal mark
+
+
+def _only_order(orders: set[bool]) -> bool | None:
+    return min(orders) if len(orders) == 1 else None
 
 
 def held_in_common(verdicts: set[Holds]) -> Holds:
@@ -83,12 +88,15 @@ def _holds(words: set[str], notation: Notation) -> Holds:
     text = "\n".join(words)
     if not _DIGIT.search(text):
         return "str"
-    if (
-        _PLAIN_NUMBERS.fullmatch(text)
-        and text.count("\n") < len(words)
-        and ("." not in text or notation.decimal in ("", "."))
-    ):
-        return "float" if "." in text else "int"
+    is_plain = _PLAIN_NUMBERS.fullmatch(text) and text.count("\n") < len(words)
+    if is_plain and "." not in text:
+        return "int"
+    if is_plain and notation.decimal in ("", "."):
+        return "float"
+    return _spelled_numbers(words, notation)
+
+
+def _spelled_numbers(words: set[str], notation: Notation) -> Holds:
     numbers = []
     for word in words:
         if (number := lossless_number(word, notation) if len(word) <= LONGEST_VALUE else None) is not None:
