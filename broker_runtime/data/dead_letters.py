@@ -1,7 +1,6 @@
 """One line of dead-letters/COMPONENT.jsonl."""
 
 import base64
-import codecs
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import msgspec
 from broker_runtime.data.codec.packets import Unencodable, decode, encode
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import fit_to_show
+from broker_runtime.system.text import without_mark
 
 FORMAT_VERSION = 1
 SUMMARY_LENGTH = 1000
@@ -77,7 +77,7 @@ def _as_json(value: Any) -> Any:
 
 def read_dead_letters(path: Path) -> list[DeadLetter]:
     letters = []
-    lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() if path.exists() else []
+    lines = without_mark(path.read_bytes()).splitlines() if path.exists() else []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue

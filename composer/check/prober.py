@@ -25,6 +25,7 @@ from broker_runtime.engine.step.loading import load_brick
 from broker_runtime.engine.step.shape import REQUIRED, Option, Shape, shape_of
 from broker_runtime.errors import RunError
 from broker_runtime.foreign import host_of
+from broker_runtime.system.text import read_text
 
 if typing.TYPE_CHECKING:
     from composer.check import probe_format as form
@@ -99,7 +100,7 @@ def _installed_config(question: form.Question) -> str:
     if not (module and module.__file__ and module.__package__) or module.__file__.startswith(question.folder):
         return ""
     files = (Path(module.__file__).with_name(name) for name in form.CONFIG_NAMES)
-    return next((file.read_text("utf-8-sig") for file in files if file.is_file()), "")
+    return next((read_text(file) for file in files if file.is_file()), "")
 
 
 def _hook(brick: Any, name: str) -> Any:

@@ -1,6 +1,5 @@
 """A JSON, YAML or HJSON file as plain values, with the position of each."""
 
-import json
 import math
 import os
 import re
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from broker_runtime.system.text import encoding_of
 from broker_runtime.system.wording import quoted
 from composer.errors import InvalidSolution, Mistake
 from composer.spec.tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, Item, Pairs, UnreadableText
@@ -84,7 +84,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) <= MAX_BYTES:
-            return data.decode(json.detect_encoding(data))
+            return data.decode(encoding_of(data))
         line, problem = 1, f'This file is over {MAX_BYTES >> 20} MiB. Move data to a file of its own, named in "files".'
     except OSError as error:
         line, problem = 1, f"This file cannot be read: {error.strerror}."

@@ -1,14 +1,13 @@
 """The edited file on disk, and beside it, in Composer's private folder, where its nodes stand."""
 
-import codecs
 import hashlib
-import json
 import os
 import shutil
 from pathlib import Path
 
 import msgspec
 
+from broker_runtime.system.text import encode_like
 from composer.books import book_file
 from composer.errors import UsageError
 from composer.folders import home_of
@@ -19,7 +18,6 @@ from composer.spec.frontends import load
 from composer.spec.model import name_from_folder
 
 Positions = dict[str, tuple[int, int]]
-_BIG_ENDIAN = {"utf-16": codecs.BOM_UTF16_BE, "utf-32": codecs.BOM_UTF32_BE}
 
 
 class ChangedOnDisk(UsageError):
@@ -69,9 +67,7 @@ def save(file: Path, text: str, revision: str) -> str:
     if revision_of(file) != revision:
         raise ChangedOnDisk(f"{file.name} has changed on disk since it was opened, so it was not saved.")
     old = file.read_bytes() if revision else b""
-    encoding = json.detect_encoding(old)
-    swapped = encoding in _BIG_ENDIAN and old.startswith(_BIG_ENDIAN[encoding])
-    new = f"\ufeff{text}".encode(f"{encoding}-be") if swapped else text.encode(encoding)
+    new = encode_like(old, text)
     if new != old or not revision:
         target = file.resolve()
         draft = target.with_name(f".{target.name}.{os.getpid()}.draft")

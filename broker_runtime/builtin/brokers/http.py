@@ -16,6 +16,7 @@ from broker_runtime.encoding import json_text
 from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Mapper, table_of_records
+from broker_runtime.system.text import without_mark
 from broker_runtime.units import Period
 
 MOST_RECORDS = 5000
@@ -132,7 +133,7 @@ class HttpBroker(Broker[HttpBrokerSettings]):
         if answer.status >= 300:
             raise client.refusal(answer)
         try:
-            return answer, ABSENT if answer.status == 204 else decode_json(answer.body.removeprefix(b"\xef\xbb\xbf"))
+            return answer, ABSENT if answer.status == 204 else decode_json(without_mark(answer.body))
         except (ValueError, RecursionError) as error:
             raise RunError(f'The answer of {origin(url)} is not JSON ({error}). Check "url" and "headers".') from None
 

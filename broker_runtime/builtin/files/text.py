@@ -1,7 +1,6 @@
 """A text file, read in blocks of whole lines from a position that can be stored."""
 
 import io
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.builtin.files.files import MAX_RECORD, DataFile, too_large
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Where
+from broker_runtime.system.text import encoding_of
 
 BLOCK = 1 << 17  # characters: a few thousand usual records
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -62,7 +62,7 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
             if start.startswith(signature):
                 raise RunError(f"{file.name} is not text, but {what}.")
         if encoding.lower().replace("-", "") in ("", "utf8"):
-            encoding = json.detect_encoding(start)
+            encoding = encoding_of(start)
         try:
             yield Text(file.name, io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""))
         except UnicodeError:

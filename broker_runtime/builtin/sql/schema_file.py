@@ -11,6 +11,7 @@ from broker_runtime.builtin.sql.address import Dialect
 from broker_runtime.builtin.sql.columns import Column, kind_of
 from broker_runtime.builtin.sql.script import Statement, Token, statements
 from broker_runtime.errors import RunError
+from broker_runtime.system.text import read_text
 
 LARGEST_FILE = 16 << 20
 CONSTRAINTS = {"constraint", "primary", "foreign", "unique", "check"}
@@ -25,7 +26,7 @@ def read_sql_file(path: Path) -> str:
             raise RunError(
                 f"{path} is over {LARGEST_FILE >> 20} MB. Leave the data out of it, and keep the statements."
             )
-        return path.read_text(encoding="utf-8-sig")
+        return read_text(path)
     except OSError as error:
         raise RunError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -15,6 +15,7 @@ from broker_runtime.data.schema.cells.values import field_reader
 from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.mapping import REST, Mapper, Notation, as_rows
 from broker_runtime.serving.endpoint.desk import Refusal
+from broker_runtime.system.text import without_mark
 
 MAX_DEPTH = 64
 
@@ -94,7 +95,7 @@ def _may_hold_decimals(type_: Type) -> bool:
 def _parsed(body: bytes, decode: Read) -> Any:
     too_deep = Refusal(400, f"The JSON is nested more than {MAX_DEPTH} deep.")
     try:
-        value = decode(body.removeprefix(b"\xef\xbb\xbf"))
+        value = decode(without_mark(body))
     except RecursionError:
         raise too_deep from None
     except (ValueError, ArithmeticError) as error:

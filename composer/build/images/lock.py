@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from broker_runtime.system.text import read_text
 from composer.errors import UsageError
 from composer.generated import write_if_changed
 
@@ -93,7 +94,7 @@ class Lock:
 
     def _read(self) -> _LockFile:
         try:
-            stored = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_LockFile)
+            stored = msgspec.json.decode(read_text(self.path), type=_LockFile)
         except FileNotFoundError:
             return _LockFile(FORMAT_VERSION)
         except ValueError as error:
