@@ -10,7 +10,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.data.codec.arrays import to_list, values_of
+from broker_runtime.data.arrays import to_list, values_of
 from broker_runtime.data.codec.tables import to_arrow
 
 SCALARS = {

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.plugin import Columns
-from broker_runtime.data.codec.arrays import to_list, values_of
+from broker_runtime.data.arrays import to_list, values_of
 from broker_runtime.data.schema.nanoseconds import nanoseconds_of
 
 NOT_FINITE_IN_MSGPACK = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")

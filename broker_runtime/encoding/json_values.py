@@ -2,6 +2,6 @@
 
 import msgspec
 
-from broker_runtime.data.schema.cells.numbers import float_unless_lossy
+from broker_runtime.data.convert.numbers import float_unless_lossy
 
 decode_json = msgspec.json.Decoder(float_hook=float_unless_lossy).decode

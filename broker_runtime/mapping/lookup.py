@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from broker_runtime.api.types import ANY, Field, Type
-from broker_runtime.data.schema.cells.notation import loose
+from broker_runtime.data.convert.notation import loose
 from broker_runtime.mapping.tables import members
 
 LISTED_NAMES = 30

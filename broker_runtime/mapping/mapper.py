@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from broker_runtime.api.plugin import Chunk, Columns, Rejected
 from broker_runtime.api.types import Type
-from broker_runtime.data.schema.cells import MISSING, Notation, Unreadable, column_reader
-from broker_runtime.data.schema.cells.columns import Column
-from broker_runtime.data.schema.cells.values import member
+from broker_runtime.data.convert import MISSING, Notation, Unreadable, column_reader
+from broker_runtime.data.convert.columns import Column
+from broker_runtime.data.convert.values import member
 from broker_runtime.errors import RunError
 from broker_runtime.mapping.lookup import Lookup
 from broker_runtime.mapping.matching import Match, Pair, Path, match

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from broker_runtime.api.types import ANY, Field, Type
-from broker_runtime.data.schema.cells.notation import loose
+from broker_runtime.data.convert.notation import loose
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.mapping.lookup import Found, Lookup, closest, listing
 from broker_runtime.mapping.tables import REST, members, table_rows, unnamed_columns

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from broker_runtime.data.schema.cells.notation import NULL_WORDS, Holds, Notation
-from broker_runtime.data.schema.cells.numbers import lossless_number, marks_that_fit
-from broker_runtime.data.schema.cells.times import orders_that_fit
+from broker_runtime.data.convert.notation import NULL_WORDS, Holds, Notation
+from broker_runtime.data.convert.numbers import lossless_number, marks_that_fit
+from broker_runtime.data.convert.times import orders_that_fit
 
 LONGEST_VALUE = 64
 _DIGIT = re.compile(r"\d")

@@ -19,8 +19,8 @@ from broker_runtime.builtin.files.files import DataFile
 from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import CsvSettings
 from broker_runtime.builtin.files.text import Text, at_lines, open_text
-from broker_runtime.data.schema.cells import Ambiguous, Notation, column_reader
-from broker_runtime.data.schema.cells.notation import NULL_WORDS, Holds, loose
+from broker_runtime.data.convert import Ambiguous, Notation, column_reader
+from broker_runtime.data.convert.notation import NULL_WORDS, Holds, loose
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows

@@ -23,7 +23,7 @@ from broker_runtime.builtin.files.text import (
     refuse_undecoded,
     undecoded_record,
 )
-from broker_runtime.data.schema.cells.numbers import float_unless_lossy, read_decimal
+from broker_runtime.data.convert.numbers import float_unless_lossy, read_decimal
 from broker_runtime.mapping import Mapper, Notation, table_of_records
 
 SAMPLED_BLOCKS = 8  # about 1 MB

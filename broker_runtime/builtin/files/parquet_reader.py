@@ -13,7 +13,7 @@ from broker_runtime.api.types import ANY, Kind, Type
 from broker_runtime.builtin.files.files import DataFile
 from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import TableSettings
-from broker_runtime.data.schema.cells.numbers import lossless_number
+from broker_runtime.data.convert.numbers import lossless_number
 from broker_runtime.data.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Mapper, Notation, match, source_table

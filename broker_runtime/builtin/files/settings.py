@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
-from broker_runtime.data.schema.cells import Notation
+from broker_runtime.data.convert import Notation
 
 Records = Annotated[str, Meta(description='The dotted path to the array of records, or "." for the whole document.')]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from broker_runtime.api.plugin import Columns, Context, Rejected
-from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data.arrays import to_list
 from broker_runtime.encoding.csv_text import CsvText
 from broker_runtime.encoding.rows import UNWRITABLE, as_record, sift, transpose
 from broker_runtime.engine.staging.line_sink import FileSettings, LineSink

@@ -17,7 +17,7 @@ from broker_runtime.builtin.sql.loader import Destination, Loader
 from broker_runtime.builtin.sql.redo_log import Batch
 from broker_runtime.builtin.sql.server_loader import ServerLoader
 from broker_runtime.builtin.sql.sqlite_loader import SqliteLoader
-from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data.arrays import to_list
 from broker_runtime.encoding.rows import UNWRITABLE, as_record, refuse_other_fields, sift, transpose
 from broker_runtime.errors import RunError
 

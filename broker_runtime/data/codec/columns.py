@@ -12,8 +12,8 @@ from uuid import UUID
 import msgspec
 
 from broker_runtime.api.plugin import Columns
-from broker_runtime.data.codec import arrays
-from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data import arrays
+from broker_runtime.data.arrays import to_list
 from broker_runtime.data.codec.values import decode, encode
 
 

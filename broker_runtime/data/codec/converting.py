@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from broker_runtime.data.codec.arrays import values_of
+from broker_runtime.data.arrays import values_of
 from broker_runtime.data.schema.records import Member, is_instance, positional_of
 
 _UNSET = msgspec.UNSET

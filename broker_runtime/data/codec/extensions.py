@@ -15,7 +15,7 @@ from uuid import UUID
 import msgspec
 from ormsgpack import Ext
 
-from broker_runtime.data.codec import arrays
+from broker_runtime.data import arrays
 from broker_runtime.data.schema import protobuf
 from broker_runtime.data.schema.nanoseconds import lasting_nanoseconds, nanoseconds_of, with_nanosecond
 from broker_runtime.data.schema.records import attributes_of, is_message, is_subclass

@@ -11,7 +11,7 @@ from zlib import crc32
 import msgspec
 
 from broker_runtime.api.plugin import Columns, Rejected
-from broker_runtime.data.codec.arrays import to_list, values_of
+from broker_runtime.data.arrays import to_list, values_of
 from broker_runtime.data.codec.columns import length, take, to_rows
 from broker_runtime.data.codec.extensions import restore
 from broker_runtime.data.codec.values import array_header, decode, encode

@@ -10,7 +10,7 @@ import msgspec
 
 from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.data.codec.arrays import to_list
+from broker_runtime.data.arrays import to_list
 from broker_runtime.data.codec.columns import row_maker, to_rows
 from broker_runtime.data.codec.converting import Custom, build_custom, cause_of, convert
 from broker_runtime.data.codec.declared import declared_target

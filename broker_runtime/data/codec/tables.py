@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from broker_runtime.data.codec.arrays import is_raw, to_list
+from broker_runtime.data.arrays import is_raw, to_list
 from broker_runtime.data.schema.nanoseconds import NanoDatetime, NanoTimedelta, nanoseconds_of
 
 _NONE = type(None)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from broker_runtime.api.plugin import Rejected
+from broker_runtime.data.arrays import to_list
 from broker_runtime.data.blueprint import EventTime
-from broker_runtime.data.codec.arrays import to_list
 from broker_runtime.data.codec.columns import decode_columns, take, to_rows
 from broker_runtime.data.codec.keys import field_values
 from broker_runtime.data.codec.packets import decode, encode, join, split

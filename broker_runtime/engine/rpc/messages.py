@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.data.codec import arrays
+from broker_runtime.data import arrays
 from broker_runtime.data.schema.annotations import SCALARS
 from broker_runtime.data.schema.records import is_instance
 from broker_runtime.engine.rpc.layout import AS_TEXT, expressible, is_boxed_field, is_boxed_item, is_message

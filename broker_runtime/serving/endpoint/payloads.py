@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.codec.packets import Unencodable, encode
-from broker_runtime.data.schema.cells import Unreadable
-from broker_runtime.data.schema.cells.values import field_reader
+from broker_runtime.data.convert import Unreadable
+from broker_runtime.data.convert.values import field_reader
 from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.mapping import REST, Mapper, Notation, as_rows
 from broker_runtime.serving.endpoint.desk import Refusal

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker_runtime.api.types import Type
-from broker_runtime.data.schema.cells import MISSING, Ambiguous, Notation, Unreadable, column_reader, field_reader
+from broker_runtime.data.convert import MISSING, Ambiguous, Notation, Unreadable, column_reader, field_reader
 from broker_runtime.data.schema.nanoseconds import nanoseconds_of
 from tests.broker_runtime.mapping.declaring import list_of, of, record
 

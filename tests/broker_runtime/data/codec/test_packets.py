@@ -189,7 +189,7 @@ def test_an_array_arrives_writable_and_with_memory_of_its_own(array):
 
 @pytest.mark.parametrize("array", ARRAYS)
 def test_without_numpy_an_array_arrives_as_lists(array, monkeypatch):
-    monkeypatch.setattr("broker_runtime.data.codec.arrays.has_numpy", lambda: False)
+    monkeypatch.setattr("broker_runtime.data.arrays.has_numpy", lambda: False)
     assert repr(sent(array)) == repr(array.tolist())
 
 

@@ -106,7 +106,7 @@ def test_images_stack_into_one_column_and_come_apart_again():
 
 
 def test_without_numpy_columns_are_lists(monkeypatch):
-    monkeypatch.setattr("broker_runtime.data.codec.arrays.has_numpy", lambda: False)
+    monkeypatch.setattr("broker_runtime.data.arrays.has_numpy", lambda: False)
     assert linked({"a": numpy.array([1, 2]), "b": numpy.array(["x", "y"])}) == {"a": [1, 2], "b": ["x", "y"]}
 
 

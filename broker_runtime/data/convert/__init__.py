@@ -1,8 +1,8 @@
 """Reads what a source holds, text or typed, as the type that a receiver wants. Nothing is wrapped or guessed."""
 
-from broker_runtime.data.schema.cells.columns import ColumnReader, column_reader
-from broker_runtime.data.schema.cells.notation import MISSING, Ambiguous, Notation, Unreadable
-from broker_runtime.data.schema.cells.values import field_reader
+from broker_runtime.data.convert.columns import ColumnReader, column_reader
+from broker_runtime.data.convert.notation import MISSING, Ambiguous, Notation, Unreadable
+from broker_runtime.data.convert.values import field_reader
 
 __all__ = [
     "MISSING",

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from broker_runtime.data.schema.cells.notation import NULL_WORDS, Ambiguous, Notation, Unreadable
+from broker_runtime.data.convert.notation import NULL_WORDS, Ambiguous, Notation, Unreadable
 
 EXACT_IN_FLOAT = 2**53
 FLOAT32_MAX = 3.4028235677973362e38

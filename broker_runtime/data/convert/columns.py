@@ -11,9 +11,9 @@ from uuid import UUID
 import msgspec
 
 from broker_runtime.api.types import Type
-from broker_runtime.data.schema.cells.notation import MISSING, NULL_WORDS, Notation, Unreadable
-from broker_runtime.data.schema.cells.numbers import EXACT_IN_FLOAT, INT_BOUNDS, read_untyped
-from broker_runtime.data.schema.cells.values import Reader, field_reader
+from broker_runtime.data.convert.notation import MISSING, NULL_WORDS, Notation, Unreadable
+from broker_runtime.data.convert.numbers import EXACT_IN_FLOAT, INT_BOUNDS, read_untyped
+from broker_runtime.data.convert.values import Reader, field_reader
 
 _CLASSES: dict[str, type] = {
     "bool": bool, "int": int, "float": float, "str": str, "bytes": bytes, "decimal": Decimal,

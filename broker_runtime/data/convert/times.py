@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.data.schema.cells.notation import Ambiguous, Notation, Unreadable
-from broker_runtime.data.schema.cells.numbers import read_decimal
+from broker_runtime.data.convert.notation import Ambiguous, Notation, Unreadable
+from broker_runtime.data.convert.numbers import read_decimal
 from broker_runtime.data.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds, nanoseconds_of, with_nanosecond
 
 _MONTH_NAMES = "january february march april may june july august september october november december"

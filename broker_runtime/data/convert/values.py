@@ -12,8 +12,8 @@ from uuid import UUID
 import msgspec
 
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.data.schema.cells import numbers, times
-from broker_runtime.data.schema.cells.notation import MISSING, NULL_WORDS, Notation, Unreadable, loose
+from broker_runtime.data.convert import numbers, times
+from broker_runtime.data.convert.notation import MISSING, NULL_WORDS, Notation, Unreadable, loose
 
 Reader = Callable[[Any], Any]
 
