@@ -2,16 +2,19 @@
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from broker_runtime.books.child import GLANCE, Child, Start, Voice, running
 from broker_runtime.books.clock import Clock
+from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Application, Programme
 from broker_runtime.books.verdicts import Outcome, Watch
 from broker_runtime.errors import RunError
+from broker_runtime.system.child import GLANCE, Child, process_group
 from broker_runtime.system.variables import fill
 
 SOLUTION_GRACE = 120.0  # a connector gives up on its last checkpoint before this
@@ -19,12 +22,20 @@ MOST_REVIVALS = 10
 
 
 @dataclass(frozen=True)
+class Command:
+    arguments: list[str]
+    env: dict[str, str]
+    folder: str | None = None
+    clean_up: tuple[str, ...] = ()  # a command for what killing the processes would leave
+
+
+@dataclass(frozen=True)
 class Attempt:
     programme: Programme
     application: Application
-    start: Callable[[bool], Start]  # given whether to discard a solution's state
+    start: Callable[[bool], Command]  # given whether to discard a solution's state
     clock: Clock
-    voice: Voice
+    printer: Printer
     state: Path | None = None  # a solution's folder
     revives: bool = False  # the process is a bare connector, which goes on with its run if it is started again
 
@@ -35,18 +46,26 @@ class Attempt:
         except (RunError, OSError) as error:
             return Outcome("failed", f"cannot start: {error}")
 
-    def _run(self, start: Start, watch: Watch | None) -> Outcome:
+    def _run(self, start: Command, watch: Watch | None) -> Outcome:
         began = time.monotonic()
         for _ in range(MOST_REVIVALS):
-            with running(start, self.voice) as child:
+            with process_group(*start.clean_up) as group:
+                child = self._spawn(start, group)
                 if reason := self._attend(child, watch, began):
-                    child.stop(SOLUTION_GRACE if watch else self.programme.command_grace, self.clock)
-            if reason or child.status >= 0 or not self.revives:
+                    child.signal_group(signal.SIGTERM)
+                    grace = SOLUTION_GRACE if watch else self.programme.command_grace
+                    child.kill_after(grace, lambda: self.clock.insisting)
+                status = child.wait()
+            if reason or status >= 0 or not self.revives:
                 break
         if watch:
-            return watch.outcome(reason) or Outcome("failed", f"{_ending(child.status)}, and left no verdict")
+            return watch.outcome(reason) or Outcome("failed", f"{_ending(status)}, and left no verdict")
         # A command may well exit with 0 when it is told to stop, and has not done its work for all that.
-        return reason or (Outcome("failed", _ending(child.status)) if child.status else Outcome("succeeded"))
+        return reason or (Outcome("failed", _ending(status)) if status else Outcome("succeeded"))
+
+    def _spawn(self, start: Command, group: int) -> Child:
+        stdout, stderr = partial(self.printer.relay, sys.stdout), partial(self.printer.relay, sys.stderr)
+        return Child(start.arguments, env=start.env, folder=start.folder, group=group, stdout=stdout, stderr=stderr)
 
     def _attend(self, child: Child, watch: Watch | None, began: float) -> Outcome | None:
         """Until it ends by itself, or there is a reason to end it."""
@@ -64,11 +83,11 @@ class Attempt:
         return None
 
 
-def command_start(application: Application, folder: Path) -> Start:
+def command_start(application: Application, folder: Path) -> Command:
     """A program beside the book goes before one on the PATH."""
     program, *arguments = fill(application.command, os.environ)
     program = str(folder / program) if (folder / program).is_file() else program
-    return Start([program, *arguments], os.environ | fill(application.env, os.environ), str(folder))
+    return Command([program, *arguments], os.environ | fill(application.env, os.environ), str(folder))
 
 
 def _ending(status: int) -> str:

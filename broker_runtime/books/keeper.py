@@ -9,8 +9,7 @@ from broker_runtime.books.clock import Clock
 from broker_runtime.books.ledger import Ledger
 from broker_runtime.books.programme import Application, Kind, Timetable
 from broker_runtime.books.verdicts import Outcome
-
-LONGEST_BACKOFF = 60.0  # seconds, unless the first is longer; a run that lasts this long starts the series anew
+from broker_runtime.system.retry import LONGEST_BACKOFF, backoff
 
 
 class Keeper:
@@ -44,25 +43,25 @@ class Keeper:
         return outcome.state == "succeeded"
 
     def _with_retries(self) -> Outcome:
-        outcome, pause = self._once(), self._application.backoff
-        for _ in range(self._application.retries):
+        outcome = self._once()
+        for attempt in range(self._application.retries):
             if outcome.state != "failed":
                 break
-            if not self._back_off(pause, outcome):
+            if not self._back_off(attempt, outcome):
                 return Outcome("stopped")
-            outcome, pause = self._once(), self._doubled(pause)
+            outcome = self._once()
         return outcome
 
     def _for_ever(self) -> Outcome:
-        pause = self._application.backoff
+        attempt = 0
         while True:
             began = self._clock.now()
             outcome = self._once()
             if self._clock.now() > began + LONGEST_BACKOFF:
-                pause = self._application.backoff
-            if self._clock.stopping.is_set() or not self._back_off(pause, outcome):
+                attempt = 0  # a run that lasts this long starts the series anew
+            if self._clock.stopping.is_set() or not self._back_off(attempt, outcome):
                 return Outcome("stopped")
-            pause = self._doubled(pause)
+            attempt += 1
 
     def _periodically(self, timetable: Timetable) -> Outcome:
         """A time that comes while a run lasts is left out, so runs never overlap or pile up."""
@@ -90,13 +89,11 @@ class Keeper:
         self._say(_told(outcome))
         return outcome
 
-    def _back_off(self, pause: float, outcome: Outcome) -> bool:
+    def _back_off(self, attempt: int, outcome: Outcome) -> bool:
+        pause = backoff(attempt, self._application.backoff)
         self._say(f"starting again in {pause:g} s")
         self._note(state="restarting", detail=f"last run {_told(outcome)}", due=self._clock.now() + pause)
         return self._clock.sleep(pause)
-
-    def _doubled(self, pause: float) -> float:
-        return min(2 * pause, max(LONGEST_BACKOFF, self._application.backoff))
 
     def _note(self, **changes: Any) -> None:
         self._record = replace(self._record, **changes)

@@ -1,20 +1,22 @@
 """What the containers of a book or a channel do. Each role returns its exit status."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from broker_runtime.books import topics
-from broker_runtime.books.attempt import Attempt, command_start
-from broker_runtime.books.child import GLANCE, Start, Voice, running
+from broker_runtime.books.attempt import Attempt, Command, command_start
 from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.ledger import ENDS, Ledger, Record, table
+from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Programme
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
+from broker_runtime.system.child import GLANCE, Child, process_group
 
 RESUME = "COMPOSER_RESUME"
 _DISMISSAL = 2.0  # seconds from a run's end for a member to leave by itself, or the other way round
@@ -88,11 +90,12 @@ class Roles:
 
     def _take_part(self, name: str, command: list[str]) -> None:
         run, told = self._ledger.read(name), False
-        with running(Start(command, dict(os.environ))) as member:
+        with process_group() as group:
+            member = Child(command, group=group)
             while not member.ends_within(GLANCE):
                 if self._clock.stopping.is_set() and not told:
                     told = True
-                    member.terminate()
+                    member.signal_group(signal.SIGTERM)
                 if self._ledger.read(name).state != "running" and not member.ends_within(_DISMISSAL):
                     return
         # One that exits with 0 has been dismissed, unless its brick made it exit.
@@ -103,14 +106,14 @@ class Roles:
     def _keeper(self, name: str) -> Keeper:
         application, placement = self._programme.applications[name], self._placement
 
-        def start(fresh: bool) -> Start:
+        def start(fresh: bool) -> Command:
             if not application.solution:
                 return command_start(application, Path.cwd())
             # A launch of its own is what tells this run's verdict from any other.
             own = replace(placement, launch=os.urandom(8).hex()).environment() | {"COMPOSER_FRESH": str(int(fresh))}
-            return Start([sys.executable, "-m", "broker_runtime.engine.connector"], os.environ | own)
+            return Command([sys.executable, "-m", "broker_runtime.engine.connector"], os.environ | own)
 
-        voice = Voice(name, json_logs=placement.log_format == "json")
+        printer = Printer(name, json_logs=placement.log_format == "json")
         state = Path(placement.state) if application.solution else None
-        attempt = Attempt(self._programme, application, start, self._clock, voice, state, revives=bool(state))
-        return Keeper(application, attempt, self._ledger, self._clock, voice.say, placement.launch, placement.fresh)
+        attempt = Attempt(self._programme, application, start, self._clock, printer, state, revives=bool(state))
+        return Keeper(application, attempt, self._ledger, self._clock, printer.say, placement.launch, placement.fresh)

@@ -1,16 +1,16 @@
 """Who reaches whom in a blueprint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from broker_runtime.data.blueprint import Blueprint
 
 
 def upstream(blueprint: Blueprint, name: str) -> set[str]:
-    return _reach(name, lambda at: [connection.source for connection in blueprint.inputs(at)])
+    return reachable([name], lambda at: [connection.source for connection in blueprint.inputs(at)])
 
 
 def downstream(blueprint: Blueprint, name: str) -> set[str]:
-    return _reach(name, lambda at: [connection.target for connection in blueprint.outputs(at)])
+    return reachable([name], lambda at: [connection.target for connection in blueprint.outputs(at)])
 
 
 def feeders_of_loop(blueprint: Blueprint, name: str) -> set[str]:
@@ -39,9 +39,10 @@ def time_fields(blueprint: Blueprint, name: str, known: dict[str, set[str]] | No
     return known[name]
 
 
-def _reach(start: str, neighbours: Callable[[str], list[str]]) -> set[str]:
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """In one step or more, so a start is among them only if a way leads back to it."""
     reached: set[str] = set()
-    frontier = [start]
+    frontier = list(starts)
     while frontier:
         fresh = set(neighbours(frontier.pop())) - reached
         reached |= fresh

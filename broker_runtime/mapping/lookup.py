@@ -1,13 +1,10 @@
 """Finds a field of a table by its dotted name, however loosely spelled, or by its dotted tag."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.convert.notation import loose
 from broker_runtime.mapping.tables import members
-
-LISTED_NAMES = 30
 
 
 class Found(NamedTuple):
@@ -59,17 +56,3 @@ class Lookup:
             return Found((field.name,), field.type) if field else None
         inner = Lookup(field.type).by_tag(rest)
         return Found((field.name, *inner.path), inner.type) if inner else None
-
-
-def closest(name: str, names: Sequence[str]) -> str | None:
-    from difflib import get_close_matches
-
-    by_loose_name = {loose(each): each for each in names}
-    near = get_close_matches(loose(name), by_loose_name, n=1)
-    near = near or [each for each in by_loose_name if len(name) > 2 and loose(name) in each]
-    return by_loose_name[near[0]] if near else None
-
-
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - LISTED_NAMES} more" if len(names) > LISTED_NAMES else ""
-    return ", ".join(name[:60] for name in names[:LISTED_NAMES]) + more

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.convert.notation import loose
 from broker_runtime.data.schema.fit import describe
-from broker_runtime.mapping.lookup import Found, Lookup, closest, listing
+from broker_runtime.mapping.lookup import Found, Lookup
 from broker_runtime.mapping.tables import REST, members, table_rows, unnamed_columns
+from broker_runtime.system.wording import closest, did_you_mean, listed
 
 Path = tuple[str, ...]
 
@@ -84,8 +85,8 @@ class _Matcher:
             self._bring_along(added, rest)
         elif target.fields and self.columns.names and not self.result.pairs and not self.result.problems:
             self._complain(
-                f"No field of {self.receiver} ({listing(self.leaves)}) is a column of {self.called}.\n"
-                f'Its columns are {listing(self.columns.names)}. Pair them with "mapping".'
+                f"No field of {self.receiver} ({listed(self.leaves)}) is a column of {self.called}.\n"
+                f'Its columns are {listed(self.columns.names)}. Pair them with "mapping".'
             )
 
     def match_bare(self, target: Type, mapping: Mapping[str, str | int]) -> None:
@@ -94,7 +95,7 @@ class _Matcher:
         if len(choices) != 1:
             self._complain(
                 f"The receiver takes one {describe(target)}, but {self.called} has the columns "
-                f'{listing(self.columns.names)}. Choose one with "mapping": {{"value": "COLUMN"}}.'
+                f'{listed(self.columns.names)}. Choose one with "mapping": {{"value": "COLUMN"}}.'
             )
         elif found := self._mapped_column(choices[0]):
             self._pair((), found, target, True, "mapping" if mapping else "position")
@@ -106,8 +107,7 @@ class _Matcher:
             known = fields.by_tag(key) or next(iter(fields.within_records(key)), None)
             path = known.path if known else tuple(key.split("."))
             if not known and (not is_open or any(path[0] == field.name for field in target.fields)):
-                hint = closest(key, self.leaves)
-                mend = f'Did you mean "{hint}"?' if hint else f"Its fields are {listing(self.leaves)}."
+                mend = did_you_mean(key, self.leaves) or f"Its fields are {listed(self.leaves)}."
                 if self.columns.find(key) and fields.find(str(column)):
                     mend = f'The field comes first: write {{"{column}": "{key}"}}.'
                 self._complain(f'"{key}" in "mapping" is not a field of {self.receiver}. {mend}')
@@ -131,8 +131,7 @@ class _Matcher:
             self._complain(f'{self.called} has no column {column}. Positions in "mapping" count from 1 to {count}.')
         else:
             names = [row.name for row in table_rows(self.source)]
-            hint = closest(column, names)
-            mend = f'Did you mean "{hint}"?' if hint else f"Its columns are {listing(names)}."
+            mend = did_you_mean(column, names) or f"Its columns are {listed(names)}."
             self._complain(f'"{column}" in "mapping" is not a column of {self.called}. {mend}')
         return None
 
@@ -211,7 +210,7 @@ class _Matcher:
         hint = closest(path[-1], [column for column in columns if loose(column) not in spoken_for]) or "COLUMN"
         self._complain(
             f"The receiver needs {self.prefix}{name} ({describe(type_)}), but {self.called} has no such column.\n"
-            f'Its columns are {listing(columns)}. Add "mapping": {{"{name}": "{hint}"}} to the broker.'
+            f'Its columns are {listed(columns)}. Add "mapping": {{"{name}": "{hint}"}} to the broker.'
         )
 
     def _complain(self, problem: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,19 +12,20 @@ def quoted(value: Any) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-def listed(names: Iterable[str], most: int = 20) -> str:
+def listed(names: Iterable[str], most: int = 30) -> str:
     names = list(names)
     shown = ", ".join(name[:80] for name in names[:most]) or "none"
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """The name most like `word`, whatever its case and punctuation."""
+    """The name most like `word`, whatever its case and punctuation, or else one that it is a part of."""
     from difflib import get_close_matches
 
-    by_letters = {_letters(name): name for name in known}
-    found = get_close_matches(_letters(word)[:100], by_letters, n=1, cutoff=0.66)
-    return by_letters[found[0]] if found else None
+    word, names = loose(word)[:100], {loose(name): name for name in known}
+    found = get_close_matches(word, names, n=1, cutoff=0.66)
+    found = found or [name for name in names if len(word) > 2 and word in name]
+    return names[found[0]] if found else None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -40,5 +42,6 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "Choose from") 
     return f" {otherwise} {listed(known)}." if known else ""
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
+def loose(name: str) -> str:
+    """What two names share if they differ only in case, spaces, underscores, hyphens and dots."""
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name

@@ -10,10 +10,10 @@ from graphlib import TopologicalSorter
 import msgspec
 
 from broker_runtime.books import topics
-from broker_runtime.books.attempt import Attempt, command_start
-from broker_runtime.books.child import Start, Voice
+from broker_runtime.books.attempt import Attempt, Command, command_start
 from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
+from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Application
 from broker_runtime.system.logs import hide_variables
 from broker_runtime.system.variables import fill
@@ -78,15 +78,15 @@ class _Conductor:
         if self._clock.stopping.is_set():
             return False
         book, name = self._book, application.name
-        voice = Voice(name, name.ljust(self._width), self._settings.json_logs)
+        printer = Printer(name, name.ljust(self._width), self._settings.json_logs)
         state = book.plans[name].home / "state" if application.solution else None
         attempt = Attempt(
-            book.programme, application, lambda fresh: self._start(application, fresh), self._clock, voice, state
+            book.programme, application, lambda fresh: self._start(application, fresh), self._clock, printer, state
         )
-        keeper = Keeper(application, attempt, book.ledger, self._clock, voice.say, self._launch, self._settings.fresh)
+        keeper = Keeper(application, attempt, book.ledger, self._clock, printer.say, self._launch, self._settings.fresh)
         return keeper.keep(book.programme.kind)
 
-    def _start(self, application: Application, fresh: bool) -> Start:
+    def _start(self, application: Application, fresh: bool) -> Command:
         root = self._book.root
         if application.image:
             return _in_container(self._book, application)
@@ -94,10 +94,12 @@ class _Conductor:
             return command_start(application, root)
         files = [str(self._book.plans[application.name].file), str(root / application.dead_letters)]
         flags = ["fresh"] * fresh + ["json"] * self._settings.json_logs
-        return Start([sys.executable, "-P", "-m", "composer.books.solution_process", *files, *flags], dict(os.environ))
+        return Command(
+            [sys.executable, "-P", "-m", "composer.books.solution_process", *files, *flags], dict(os.environ)
+        )
 
 
-def _in_container(book: Book, application: Application) -> Start:
+def _in_container(book: Book, application: Application) -> Command:
     from composer.books.containers import FOLDER
     from composer.deploy.compose_spec import user
 
@@ -111,7 +113,7 @@ def _in_container(book: Book, application: Application) -> Start:
         *(f"--env={variable}" for variable in application.env),
         *(f"--entrypoint={program}", application.image, *arguments),
     ]
-    return Start(command, os.environ | fill(application.env, os.environ), clean_up=("docker", "rm", "--force", name))
+    return Command(command, os.environ | fill(application.env, os.environ), clean_up=("docker", "rm", "--force", name))
 
 
 def _create_topics(book: Book) -> None:

@@ -13,7 +13,6 @@ from composer.spec.document import Location
 from composer.spec.keys import SharedKeys, SourceKeys
 from composer.spec.model import Component, Link
 
-LATE_PORT = "late"  # the runner sends there what a brick was too late to be given
 _NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
 
 

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.schema.fit import describe, misfits
+from broker_runtime.data.times import LATE_PORT
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import REST, match
 from broker_runtime.system.wording import quoted, suggestion
-from composer.check.draft import LATE_PORT, Draft, Report
+from composer.check.draft import Draft, Report
 from composer.check.mounts import check_readable, has_variable, on_host
 from composer.check.plugins import source_table
 from composer.errors import ComposerError

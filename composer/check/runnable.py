@@ -3,14 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Sink
+from broker_runtime.data.graph import reachable
+from broker_runtime.data.times import LATE_PORT
 from broker_runtime.system.wording import listed, quoted, suggestion
-from composer.check.draft import LATE_PORT, Draft, Report
+from composer.check.draft import Draft, Report
 from composer.check.mounts import has_variable, is_local, is_pattern, on_host
 from composer.spec.keys import SourceKeys
 from composer.spec.model import Link, Solution
@@ -90,11 +92,11 @@ def _check_first_inputs(drafts: Drafts, report: Report) -> set[str]:
         at, target = link.at / "first", link.connection.target
         if live := sorted(name for name in awaited if drafts[name].node.live):
             report.refuse(at, f'{live[0]} is live and never ends, so {target} would wait forever. Remove "first".')
-        elif target in _reach([link.connection.source], lambda name: _senders(drafts[name].inputs)):
+        elif target in _upstream([link], drafts):
             report.refuse(at, f'This input is in a loop, and cannot end before {target} does. Remove "first".')
         elif drafts[target].node.replicas > 1 and link.connection.grouping is None:
             report.refuse(at, f'Each replica of {target} would get only a share of this. Add "grouping": "all".')
-        elif stuck := sorted(_reach(awaited, lambda name: waits_for.get(name, ())) & held):
+        elif stuck := sorted(held & {*awaited, *reachable(awaited, lambda name: waits_for.get(name, ()))}):
             report.refuse(
                 at,
                 f"{target} holds {listed(stuck)} back until this input has ended, which it cannot do while that waits. "
@@ -108,17 +110,13 @@ def _senders(links: Iterable[Link]) -> list[str]:
 
 
 def _sources_of(links: Iterable[Link], drafts: Drafts) -> set[str]:
-    upstream = _reach(_senders(links), lambda name: _senders(drafts[name].inputs))
+    upstream = _upstream(links, drafts)
     return {name for name in upstream if drafts[name].is_source}
 
 
-def _reach(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    reached, frontier = set(starts), list(starts)
-    while frontier:
-        fresh = set(neighbours(frontier.pop())) - reached
-        reached |= fresh
-        frontier += fresh
-    return reached
+def _upstream(links: Iterable[Link], drafts: Drafts) -> set[str]:
+    senders = _senders(links)
+    return {*senders, *reachable(senders, lambda name: _senders(drafts[name].inputs))}
 
 
 def _check_endless(drafts: Drafts, read_first: set[str], report: Report) -> None:

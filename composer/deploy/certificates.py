@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from broker_runtime.system.files import PRIVATE, write_atomically
 from composer.errors import ComposerError
 
 _PEM = serialization.Encoding.PEM
@@ -68,10 +69,7 @@ class Authority:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(".tmp")
-    draft.touch(mode=0o600)
-    draft.write_bytes(data)
-    draft.replace(path)
+    write_atomically(path, data, PRIVATE)
 
 
 def _draft(name: str, key: ec.EllipticCurvePrivateKey, start: float, end: float) -> x509.CertificateBuilder:

@@ -5,9 +5,7 @@ import re
 import select
 import signal
 import sys
-import threading
 from collections.abc import Mapping
-from typing import IO
 
 from composer.deploy.console import Console
 
@@ -19,17 +17,14 @@ class ComposeLog:
     def __init__(self, console: Console, members: Mapping[str, str] | None = None) -> None:
         """`members` are by service. Any other service is shown under its own name."""
         self._console, self._members = console, members or {}
-        self._showing = threading.Lock()
 
-    def relay(self, stream: IO[bytes], is_stdout: bool) -> None:
-        for line in stream:
+    def relay(self, lines: list[bytes], is_stdout: bool) -> None:
+        for line in lines:
             prefix = _PREFIX.match(line)
             assert prefix
             member = self._member_of((prefix[1] or b"").decode())
-            text = line[prefix.end() :].removesuffix(b"\n")
             try:
-                with self._showing:
-                    self._console.show(member, [text], is_stdout)
+                self._console.show(member, [line[prefix.end() :]], is_stdout)
             except BrokenPipeError:  # as behind `head`, which has seen enough
                 _silence_broken_pipes()
                 os.kill(os.getpid(), signal.SIGTERM)

@@ -1,6 +1,7 @@
 """Shows what members print, each line under its member's name, be they processes or containers."""
 
 import sys
+import threading
 from collections.abc import Collection, Iterable
 
 from broker_runtime.data.blueprint import Blueprint
@@ -17,9 +18,14 @@ class Console:
     def __init__(self, json_logs: bool, members: Iterable[str] = (), results_from: Collection[str] = ()) -> None:
         self._json_logs, self._results_from = json_logs, results_from
         self._width = max(map(len, members), default=0)
+        self._showing = threading.Lock()
 
     def show(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
         """Lines come without their ends. Those of no member, such as Compose's own, have an empty name."""
+        with self._showing:
+            self._write(member, lines, from_stdout)
+
+    def _write(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
         if from_stdout and member in self._results_from:
             sys.stdout.buffer.writelines(line + b"\n" for line in lines)
             sys.stdout.flush()

@@ -18,6 +18,7 @@ from broker_runtime.foreign.erdos import graph as notes
 from broker_runtime.foreign.erdos.driver_ends import SOCKETS
 from broker_runtime.foreign.erdos.message import top
 from broker_runtime.foreign.erdos.streams import StreamClosed
+from broker_runtime.system.child import Child
 from composer.check.plan import Plan
 from composer.check.planning import plan_of
 from composer.errors import UsageError
@@ -49,12 +50,8 @@ class RunningFlow(notes.NodeHandle):
         self._ends = [self._end_for(stream, number) for number, stream in enumerate(graph.ends)]
         fresh = _starts_anew(graph, plan) or self.settings.fresh
         sys.stdout.flush()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "composer.workflows.launcher"],
-            stdin=subprocess.PIPE,
-            env=os.environ | {SOCKETS: self._sockets},
-            process_group=0,  # Ctrl-C is the driver's to pass on
-        )
+        launcher = [sys.executable, "-P", "-m", "composer.workflows.launcher"]
+        self._process = Child(launcher, env=os.environ | {SOCKETS: self._sockets}, stdin=subprocess.PIPE)
         self.unfinished.append(self)
         assert self._process.stdin
         pickle.dump((plan, RunSettings(fresh=fresh, json_logs=self.settings.json_logs)), self._process.stdin)
@@ -82,9 +79,7 @@ class RunningFlow(notes.NodeHandle):
 
     def stop(self) -> int:
         self._process.terminate()
-        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            self._process.wait(STOP_PATIENCE)
-        self._process.kill()
+        self._process.kill_after(STOP_PATIENCE)
         return self._conclude()
 
     @classmethod
@@ -109,7 +104,7 @@ class RunningFlow(notes.NodeHandle):
         return extract
 
     def _check_running(self) -> None:
-        if (status := self._process.poll()) in (1, 2):
+        if (status := self._process.status) in (1, 2):
             raise FlowFailed(status)
         if status is not None:
             raise StreamClosed("The flow has ended.")

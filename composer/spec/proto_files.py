@@ -1,6 +1,5 @@
 """Reads the messages and rpcs of a user's .proto file."""
 
-import difflib
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.schema.protobuf import descriptor_type
+from broker_runtime.system.wording import did_you_mean, listed
 from composer.errors import UsageError
 from composer.folders import RUNTIME, cache_folder
 from composer.generated import write_if_changed
@@ -45,10 +45,11 @@ def message_type(proto: Path, message: str) -> Type:
     found = [name] if name in contents.messages else [key for key in contents.messages if key.endswith(f".{name}")]
     if len(found) == 1:
         return contents.messages[found[0]]
-    close = found or difflib.get_close_matches(name, contents.messages, n=1)
-    hint = "Did you mean " + " or ".join(f'"{key}"' for key in close) + "?"
-    listed = f"Its messages are {', '.join(contents.messages) or 'none'}."
-    raise UsageError(f'{proto}:1: There is no message "{message}". {hint if close else listed}')
+    if found:
+        mend = "Did you mean " + " or ".join(f'"{key}"' for key in found) + "?"
+    else:
+        mend = did_you_mean(name, contents.messages) or f"Its messages are {listed(contents.messages)}."
+    raise UsageError(f'{proto}:1: There is no message "{message}". {mend}')
 
 
 def messages_of(proto: Path) -> dict[str, Type]:

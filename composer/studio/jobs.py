@@ -1,7 +1,6 @@
 """A command of ours as a child process, and its log."""
 
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from broker_runtime.engine.wire.control import SAMPLES_SWITCH
+from broker_runtime.system.child import Child
 
 KEPT_LINES = 2000
 LONGEST_LINE = 4000
@@ -45,22 +45,13 @@ class Job:
         self._written = 0
         self._stopping = False
         self._lock = threading.Lock()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "composer", *self._arguments],
-            cwd=file.parent,
-            env=os.environ | {SAMPLES_SWITCH: "1", "PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            start_new_session=True,  # so that Ctrl-C in the studio's terminal reaches it once, through `stop`
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        command = [sys.executable, "-P", "-m", "composer", *self._arguments]
+        env, keep = os.environ | {SAMPLES_SWITCH: "1", "PYTHONUNBUFFERED": "1"}, self._keep
+        self._process = Child(command, env=env, folder=file.parent, stdout=keep, stderr=keep)
 
     @property
     def running(self) -> bool:
-        return self._reader.is_alive()
+        return self._process.status is None
 
     def stop(self) -> None:
         self._stopping = True
@@ -71,25 +62,21 @@ class Job:
 
     def report(self, started: float, seen: int) -> dict[str, Any]:
         """With the lines after the first `seen`, if those were of this job."""
-        running = self.running
+        status = self._process.status
         with self._lock:
             unseen = self._written - (seen if started == self.started else 0)
             return {
                 "command": self.order.command,
                 "title": " ".join(["compose", *self._arguments]),
                 "started": self.started,
-                "running": running,
+                "running": status is None,
                 "stopping": self._stopping,
-                "exit_status": self._process.returncode,
+                "exit_status": status,
                 "lines": list(self._lines)[-unseen:] if unseen > 0 else [],
                 "seen": self._written,
             }
 
-    def _read(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as output:
-            while line := output.readline(LONGEST_LINE):
-                with self._lock:
-                    self._lines.append(line.rstrip("\n"))
-                    self._written += 1
-        self._process.wait()
+    def _keep(self, lines: list[bytes]) -> None:
+        with self._lock:
+            self._lines += (line.decode(errors="replace").rstrip("\r")[:LONGEST_LINE] for line in lines)
+            self._written += len(lines)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from broker_runtime.system.files import replacing
 from broker_runtime.system.text import encode_like
 from composer.books import book_file
 from composer.errors import UsageError
@@ -70,14 +71,10 @@ def save(file: Path, text: str, revision: str) -> str:
     new = encode_like(old, text)
     if new != old or not revision:
         target = file.resolve()
-        draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
-        with draft.open("wb") as output:
+        with replacing(target, durable=True) as draft, draft.open("wb") as output:
             if revision:
                 shutil.copymode(target, draft)
             output.write(new)
-            output.flush()
-            os.fsync(output.fileno())
-        draft.replace(target)
     return hashlib.sha256(new).hexdigest()
 
 

@@ -1,12 +1,13 @@
 """Runs a solution again whenever it, or one of its bricks, is saved."""
 
+import os
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from broker_runtime.system.child import Child
 from composer.check.planning import plan
 from composer.errors import ComposerError
 
@@ -25,15 +26,17 @@ def run_on_every_save(file: Path, options: list[str]) -> None:
 def _run_until_saved(file: Path, options: list[str]) -> None:
     files = _sources(file)
     saved = _stamps(files)
-    with subprocess.Popen([sys.executable, "-P", "-m", "composer", "run", str(file), *options]) as run:
-        try:
-            while _stamps(files) == saved:
-                if run.returncode is None and run.poll() is not None:
-                    print("Waiting for a saved change; Ctrl-C ends this.", file=sys.stderr, flush=True)
-                time.sleep(POLL_SECONDS)
-        finally:
-            run.terminate()
-            run.wait()
+    run = Child([sys.executable, "-P", "-m", "composer", "run", str(file), *options], group=os.getpgrp(), stdin=None)
+    try:
+        while not run.ends_within(POLL_SECONDS):
+            if _stamps(files) != saved:
+                return
+        print("Waiting for a saved change; Ctrl-C ends this.", file=sys.stderr, flush=True)
+        while _stamps(files) == saved:
+            time.sleep(POLL_SECONDS)
+    finally:
+        run.terminate()
+        run.wait()
 
 
 def _sources(file: Path) -> set[Path]:

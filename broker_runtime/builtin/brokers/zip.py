@@ -18,7 +18,7 @@ from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.remote import remote_requirements
 from broker_runtime.builtin.files.settings import ZipSettings
 from broker_runtime.errors import RunError
-from broker_runtime.mapping.lookup import listing
+from broker_runtime.system.wording import listed
 
 READERS: dict[str, type[Reader[Any]]] = {
     "csv": CsvReader,
@@ -71,8 +71,8 @@ class ZipBroker(FileBroker[ZipSettings]):
         if chosen := [file for name, file in members if is_chosen(name, self.settings.members)]:
             return chosen
         raise RunError(
-            f'No member of {listing([archive.name for archive in archives])} matches "{self.settings.members}". '
-            f'Set "members" to some of these: {listing([name for name, _ in members]) or "(none)"}.'
+            f'No member of {listed([archive.name for archive in archives])} matches "{self.settings.members}". '
+            f'Set "members" to some of these: {listed([name for name, _ in members])}.'
         )
 
     @cached_property
@@ -83,7 +83,7 @@ class ZipBroker(FileBroker[ZipSettings]):
         formats = {_format_of(suffix) for suffix in suffixes - {"", ".txt", ".md", ".pdf"}}
         if len(formats) != 1:
             raise RunError(
-                f"The members' names do not say one format: {listing([file.name for file in self._chosen[:6]])}. "
+                f"The members' names do not say one format: {listed([file.name for file in self._chosen[:6]])}. "
                 f'Narrow "members", such as to "*.csv", or set "format" to one of {", ".join(READERS)}.'
             )
         if formats == {"parquet"} and not _says_parquet(self.settings):

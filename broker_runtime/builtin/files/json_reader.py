@@ -13,7 +13,7 @@ from broker_runtime.builtin.files.settings import JsonSettings
 from broker_runtime.builtin.files.text import BLOCK, Text
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import match, table_of_records
-from broker_runtime.mapping.lookup import closest, listing
+from broker_runtime.system.wording import did_you_mean, listed
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COMMA_BEFORE_MORE = re.compile(r"[ \t\r\n]*,[ \t\r\n]*+(?=[^\]])")
@@ -105,8 +105,7 @@ def _records_at(scanner: "_Scanner", steps: list[str]) -> Iterator[tuple[str, in
             else:
                 scanner.skip()
         if not found:
-            hint = closest(steps[0], keys)
-            mend = f'Did you mean "{hint}"?' if hint else f"The keys there are: {listing(keys) or 'none'}."
+            mend = did_you_mean(steps[0], keys) or f"The keys there are: {listed(keys)}."
             raise RunError(f'{scanner.name}:{line}: "records" names "{steps[0]}", which is not there. {mend}')
 
 

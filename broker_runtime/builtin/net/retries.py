@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Context
 from broker_runtime.errors import RunError
+from broker_runtime.system.retry import backoff
 from broker_runtime.units import Duration
 
 T = TypeVar("T")
@@ -48,14 +49,14 @@ class Backoff:
         if not self.failures:
             self.context.log.warning("%s. Trying again for %g s.", error, self.retry_for)
         self.failures += 1
-        return max(error.wait, min(FIRST_WAIT * 2 ** min(self.failures - 1, 10), LONGEST_WAIT, left))
+        return max(error.wait, min(backoff(self.failures - 1, FIRST_WAIT, LONGEST_WAIT), left))
 
 
 def retrying(attempt: Callable[[], T], retry_for: float, context: Context) -> T:
-    backoff = Backoff(retry_for, context)
+    waits = Backoff(retry_for, context)
     while True:
         try:
             return attempt()
         except Unavailable as error:
-            if context.stopping.wait(backoff.after(error)):
+            if context.stopping.wait(waits.after(error)):
                 raise RunError(f"{error}. Stopped while waiting to try again.") from None

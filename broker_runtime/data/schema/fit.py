@@ -1,9 +1,9 @@
 """Whether what one component sends is what the next one wants."""
 
-import difflib
 from collections.abc import Iterator
 
 from broker_runtime.api.types import ANY, Type
+from broker_runtime.system.wording import did_you_mean, listed
 
 # Pairs of sent and wanted kinds that convert with nothing lost.
 _WIDENINGS = {("int", "float"), ("int", "decimal"), ("list", "array"), ("array", "list")}
@@ -56,8 +56,7 @@ def _fields(sent: Type, wanted: Type, place: str) -> Iterator[str]:
         if field.name in given:
             yield from _misfits(given[field.name], field.type, f"{place}.{field.name}")
         elif field.required:
-            close = difflib.get_close_matches(field.name, given, n=1)
-            hint = f'Did you mean "{close[0]}"?' if close else f"Its fields are {', '.join(given) or 'none'}."
+            hint = did_you_mean(field.name, given) or f"Its fields are {listed(given)}."
             needed = f"{place}.{field.name} ({describe(field.type)}) is needed"
             yield f"{needed}, but {sent.name or 'what is sent'} has no such field. {hint}"
 

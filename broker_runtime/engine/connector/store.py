@@ -11,6 +11,7 @@ import msgspec
 
 from broker_runtime.engine.connector.records import Status
 from broker_runtime.errors import RunError
+from broker_runtime.system.files import PRIVATE, replacing, write_atomically
 
 FORMAT_VERSION = 1
 MAGIC = b"COMPOSER"
@@ -54,26 +55,14 @@ class Store:
 
     def save(self, record: msgspec.Struct) -> None:
         path, body = self._path(type(record)), msgspec.msgpack.encode(record)
-        draft = path.with_suffix(".new")
         try:
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with replacing(path, PRIVATE, durable=True) as draft, draft.open("wb") as file:
                 file.writelines([_HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body)), body])
-                file.flush()
-                os.fsync(file.fileno())
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise RunError(f"Cannot store {path}: {error.strerror}.") from None
-        draft.replace(path)
-        folder = os.open(self.folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
     def show(self, status: Status) -> None:
-        draft = self.folder / f"{STATUS}.new"
-        draft.write_bytes(msgspec.json.encode(status))
-        draft.replace(self.folder / STATUS)
+        write_atomically(self.folder / STATUS, msgspec.json.encode(status))
 
     def _path(self, kind: type) -> Path:
         return self.folder / kind.__name__.lower()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from broker_runtime.system.files import replacing
 from composer.build.images.image import Image, index, top_document
 from composer.build.images.layers import Entry, tar_stream
 from composer.build.images.platforms import host_architecture
@@ -48,13 +49,8 @@ def check_archive(path: Path) -> None:
 
 def write_archive(path: Path, named: Named) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.writelines(archive_stream(named))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.writelines(archive_stream(named))
 
 
 def _path(digest: str) -> str:

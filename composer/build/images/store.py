@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from broker_runtime.system.files import write_atomically
 from composer.folders import cache_folder
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def read_chunks(path: Path) -> Iterable[bytes]:
 
 
 def write_blob(chunks: Iterable[bytes]) -> Blob:
-    digest, draft = hashlib.sha256(), _draft()
+    digest, draft = hashlib.sha256(), folder("drafts") / os.urandom(8).hex()  # its content will name it
     try:
         with draft.open("wb", buffering=CHUNK) as file:
             for chunk in chunks:
@@ -96,9 +97,7 @@ def remember(inputs: tuple[Any, ...], kind: type[T], make: Callable[[], T]) -> T
         text = msgspec.json.encode(value)
         named = {found.decode() for found in re.findall(rb"sha256:([0-9a-f]{64})", text)}
         blobs = [name for name in named if (folder("blobs") / name).exists()]
-        draft = _draft()
-        draft.write_bytes(msgspec.json.encode(_Note(msgspec.Raw(text), blobs)))
-        draft.replace(path)
+        write_atomically(path, msgspec.json.encode(_Note(msgspec.Raw(text), blobs)))
         return value
 
 
@@ -108,7 +107,3 @@ def _recall(path: Path, kind: type[T]) -> T:
     for used in (path, *(folder("blobs") / name for name in note.blobs)):
         os.utime(used)
     return msgspec.json.decode(note.value, type=kind)
-
-
-def _draft() -> Path:
-    return folder("drafts") / os.urandom(8).hex()

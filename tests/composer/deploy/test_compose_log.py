@@ -1,4 +1,3 @@
-import io
 import json
 
 import pytest
@@ -10,7 +9,7 @@ MEMBERS = {"hot-days-1": "Hot_Days.1", "days-1": "days.1", "show": "show"}
 
 
 def relay(text, json_logs=False, results_from=()):
-    ComposeLog(Console(json_logs, MEMBERS.values(), results_from), MEMBERS).relay(io.BytesIO(text.encode()), True)
+    ComposeLog(Console(json_logs, MEMBERS.values(), results_from), MEMBERS).relay(text.encode().split(b"\n")[:-1], True)
 
 
 @pytest.mark.parametrize("prefix", ["hot-days-1-1", "hot-days-1_1", "my-app-hot-days-1-1", "\r\x1b[Khot-days-1-1"])
