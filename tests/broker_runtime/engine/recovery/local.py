@@ -33,7 +33,7 @@ def process_of(run, member):
     with suppress(psutil.Error):
         for child in psutil.Process(run.pid).children():
             with suppress(psutil.Error):
-                named = child.cmdline()[-1].endswith((f"/{component}/wrapper.py", f"broker_runtime.{component}"))
+                named = child.cmdline()[-1].endswith((f"/{component}/wrapper.py", f"engine.{component}"))
                 if named and child.environ().get("COMPOSER_REPLICA", "0") == (replica or "0"):
                     return child
 
