@@ -31,3 +31,4 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 ANY = Type("any")
+REST = "*"  # as a field of a target: every other column comes along under its own name

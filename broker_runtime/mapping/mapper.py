@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from broker_runtime.api.plugin import Chunk, Columns, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.data.convert import MISSING, Notation, Unreadable, column_reader
+from broker_runtime.data.convert.cells import member
 from broker_runtime.data.convert.columns import Column
-from broker_runtime.data.convert.values import member
+from broker_runtime.data.convert.notation import PLAIN
 from broker_runtime.errors import RunError
 from broker_runtime.mapping.lookup import Lookup
 from broker_runtime.mapping.matching import Match, Pair, Path, match
@@ -20,7 +21,6 @@ from broker_runtime.mapping.tables import source_table, unnamed_columns
 Where = Callable[[int], str]  # from a row's index in the batch to its place, such as "days.csv:12"
 Failures = dict[int, tuple[str, Unreadable]]  # by row: the column, and what is wrong with it
 
-PLAIN = Notation()
 REMEMBERED_SHAPES = 1024
 
 

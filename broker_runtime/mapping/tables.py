@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from broker_runtime.api.types import ANY, Field, Kind, Type
 
-REST = "*"  # as a field of a target: every other column comes along under its own name
 SAMPLED_DEPTH = 8
 SAMPLED_KEYS = 10_000
 

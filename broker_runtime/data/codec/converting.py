@@ -3,12 +3,13 @@
 import functools
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 
+from broker_runtime.api.types import Type
 from broker_runtime.data.arrays import values_of
+from broker_runtime.data.convert import LINK, Unreadable, converter
 from broker_runtime.data.schema.records import Member, is_instance, positional_of
 
 _UNSET = msgspec.UNSET
@@ -60,16 +61,32 @@ def custom(build: Callable[[Any], Any], record: Record | None = None) -> Custom:
     return Custom("Custom", (), {"build": staticmethod(build), "record": record})
 
 
-def careful_list(target: Any) -> Custom:
-    """Takes an array too."""
-    return custom(lambda value: convert(values_of(value) if is_instance(value, "numpy", "ndarray") else value, target))
+def careful_list(fast: Any, careful: Any) -> Custom:
+    """Takes an array too. Its items are judged one by one only where msgspec refuses one."""
+
+    def build(value: Any) -> Any:
+        items = values_of(value) if is_instance(value, "numpy", "ndarray") else value
+        try:
+            return convert(items, fast)
+        except msgspec.ValidationError:
+            return convert(items, careful)
+
+    return custom(build)
 
 
-def careful_scalar(cls: type) -> Any:
-    """Takes a time with nanoseconds too, which is of a subclass."""
-    if cls not in (datetime, timedelta):
-        return cls
-    return custom(lambda value: value if isinstance(value, cls) else convert(value, cls))
+def careful_scalar(target: Any, type_: Type) -> Any:
+    """What msgspec refuses gets the converter's verdict: 5.0 is an int, and a time may have nanoseconds."""
+    if type_.kind in ("any", "bool", "str", "bytes"):
+        return target
+    read = converter(type_, LINK)
+
+    def build(value: Any) -> Any:
+        try:
+            return read(value)
+        except Unreadable:
+            return convert(value, target)  # so that a cause reads the same, whichever target found it
+
+    return custom(build)
 
 
 def custom_record(
@@ -79,7 +96,7 @@ def custom_record(
     defaults: dict[str, Callable[[], Any]],
     config: Any = None,
 ) -> Custom:
-    """A record that `cls` makes from keywords. `config` is that of a Struct, whose tag is checked too."""
+    """A record that `cls` makes from keywords. `config` is that of a Struct, whose own checks apply too."""
 
     def default(member: Member) -> Any:
         if member.name in defaults:
@@ -89,8 +106,8 @@ def custom_record(
     @functools.cache
     def stand_in() -> Any:
         fields = [(f"f{index}", target_of(member.annotation), default(member)) for index, member in enumerate(members)]
-        tag = {"tag": config.tag, "tag_field": config.tag_field} if config else {}
-        return msgspec.defstruct("Record", fields, kw_only=True, gc=False, **tag)
+        checks = {name: getattr(config, name) for name in ("tag", "tag_field", "forbid_unknown_fields") if config}
+        return msgspec.defstruct("Record", fields, kw_only=True, gc=False, **checks)
 
     finish = _finisher(cls, members)
     return custom(lambda value: finish([convert(value, stand_in())])[0], Record(stand_in, finish))

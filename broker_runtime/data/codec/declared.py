@@ -7,11 +7,10 @@ import msgspec
 
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.data.codec.converting import careful_list, careful_scalar, convert, custom, custom_record
-from broker_runtime.data.schema.annotations import SCALARS
-from broker_runtime.data.schema.protobuf import bounds
+from broker_runtime.data.convert.numbers import INT_BOUNDS
+from broker_runtime.data.convert.scalars import CLASSES, enum_values
 from broker_runtime.data.schema.records import Member
 
-_CLASSES = {kind: cls for cls, kind in reversed(SCALARS.items())}
 _EMPTY: dict[str, Callable[[], Any]] = {"list": list, "map": dict, "any": type(None)}
 
 
@@ -27,16 +26,16 @@ def _target(type: Type, careful: bool) -> Any:
         key, item = (declared_target(part or ANY, careful) for part in (type.key, type.item))
         if type.kind == "map":
             return dict[key, item]  # type: ignore[valid-type]
-        return careful_list(list[item]) if careful else list[item]  # type: ignore[valid-type]
+        return careful_list(_target(type, careful=False), list[item]) if careful else list[item]  # type: ignore[valid-type]
     if type.kind == "enum":
-        values = {value: value for _, value in type.choices} | (dict(type.choices) if type.proto else {})
+        values = enum_values(type)
         accepted = Literal[tuple(values)]  # type: ignore[valid-type]
         return custom(lambda value: values[convert(value, accepted)])
+    target: Any = CLASSES.get(type.kind, Any)
     if type.kind == "int" and type.proto:
-        least, most = bounds(type.proto)
-        return Annotated[int, msgspec.Meta(ge=least, le=most if most < 2**63 else None)]
-    cls: Any = _CLASSES.get(type.kind, Any)
-    return careful_scalar(cls) if careful else cls
+        least, most = INT_BOUNDS[type.proto]
+        target = Annotated[int, msgspec.Meta(ge=least, le=most if most < 2**63 else None)]
+    return careful_scalar(target, type) if careful else target
 
 
 def _record(record: Type, careful: bool) -> Any:

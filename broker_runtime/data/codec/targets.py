@@ -1,7 +1,7 @@
 """Rewrites an annotation as a target: one that msgspec can decode to.
 
 msgspec builds most annotations by itself, in C. Each part that it cannot is replaced with a Custom class.
-A careful target is slower, and takes what msgspec refuses: arrays as lists, and times with nanoseconds.
+A careful target is slower, and takes what msgspec refuses: arrays as lists, and scalars that the converter takes.
 """
 
 import dataclasses
@@ -10,6 +10,7 @@ import functools
 import operator
 from collections import abc
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
@@ -46,15 +47,25 @@ class _Rewriter:
 
     def target(self, annotation: Any) -> Any:
         if get_origin(annotation) is Annotated:
-            constrained = Annotated[(self.target(annotation.__origin__), *annotation.__metadata__)]  # type: ignore[valid-type]
-            return constrained if _is_supported(constrained) else get_args(constrained)[0]
+            return self._constrained(annotation.__origin__, annotation.__metadata__)
         members = alternatives(annotation)
         targets = [self._single(member) for member in members]
         union = functools.reduce(operator.or_, targets)
         if len(members) == 1 or _is_supported(union):
             return union
+        if self.careful:  # a member that takes the value as it is comes before one that would convert it
+            members, targets = members * 2, [*map(_Rewriter(False, self.containers).target, members), *targets]
         names = [{field.name for field in members_of(member) or ()} for member in members]
         return custom(functools.partial(_best_fitting, targets, names))
+
+    def _constrained(self, annotation: Any, metadata: tuple[Any, ...]) -> Any:
+        target = self.target(annotation)
+        if _is_supported(constrained := Annotated[(target, *metadata)]):
+            return constrained
+        # msgspec constrains no Custom class, so what that builds is checked afterwards.
+        outer = get_origin(annotation) if get_origin(annotation) in _NATIVE_CONTAINERS else annotation
+        outline = Annotated[(outer, *metadata)]  # type: ignore[valid-type]
+        return custom(functools.partial(_checked, target, outline)) if _is_supported(outline) else target
 
     def _single(self, annotation: Any) -> Any:
         cls = get_origin(annotation) or annotation
@@ -85,24 +96,28 @@ class _Rewriter:
 
     def _container(self, annotation: Any) -> Any:
         cls: Any = get_origin(annotation) or annotation
-        arguments = get_args(annotation)
-        inner = dataclasses.replace(self, containers=(*self.containers, annotation))
-        targets = tuple(item if item is Ellipsis else inner.target(item) for item in arguments)
-        is_map = issubclass(cls, abc.Mapping)
-        if cls in _NATIVE_CONTAINERS:
-            target = annotation if targets == arguments else cls[targets]
-        else:
-            target = dict[(*targets, Any, Any)[:2]] if is_map else list[(*targets, Any)[0]]  # type: ignore[misc]
-        if self.careful and not is_map:
-            target = careful_list(target)
+        target = self._native_container(annotation)
+        if self.careful and not issubclass(cls, abc.Mapping):
+            target = careful_list(_Rewriter(False, self.containers)._native_container(annotation), target)
         if cls in _NATIVE_CONTAINERS or cls.__module__ == "collections.abc":
             return target
         make = functools.partial(cls, None) if cls.__name__ == "defaultdict" else cls
         return custom(lambda value: make(convert(value, target)))
 
+    def _native_container(self, annotation: Any) -> Any:
+        """The container itself, or else the dict or list that it is made from."""
+        cls: Any = get_origin(annotation) or annotation
+        inner = dataclasses.replace(self, containers=(*self.containers, annotation))
+        targets = tuple(item if item is Ellipsis else inner.target(item) for item in get_args(annotation))
+        if cls in _NATIVE_CONTAINERS:
+            return annotation if targets == get_args(annotation) else cls[targets]
+        if issubclass(cls, abc.Mapping):
+            return dict[(*targets, Any, Any)[:2]]  # type: ignore[misc]
+        return list[(*targets, Any)[0]]  # type: ignore[misc]
+
     def _scalar(self, cls: type) -> Any:
         if cls in (type(None), msgspec.UnsetType) or (cls in SCALARS and cls is not memoryview):
-            return careful_scalar(cls) if self.careful else cls
+            return careful_scalar(cls, type_of(cls)) if self.careful else cls
         if is_subclass(cls, "pathlib", "PurePath"):
             return custom(lambda value: cls(convert(value, str)))
         if type_of(cls) == ANY:
@@ -158,6 +173,12 @@ def _best_fitting(targets: list[Any], names: list[set[str]], value: Any) -> Any:
         with suppress(msgspec.ValidationError):
             return convert(value, target)
     return convert(value, ranked[0][0])
+
+
+def _checked(target: Any, outline: Any, value: Any) -> Any:
+    built = convert(value, target)
+    convert(datetime.combine(built, built.timetz()) if isinstance(built, datetime) else built, outline)
+    return built
 
 
 def _one_of(choices: tuple[Any, ...], value: Any) -> Any:

@@ -1,15 +1,8 @@
-"""Reads what a source holds, text or typed, as the type that a receiver wants. Nothing is wrapped or guessed."""
+"""The one way from a value to a type: `converter(type, policy)`, or `column_reader` for a source's whole column."""
 
-from broker_runtime.data.convert.columns import ColumnReader, column_reader
+from broker_runtime.data.convert.columns import column_reader
 from broker_runtime.data.convert.notation import MISSING, Ambiguous, Notation, Unreadable
-from broker_runtime.data.convert.values import field_reader
+from broker_runtime.data.convert.policy import CELL, LINK, REQUEST
+from broker_runtime.data.convert.values import converter
 
-__all__ = [
-    "MISSING",
-    "Ambiguous",
-    "ColumnReader",
-    "Notation",
-    "Unreadable",
-    "column_reader",
-    "field_reader",
-]
+__all__ = ["CELL", "LINK", "MISSING", "REQUEST", "Ambiguous", "Notation", "Unreadable", "column_reader", "converter"]

@@ -1,29 +1,25 @@
 """Reads a whole column: in one library call where all of it is plainly written, and otherwise value by value."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import msgspec
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.convert.notation import MISSING, NULL_WORDS, Notation, Unreadable
-from broker_runtime.data.convert.numbers import EXACT_IN_FLOAT, INT_BOUNDS, read_untyped
-from broker_runtime.data.convert.values import Reader, field_reader
+from broker_runtime.data.convert.numbers import read_untyped
+from broker_runtime.data.convert.policy import CELL
+from broker_runtime.data.convert.scalars import Converter, at_once, is_exact, is_within
+from broker_runtime.data.convert.times import NANOSECONDS
+from broker_runtime.data.convert.values import converter
 
-_CLASSES: dict[str, type] = {
-    "bool": bool, "int": int, "float": float, "str": str, "bytes": bytes, "decimal": Decimal,
-    "date": date, "time": time, "datetime": datetime, "duration": timedelta, "uuid": UUID,
-}  # fmt: skip
 _NUMBERS: dict[str, msgspec.json.Decoder[Any]] = {
     "int": msgspec.json.Decoder(list[int | None]),
     "float": msgspec.json.Decoder(list[float | None]),
 }
-_NANOSECONDS = re.compile(r"\.\d{7}")
 _PLAIN_DECIMALS = re.compile(r"-?\d+(?:\.\d+)?(?:,-?\d+(?:\.\d+)?)*+", re.ASCII)
 _MAY_BE_CODE = re.compile(r"[eE]|-0(?![.])")
 _SHORT = 15  # a float holds any number of this many digits
@@ -39,14 +35,14 @@ ColumnReader = Callable[[list[Any]], Column]
 
 
 def column_reader(type_: Type, notation: Notation, required: bool = True) -> ColumnReader:
-    read_one = field_reader(type_, notation, required)
+    read_one = converter(type_, CELL, notation, required)
 
     def read(cells: list[Any]) -> Column:
         if not cells:
             return Column([], {})
         classes: set[type] = {str} if notation.all_text else set(map(type, cells))
         try:
-            values = _from_text(cells, type_, notation) if classes == {str} else _as_they_are(cells, classes, type_)
+            values = _from_text(cells, type_, notation) if classes == {str} else at_once(cells, classes, type_)
         except (msgspec.MsgspecError, UnicodeError):
             values = None
         if values is not None:
@@ -58,7 +54,7 @@ def column_reader(type_: Type, notation: Notation, required: bool = True) -> Col
     return read
 
 
-def _each(cells: Sequence[Any], read: Reader) -> Column:
+def _each(cells: Sequence[Any], read: Converter) -> Column:
     values, errors = [], {}
     for row, cell in enumerate(cells):
         try:
@@ -69,27 +65,12 @@ def _each(cells: Sequence[Any], read: Reader) -> Column:
     return Column(values, errors, any(value is MISSING for value in values))
 
 
-def _each_distinct(cells: list[str], read: Reader) -> Column:
+def _each_distinct(cells: list[str], read: Converter) -> Column:
     distinct = list(set(cells))
     values, errors, gaps = _each(distinct, read)
     failed = {distinct[index]: error for index, error in errors.items()}
     by_row = {row: failed[cell] for row, cell in enumerate(cells) if cell in failed} if failed else {}
     return Column(list(map(dict(zip(distinct, values, strict=True)).__getitem__, cells)), by_row, gaps)
-
-
-def _as_they_are(cells: list[Any], classes: set[type], type_: Type) -> list[Any] | None:
-    if type_.kind == "any":
-        return None if type(MISSING) in classes else cells
-    if type_.nullable:
-        classes = classes - {type(None)}
-    if type_.kind == "float" and classes <= {int, float} and int in classes:
-        values: list[Any] = msgspec.convert(cells, list[float | None])
-        return values if _is_exact(values) else None
-    if not classes <= {_CLASSES.get(type_.kind)}:
-        return None
-    if type_.proto == "float" and not _is_exact(cells):
-        return None
-    return cells if _is_within(cells, type_.proto) else None
 
 
 def _from_text(cells: list[str], type_: Type, notation: Notation) -> list[Any] | None:
@@ -103,7 +84,7 @@ def _from_text(cells: list[str], type_: Type, notation: Notation) -> list[Any] |
     if kind == "decimal" and notation.decimal in ("", ".") and _PLAIN_DECIMALS.fullmatch(text := ",".join(cells)):
         return list(map(Decimal, cells)) if text.count(",") < len(cells) else None
     if kind in ("date", "datetime") and not notation.date_format:
-        if kind == "datetime" and _NANOSECONDS.search("".join(cells)):
+        if kind == "datetime" and NANOSECONDS.search("".join(cells)):
             return None
         moments: list[Any] = msgspec.convert(cells, list[date] if kind == "date" else list[datetime])
         return moments
@@ -124,12 +105,12 @@ def _numbers(cells: list[str], kind: str, type_: Type, notation: Notation) -> li
         return None
     has_exponent = "e" in text or "E" in text
     if kind == "float" and (
-        not _is_exact(values) or ((has_exponent or "0" * 300 in text) and _underflows(cells, values))
+        not is_exact(values) or ((has_exponent or "0" * 300 in text) and _underflows(cells, values))
     ):
         return None
     if untyped and (has_exponent or ("-0" in text and _MAY_BE_CODE.search(text)) or max(map(len, cells)) > _SHORT):
         return [_checked(cell, value, notation) for cell, value in zip(cells, values, strict=True)]
-    return values if _is_within(values, type_.proto) else None
+    return values if is_within(values, type_.proto) else None
 
 
 def _parsed(cells: list[str], kind: str, notation: Notation) -> tuple[str, list[Any]]:
@@ -151,20 +132,3 @@ def _checked(cell: str, value: Any, notation: Notation) -> Any:
     """For an untyped receiver: the parser's number where that is surely all that the cell says."""
     is_sure = (len(cell) <= _SHORT and not _MAY_BE_CODE.search(cell)) or (type(value) is float and repr(value) == cell)
     return value if is_sure else read_untyped(cell, notation)
-
-
-def _is_exact(values: list[Any]) -> bool:
-    """Whether all are small enough for a float to hold any whole number among them."""
-    try:
-        return math.hypot(*values) < EXACT_IN_FLOAT
-    except TypeError:
-        return _is_exact([value for value in values if value is not None])
-    except OverflowError:
-        return False
-
-
-def _is_within(values: list[Any], proto: str) -> bool:
-    if proto not in INT_BOUNDS:
-        return True
-    low, high = INT_BOUNDS[proto]
-    return low <= min(filter(None, values), default=0) and max(filter(None, values), default=0) <= high

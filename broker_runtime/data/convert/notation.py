@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
 MISSING: Any = msgspec.UNSET  # no value at all, so that the receiver's default applies
 NULL_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "Null", "None", "\\N"})
+_CALLED = {
+    "dict": "an object", "list": "an array", "str": "a string", "bool": "true or false", "NoneType": "null",
+    "int": "a number", "float": "a number", "Decimal": "a number",
+}  # fmt: skip
 
 Holds = Literal["str", "int", "float", "bool"]
 
@@ -21,11 +25,41 @@ class Notation(msgspec.Struct, frozen=True, kw_only=True):
     holds: Holds = "str"  # what a column of text is to an untyped receiver
 
 
+PLAIN = Notation()
+
+
 class Unreadable(ValueError):
     """A value does not fit its type. The message becomes the cause in a dead letter."""
 
     def __init__(self, value: Any, complaint: str) -> None:
-        super().__init__(complaint if value is MISSING else f"{shown(value)} {complaint}")
+        self.problem = complaint if value is MISSING else f"{shown(value)} {complaint}"
+        self._path = ""
+
+    def __str__(self) -> str:
+        return f"In {self.field}: {self.problem}" if self.field else self.problem
+
+    @property
+    def field(self) -> str:
+        """Such as items[2].price."""
+        return self._path.removeprefix(".")
+
+    def within(self, step: str | int) -> Self:
+        self._path = (f"[{step}]" if isinstance(step, int) else f".{step}") + self._path
+        return self
+
+    def sentence(self, whole: str) -> str:
+        """For a caller, about the field, or else about the `whole`, such as "The request"."""
+        subject = f'The field "{self.field}"' if self.field else whole
+        return f"{subject} {self.problem}" if isinstance(self, Malformed) else f"{subject} does not fit: {self.problem}"
+
+
+class Malformed(Unreadable):
+    """A value is absent, or of a class that its policy does not take."""
+
+    @classmethod
+    def expecting(cls, wanted: type, value: Any) -> Self:
+        must_be, found = (_CALLED.get(each.__name__, f"of the type {each.__name__}") for each in (wanted, type(value)))
+        return cls(MISSING, f"must be {must_be}, but is {found}.")
 
 
 class Ambiguous(Unreadable):

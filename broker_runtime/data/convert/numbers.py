@@ -104,14 +104,22 @@ def read_float(value: Any, notation: Notation, proto: str = "") -> float:
         result = value
     else:
         number = read_decimal(value, notation)
-        result = float(number) if not number.is_nan() else math.nan
-        if number.is_finite() and (math.isinf(result) or (number and not result)):
-            raise Unreadable(value, "is out of the range of a float.")
+        result = nearest_float(number)
         # A fraction becomes the nearest float, as everywhere; a whole number, often an id, must stay itself.
         if number.as_tuple().exponent == 0 and abs(result) >= EXACT_IN_FLOAT and number != result:
             raise Unreadable(value, "would be rounded as a float. Declare the field as int or Decimal.")
     if proto == "float" and FLOAT32_MAX < abs(result) < math.inf:
         raise Unreadable(value, "does not fit in a 32-bit float.")
+    return result
+
+
+def nearest_float(value: int | float | Decimal) -> float:
+    if isinstance(value, float):
+        return value
+    number = Decimal(value)
+    result = math.nan if number.is_nan() else float(number)
+    if number.is_finite() and (math.isinf(result) or (number and not result)):
+        raise Unreadable(number, "is out of the range of a float.")
     return result
 
 

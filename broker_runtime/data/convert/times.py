@@ -26,6 +26,7 @@ _CLOCK = re.compile(
     r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(?:([ap])\.?m\.?)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)?", re.IGNORECASE
 )
 _SPAN = re.compile(r"(?:(-?\d{1,9}) days?,? )?(-?)(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+NANOSECONDS = re.compile(r"\.\d{7}")
 _FINER_DIGITS = re.compile(r":\d\d[.,]\d{6}(\d+)")
 
 

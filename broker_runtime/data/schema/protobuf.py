@@ -37,12 +37,6 @@ def descriptor_type(message: Any, within: Trail | None = None) -> Type:
     return Type("record", name=message.name, fields=tuple(fields))
 
 
-def bounds(scalar: str) -> tuple[int, int]:
-    """The least and the greatest value of an integer scalar, such as "uint32"."""
-    bits = int(scalar[-2:])
-    return (0, 2**bits - 1) if scalar.startswith(("u", "fixed")) else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-
-
 def is_repeated(field: Any) -> bool:
     # protobuf 7 has only the first of these, and versions before 6 only the second.
     return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)

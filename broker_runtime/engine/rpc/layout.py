@@ -1,17 +1,10 @@
 """How a Type is laid out in protobuf. The generator of .proto files and the converter of messages both follow this."""
 
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from uuid import UUID
-
-from broker_runtime.api.types import ANY, Kind, Type
+from broker_runtime.api.types import ANY, Type
 
 PROCESS, PROCESS_ALL, PULL, NEXT = "process", "processAll", "pull", "next"
 
-# These travel in strings.
-AS_TEXT: dict[Kind, type] = {
-    "decimal": Decimal, "date": date, "time": time, "datetime": datetime, "duration": timedelta, "uuid": UUID,
-}  # fmt: skip
+AS_TEXT = ("decimal", "date", "time", "datetime", "duration", "uuid")  # these travel in strings
 
 
 def expressible(type: Type) -> Type:

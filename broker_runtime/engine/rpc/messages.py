@@ -1,196 +1,196 @@
 """Packets to and from the messages of a generated .proto file. A value that does not fit raises ValueError."""
 
+import functools
 import itertools
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.data import arrays
+from broker_runtime.data.convert import LINK, MISSING, Unreadable, converter
 from broker_runtime.data.schema.annotations import SCALARS
 from broker_runtime.data.schema.records import is_instance
 from broker_runtime.engine.rpc.layout import AS_TEXT, expressible, is_boxed_field, is_boxed_item, is_message
 
-_ARRAY = Type("array")
+_LIST = Type("list")
+_MISFITS = (TypeError, ValueError, OverflowError, struct.error, msgspec.MsgspecError)
+_converter = functools.lru_cache(maxsize=256)(functools.partial(converter, policy=LINK))
 
 
 def read_packet(message: Any, type: Type) -> Any:
-    type = expressible(type)
-    return _read(message, type, "") if is_message(type) else _get(message, "value", type, "")
+    laid_out = expressible(type)
+    try:
+        return _converter(type)(_read_item(message, laid_out, boxed=not is_message(laid_out)))
+    except _MISFITS as error:
+        raise ValueError(_unreadable(error).sentence("The packet")) from None
 
 
 def write_packet(message: Any, type: Type, packet: Any) -> Any:
-    type = expressible(type)
-    if is_message(type):
-        _write(message, type, packet, "")
-    else:
-        _set(message, "value", type, packet, "")
+    laid_out = expressible(type)
+    try:
+        _write_item(message, laid_out, _converter(type)(packet), boxed=not is_message(laid_out))
+    except _MISFITS as error:
+        raise ValueError(_unreadable(error).sentence("The packet")) from None
     return message
 
 
-class _Misfit(ValueError):
-    """One that already names its field."""
+def _unreadable(error: Exception) -> Unreadable:
+    return error if isinstance(error, Unreadable) else Unreadable(MISSING, f"{str(error).rstrip('.')}.")
 
 
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
+def _within(step: str | int, work: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        yield
-    except _Misfit:
-        raise
-    except (TypeError, ValueError, OverflowError, struct.error, msgspec.MsgspecError) as error:
-        subject = f'The field "{place.removeprefix(".")}"' if place else "The packet"
-        raise _Misfit(f"{subject} does not fit: {str(error).rstrip('.')}.") from None
+        return work(*arguments)
+    except _MISFITS as error:
+        raise _unreadable(error).within(step) from None
 
 
-def _read(value: Any, type: Type, place: str) -> Any:
+def _read(value: Any, type: Type) -> Any:
     """From a message, or from a scalar that a message held."""
     if type.kind == "record":
-        record = {}
-        for field, slot in zip(type.fields, value.DESCRIPTOR.fields, strict=True):
-            item = _get(value, slot.name, expressible(field.type), f"{place}.{field.name}")
-            is_empty = field.type.kind in ("list", "map") and not field.type.nullable and not item
-            if field.required or not (item is None or is_empty):  # or else the receiver's default applies
-                record[field.name] = item
-        return record
-    if type.kind == "any":
-        return _read_any(value, place)
+        return _read_record(value, type)
     if type.kind == "array":
-        with _naming(place):
-            return arrays.from_buffer(value.dtype, list(value.shape), memoryview(value.data))
-    if type.kind in AS_TEXT:
-        with _naming(place):
-            return msgspec.convert(value, AS_TEXT[type.kind])
-    return value
+        return arrays.from_buffer(value.dtype, list(value.shape), memoryview(value.data))
+    return _read_any(value) if type.kind == "any" else value
 
 
-def _get(message: Any, name: str, type: Type, place: str) -> Any:
+def _read_record(message: Any, type: Type) -> dict[str, Any]:
+    record = {}
+    for field, slot in zip(type.fields, message.DESCRIPTOR.fields, strict=True):
+        item = _within(field.name, _get, message, slot.name, expressible(field.type))
+        is_empty = field.type.kind in ("list", "map") and not field.type.nullable and not item
+        if field.required or not (item is None or is_empty):  # or else the receiver's default applies
+            record[field.name] = item
+    return record
+
+
+def _get(message: Any, name: str, type: Type) -> Any:
     value, item = getattr(message, name), expressible(type.item or ANY)
     if is_boxed_field(type):
-        return _get(value, "value", replace(type, nullable=False), place) if message.HasField(name) else None
+        return _get(value, "value", replace(type, nullable=False)) if message.HasField(name) else None
     if type.kind == "list":
-        return [_read_item(each, item, f"{place}[{index}]") for index, each in enumerate(value)]
+        return [_within(index, _read_item, each, item, is_boxed_item(item)) for index, each in enumerate(value)]
     if type.kind == "map":
-        return {key: _read_item(value[key], item, f"{place}[{key!r}]") for key in sorted(value)}
+        return {key: _within(str(key), _read_item, value[key], item, is_boxed_item(item)) for key in sorted(value)}
     can_be_unset = is_message(type) or message.DESCRIPTOR.fields_by_name[name].containing_oneof is not None
-    return None if can_be_unset and not message.HasField(name) else _read(value, type, place)
+    return None if can_be_unset and not message.HasField(name) else _read(value, type)
 
 
-def _read_item(value: Any, type: Type, place: str) -> Any:
-    return _get(value, "value", type, place) if is_boxed_item(type) else _read(value, type, place)
+def _read_item(value: Any, type: Type, boxed: bool) -> Any:
+    return _get(value, "value", type) if boxed else _read(value, type)
 
 
-def _read_any(message: Any, place: str) -> Any:
+def _read_any(message: Any) -> Any:
     slot = message.WhichOneof("kind")
     if slot is None:
         return None
     value = getattr(message, slot)
-    with _naming(place):
-        match slot.removesuffix("_value"):
-            case "list":
-                return _get(value, "items", Type("list"), place)
-            case "record":
-                return {key: _read_any(value.fields[key], f"{place}.{key}") for key in sorted(value.fields)}
-            case "map":
-                keys = map(_hashable, _get(value, "keys", Type("list"), place))
-                return dict(zip(keys, _get(value, "items", Type("list"), place), strict=True))
-            case "big_int":
-                return int(value)
-            case "json":
-                return msgspec.json.decode(value)
-            case kind:
-                return _read(value, Type(kind), place)
+    match slot.removesuffix("_value"):
+        case "list":
+            return _get(value, "items", _LIST)
+        case "record":
+            return _get(value, "fields", Type("map"))
+        case "map":
+            return dict(zip(map(_hashable, _get(value, "keys", _LIST)), _get(value, "items", _LIST), strict=True))
+        case "big_int":
+            return int(value)
+        case "json":
+            return msgspec.json.decode(value)
+        case kind:
+            return _converter(Type(kind))(value) if kind in AS_TEXT else _read(value, Type(kind))
 
 
 def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
-def _write(message: Any, type: Type, value: Any, place: str) -> None:
+def _write(message: Any, type: Type, value: Any) -> None:
     message.SetInParent()
-    with _naming(place):
-        if type.kind == "any":
-            _write_any(message, value, place)
-        elif type.kind == "array":
-            _write_array(message, value)
-        else:
-            _expect(value, dict)
-            for field, slot in zip(type.fields, message.DESCRIPTOR.fields, strict=True):
-                if field.required or value.get(field.name) is not None:
-                    _set(message, slot.name, expressible(field.type), value.get(field.name), f"{place}.{field.name}")
-
-
-def _set(message: Any, name: str, type: Type, value: Any, place: str) -> None:
-    if value is None and (type.nullable or type.kind == "any"):
-        return
-    target, item = getattr(message, name), expressible(type.item or ANY)
-    nested = is_boxed_item(item) or is_message(item)
-    with _naming(place):
-        if is_boxed_field(type):
-            target.SetInParent()
-            _set(target, "value", replace(type, nullable=False), value, place)
-        elif type.kind == "list":
-            items = _expect(arrays.values_of(value) if is_instance(value, "numpy", "ndarray") else value, list | tuple)
-            if not nested:
-                target.extend([_scalar(item, each) for each in items])
-            for index, each in enumerate(items if nested else ()):
-                _write_item(target.add(), item, each, f"{place}[{index}]")
-        elif type.kind == "map":
-            for key, each in _expect(value, dict).items():
-                if nested:
-                    _write_item(target[key], item, each, f"{place}[{key!r}]")
-                else:
-                    target[key] = _scalar(item, each)
-        elif is_message(type):
-            _write(target, type, value, place)
-        else:
-            setattr(message, name, _scalar(type, value))
-
-
-def _write_item(message: Any, type: Type, value: Any, place: str) -> None:
-    if is_boxed_item(type):
-        _set(message, "value", type, value, place)
+    if type.kind == "any":
+        _write_any(message, value)
+    elif type.kind == "array":
+        _write_array(message, value)
     else:
-        _write(message, type, value, place)
+        for field, slot in zip(type.fields, message.DESCRIPTOR.fields, strict=True):
+            _within(field.name, _set, message, slot.name, expressible(field.type), value.get(field.name))
 
 
-def _scalar(type: Type, value: Any) -> Any:
+def _set(message: Any, name: str, type: Type, value: Any) -> None:
     if value is None:
-        raise ValueError(f"Expected {type.kind}, got None")
-    if type.kind not in AS_TEXT:
-        return value
-    if not isinstance(value, AS_TEXT[type.kind]):
-        value = msgspec.convert(value, AS_TEXT[type.kind])
+        return
+    target = getattr(message, name)
+    if is_boxed_field(type):
+        target.SetInParent()
+        _set(target, "value", replace(type, nullable=False), value)
+    elif type.kind in ("list", "map"):
+        (_set_list if type.kind == "list" else _set_map)(target, expressible(type.item or ANY), value)
+    elif is_message(type):
+        _write(target, type, value)
+    else:
+        setattr(message, name, _scalar(value))
+
+
+def _set_list(target: Any, item: Type, values: list[Any]) -> None:
+    if is_boxed_item(item) or is_message(item):
+        for index, value in enumerate(values):
+            _within(index, _write_item, target.add(), item, value, is_boxed_item(item))
+    else:
+        target.extend(map(_scalar, values) if item.kind in AS_TEXT else values)
+
+
+def _set_map(target: Any, item: Type, values: dict[Any, Any]) -> None:
+    for key, value in values.items():
+        if is_boxed_item(item) or is_message(item):
+            _within(str(key), _write_item, target[key], item, value, is_boxed_item(item))
+        else:
+            target[key] = _scalar(value)
+
+
+def _write_item(message: Any, type: Type, value: Any, boxed: bool) -> None:
+    if boxed:
+        _set(message, "value", type, value)
+    else:
+        _write(message, type, value)
+
+
+def _scalar(value: Any) -> Any:
     if isinstance(value, timedelta):
         return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return str(value) if isinstance(value, Decimal | UUID) else value
 
 
-def _write_any(message: Any, value: Any, place: str) -> None:
+def _write_any(message: Any, value: Any) -> None:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         message.record_value.SetInParent()
-        for key, item in value.items():
-            _write(message.record_value.fields[key], ANY, item, f"{place}.{key}")
+        _set_map(message.record_value.fields, ANY, value)
     elif isinstance(value, dict):
-        _set(message.map_value, "keys", Type("list"), list(value), place)
-        _set(message.map_value, "items", Type("list"), list(value.values()), place)
+        _set_list(message.map_value.keys, ANY, list(value))
+        _set_list(message.map_value.items, ANY, list(value.values()))
     elif isinstance(value, list | tuple):
         message.list_value.SetInParent()
-        _set(message.list_value, "items", Type("list"), value, place)
+        _set_list(message.list_value.items, ANY, list(value))
     elif is_instance(value, "numpy", "ndarray"):
-        _write(message.array_value, _ARRAY, value, place)
-    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
-        message.big_int_value = str(value)
+        _write_array(message.array_value, value)
     elif value is not None:
-        kind = next((kind for cls, kind in SCALARS.items() if isinstance(value, cls)), None)
-        if kind is None:
-            raise ValueError(f"the RPC has no form for the type {type(value).__name__}")
-        setattr(message, f"{kind}_value", _scalar(Type(kind), value))
+        setattr(message, *_slot_for(value))
+
+
+def _slot_for(value: Any) -> tuple[str, Any]:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return "big_int_value", str(value)
+    for cls, kind in SCALARS.items():
+        if isinstance(value, cls):
+            return f"{kind}_value", _scalar(value)
+    raise ValueError(f"the RPC has no form for the type {type(value).__name__}")
 
 
 def _write_array(message: Any, value: Any) -> None:
@@ -199,18 +199,11 @@ def _write_array(message: Any, value: Any) -> None:
         message.shape.extend(value.shape)
         return
     # A broker that feeds a NumPy brick has lists, and no NumPy.
-    items = [_expect(value, list)]
+    items = [value]
     while items and isinstance(items[0], list):
-        if len({len(_expect(row, list)) for row in items}) > 1:
+        if len({len(row) if isinstance(row, list) else None for row in items}) > 1:
             raise ValueError("the rows of an array must be of one length")
         message.shape.append(len(items[0]))
         items = list(itertools.chain.from_iterable(items))
     message.dtype, code = ("<i8", "q") if items and all(isinstance(item, int) for item in items) else ("<f8", "d")
     message.data = struct.pack(f"<{len(items)}{code}", *items)
-
-
-def _expect(value: Any, cls: Any) -> Any:
-    if not isinstance(value, cls):
-        wanted = "a record" if cls is dict else "a list"
-        raise ValueError(f"Expected {wanted}, got {'None' if value is None else type(value).__name__}")
-    return value

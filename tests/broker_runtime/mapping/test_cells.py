@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker_runtime.api.types import Type
-from broker_runtime.data.convert import MISSING, Ambiguous, Notation, Unreadable, column_reader, field_reader
+from broker_runtime.data.convert import CELL, MISSING, Ambiguous, Notation, Unreadable, column_reader, converter
 from broker_runtime.data.schema.nanoseconds import nanoseconds_of
 from tests.broker_runtime.mapping.declaring import list_of, of, record
 
@@ -200,7 +200,7 @@ def test_a_column_at_once_equals_its_values_one_by_one(cells, type_, notation):
     values, errors, _ = column_reader(type_, notation)(cells)
     for row, cell in enumerate(cells):
         try:
-            expected = field_reader(type_, notation)(cell)
+            expected = converter(type_, CELL, notation)(cell)
         except Unreadable:
             assert row in errors
         else:

@@ -239,3 +239,25 @@ def test_a_message_takes_an_enum_by_name_or_by_number():
     enums, rejected = read(type_pb2.Enum, *({**plain, "syntax": syntax} for syntax in ("SYNTAX_PROTO3", 1, "no")))
     assert [each.syntax for each in enums] == [1, 1]
     assert [each.cause for each in rejected] == ["The field \"syntax\" does not fit: Invalid enum value 'no'."]
+
+
+class Closed(msgspec.Struct, forbid_unknown_fields=True):
+    count: Annotated[int, msgspec.Meta(gt=0)]
+    tags: Annotated[list[str], msgspec.Meta(max_length=1)] = []
+
+
+@pytest.mark.parametrize("packet", [{"count": 0.0}, {"count": 1.0, "tags": ["a", "b"]}, {"count": 1.0, "more": 1}])
+def test_a_converted_value_still_meets_its_constraints(packet):
+    taken, [rejected] = read(Closed, {"count": 1.0}, packet)
+    assert (taken, rejected.payload) == ([Closed(1)], packet)
+
+
+@dataclasses.dataclass
+class Mixed:
+    count: int
+    number: int | float
+    text: date | str
+
+
+def test_a_union_keeps_a_value_that_fits_as_it_is():
+    assert repr(read(Mixed, Mixed(1.0, 2.0, "17 May 2024"))) == repr(([Mixed(1, 2.0, "17 May 2024")], []))

@@ -146,7 +146,7 @@ def test_a_failed_source_never_looks_finished(serve):
     served = serve("source")
     served.backend.records = [{"date": date.min, "high": "warm"}, OSError("gone")]
     code, details = failure(served.rpc("next"))
-    assert code == "INTERNAL" and 'The field "high" does not fit' in details
+    assert code == "INTERNAL" and 'The field "high" must be a number, but is a string.' in details
     assert [failure(served.rpc("next")) for _ in range(2)] == [("UNKNOWN", "OSError: gone")] * 2
 
 
