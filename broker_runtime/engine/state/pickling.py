@@ -11,6 +11,8 @@ from typing import Any
 
 import cloudpickle
 
+from broker_runtime.engine.state import formats
+
 _CONTAINERS = (dict, list, set, tuple, SimpleNamespace, FunctionType, MethodType, type)
 _reopened: dict[str, Any] = {}
 
@@ -74,12 +76,13 @@ class Pickles:
 
     def dumps(self, value: Any) -> bytes:
         file = io.BytesIO()
+        file.write(formats.HEADER)
         _Pickler(file, self._keys).dump(value)
         return file.getvalue()
 
     def loads(self, data: bytes) -> Any:
         _reopened.update(self._objects)
-        return pickle.loads(data)
+        return formats.load(data)
 
     def _digest(self, value: Any, adopt: Callable[[Any], None] | None) -> bytes:
         digest = _Digest()

@@ -68,6 +68,8 @@ class StateTracker:
             for module in modules:
                 if any(name.startswith(f"{module}.") for name in state):
                     importlib.import_module(module)
+        except RunError:
+            raise
         except Exception as error:
             raise RunError(
                 f"The saved state does not fit the code as it is now ({type(error).__name__}: {error}). "
