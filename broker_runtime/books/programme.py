@@ -7,6 +7,7 @@ from msgspec import Struct
 FORMAT_VERSION = 1
 PROGRAMME = "/composer/programme.json"  # in a container
 LEDGER = "/composer/applications"  # likewise
+RESUME = "COMPOSER_RESUME"
 
 Kind = Literal["book", "channel"]
 

@@ -13,12 +13,11 @@ from broker_runtime.books.clock import Clock
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.ledger import ENDS, Ledger, Record, table
 from broker_runtime.books.printer import Printer
-from broker_runtime.books.programme import Programme
+from broker_runtime.books.programme import RESUME, Programme
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
 from broker_runtime.system.child import GLANCE, Child, process_group
 
-RESUME = "COMPOSER_RESUME"
 _DISMISSAL = 2.0  # seconds from a run's end for a member to leave by itself, or the other way round
 
 

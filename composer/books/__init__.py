@@ -1,14 +1,1 @@
-"""Books, which run finite applications in order, and channels, which keep applications going."""
-
-from pathlib import Path
-
-_STEMS = ("book_structure", "channel_structure")
-
-
-def book_file(path: Path) -> Path | None:
-    """The book or channel that a command's FILE stands for. As in Punch, its name tells."""
-    if not path.is_dir():
-        return path if path.stem.lower().endswith(_STEMS) else None
-    suffixes = (".json", ".hjson", ".yaml", ".yml")
-    found = [file for stem in ("solution", *_STEMS) for it in suffixes if (file := path / f"{stem}{it}").is_file()]
-    return book_file(found[0]) if len(found) == 1 else None
+"""What a program may ask about a book or a channel."""

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from broker_runtime.books.ledger import ENDS, Record, is_locked, table
 from broker_runtime.engine.connector.records import STOPPED_UNFINISHED
 from broker_runtime.system.logs import json_line
-from composer.books.model import Book
-from composer.books.reading import read_book
-from composer.deploy.local_lock import LOCK
+from composer.deploy.docker.containers import may_exist
+from composer.deploy.local.lock import LOCK
+from composer.spec.books.model import Book
+from composer.spec.books.reading import read_book
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ def book_status(file: Path) -> BookStatus:
 
 def look_at_containers(book: Book) -> tuple[bool, dict[str, Record]]:
     """Whether any is running, and the records of the applications that have no keeper in theirs."""
-    if not (book.home / "keys").is_dir():
+    if not may_exist(book.file):
         return False, {}
-    from composer.books.compose_status import look
+    from composer.deploy.docker.book_records import look
 
     return look(book)
 
@@ -61,7 +62,7 @@ def summarised(book: Book, running: bool, known: dict[str, Record] | None = None
         state = "succeeded" if "succeeded" in states else "not started"
     else:
         state = "failed" if "failed" in states else "stopped"
-    return BookStatus(book.programme.name, book.programme.kind, state, records)
+    return BookStatus(book.name, book.programme.kind, state, records)
 
 
 def conclude(status: BookStatus, stopped: bool, json_logs: bool) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from broker_runtime.engine.step.loading import Entry
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.environments import InstallError, requirements_digest
 from composer.check.imports import refuse_failure, refuse_unprovided, wanted_modules
 from composer.check.mounts import check_readable, has_variable, is_pattern, on_host
@@ -23,6 +23,7 @@ from composer.check.unavailable import answer_somehow
 from composer.spec.document import Location, shown
 from composer.spec.keys import BrickKeys
 from composer.spec.own_files import files_under, is_made, is_secret
+from composer.spec.report import Report
 
 
 @dataclass

@@ -1,33 +1,17 @@
 """A component on its way into the plan."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from broker_runtime.api.plugin import Plugin
 from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources
 from composer.check.plan import Part
 from composer.check.probe_format import Findings
-from composer.errors import Mistake
 from composer.spec.document import Location
 from composer.spec.keys import SharedKeys, SourceKeys
 from composer.spec.model import Component, Link
 
 _NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
-
-
-@dataclass
-class Report:
-    mistakes: list[Mistake] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    awaited: tuple[Path, ...] = ()  # the solution's
-    local: bool = False  # the solution's
-
-    def refuse(self, at: Location, message: str) -> None:
-        self.mistakes.append(at.mistake(message))
-
-    def notice(self, at: Location, message: str) -> None:
-        self.notices.append(str(at.mistake(message)))
 
 
 @dataclass

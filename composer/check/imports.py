@@ -2,12 +2,13 @@
 
 from broker_runtime import foreign as dialects
 from broker_runtime.system.wording import closest
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.probe_format import Failure
 from composer.check.ready_made import meant_ready_made
 from composer.check.sources import Code
 from composer.errors import Mistake
 from composer.spec.document import shown
+from composer.spec.report import Report
 
 # What RUNTIME_REQUIREMENTS put into every image.
 _ALWAYS_THERE = ("broker_runtime", "cloudpickle", "google.protobuf", "grpc", "msgspec", "ormsgpack", "__main__")

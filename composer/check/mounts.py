@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from broker_runtime.data.blueprint import Mount
 from broker_runtime.system.variables import REFERENCE, fill, references
 from broker_runtime.system.wording import closest, quoted
-from composer.check.draft import Report
 from composer.spec.document import Location, shown
+from composer.spec.report import Report
 
 _SEGMENT = re.compile(rf"(?:{REFERENCE.pattern}|[^/])+")
 

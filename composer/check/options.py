@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from broker_runtime.system.wording import closest, quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import check_readable, has_variable, is_local, mount_for
 from composer.check.probe_format import Findings
 from composer.check.sources import Code
-from composer.check.values import check_values
 from composer.errors import InvalidSolution
 from composer.spec.document import Location, read_document
 from composer.spec.keys import BrickKeys
+from composer.spec.report import Report
+from composer.spec.values import check_values
 
 
 class Options:

@@ -11,13 +11,14 @@ from broker_runtime.data.times import LATE_PORT
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import REST, match
 from broker_runtime.system.wording import quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import check_readable, has_variable, on_host
 from composer.check.plugins import source_table
 from composer.errors import ComposerError
 from composer.spec.document import Location
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Link
+from composer.spec.report import Report
 
 _TIMES = ("any", "int", "float", "decimal", "date", "datetime", "str")
 

@@ -32,6 +32,10 @@ class Plan:
     unbuildable: str = ""  # why it cannot run as containers
 
     @property
+    def name(self) -> str:
+        return self.blueprint.name
+
+    @property
     def root(self) -> Path:
         return self.file.parent
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from broker_runtime.data.blueprint import Blueprint
 from composer.check.bricks import check_bricks
-from composer.check.draft import Draft, Report, draft_of
+from composer.check.draft import Draft, draft_of
 from composer.check.packets import check_packets
 from composer.check.plan import Plan
 from composer.check.plugins import check_plugin
@@ -12,11 +12,12 @@ from composer.check.ready_made import check_ready_made, with_ready_made
 from composer.check.runnable import check_runnable
 from composer.check.serving import check_serving
 from composer.check.streams import check_streams
-from composer.check.values import check_values
 from composer.check.wiring import check_names, wire
 from composer.errors import InvalidSolution
 from composer.spec.frontends import load
 from composer.spec.model import Link, Solution
+from composer.spec.report import Report
+from composer.spec.values import check_values
 
 __all__ = ["examine", "load", "plan", "plan_of"]
 

@@ -14,12 +14,13 @@ from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import PluginKind, available, built_in, load_plugin
 from broker_runtime.errors import RunError
 from broker_runtime.system.wording import quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.environments import requirements_digest, uses_own_python
 from composer.check.mounts import check_readable, check_writable, has_variable, is_awaited, mount_for
-from composer.check.values import check_values
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.keys import KEYS_BY_KIND, BrokerKeys
+from composer.spec.report import Report
+from composer.spec.values import check_values
 
 
 def check_plugin(draft: Draft, root: Path, report: Report) -> None:

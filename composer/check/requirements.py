@@ -7,11 +7,11 @@ from pathlib import Path
 
 from broker_runtime import foreign as dialects
 from broker_runtime.system.wording import quoted
-from composer.check.draft import Report
 from composer.check.mounts import no_such_file, on_host
 from composer.errors import InvalidSolution
 from composer.spec.credentials import has_password
 from composer.spec.document import Document, Location, Span, read_text, shown
+from composer.spec.report import Report
 
 _OPTION = re.compile(r"(-[rcef]|--requirement|--constraint|--editable|--find-links)[\s=]*(.+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")

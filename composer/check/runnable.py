@@ -12,10 +12,11 @@ from broker_runtime.api.plugin import Sink
 from broker_runtime.data.graph import reachable
 from broker_runtime.data.times import LATE_PORT
 from broker_runtime.system.wording import listed, quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import has_variable, is_local, is_pattern, on_host
 from composer.spec.keys import SourceKeys
 from composer.spec.model import Link, Solution
+from composer.spec.report import Report
 
 Drafts = Mapping[str, Draft]
 

@@ -12,14 +12,15 @@ from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.blueprint import Mount
 from broker_runtime.serving.models.settings import DESCRIPTORS, PROTO, SHARED_FOLDER, ServiceSettings, settings_of
 from broker_runtime.system.wording import listed, quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import check_readable, has_variable, on_host
-from composer.check.values import check_values
 from composer.errors import ComposerError
 from composer.folders import cache_folder
 from composer.generated import write_if_changed
 from composer.spec.keys import ServiceKeys
 from composer.spec.proto_files import Rpc, descriptors_of, messages_of, rpcs_of
+from composer.spec.report import Report
+from composer.spec.values import check_values
 
 IN_FLIGHT = 16
 _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*")

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from broker_runtime.data.blueprint import GRPC_PORT, Blueprint
 from broker_runtime.serving.endpoint.paths import endpoints, is_reply, traced
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import has_variable
 from composer.spec.model import Link, Solution
+from composer.spec.report import Report
 
 
 def check_serving(solution: Solution, drafts: Mapping[str, Draft], links: list[Link], report: Report) -> None:

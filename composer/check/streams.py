@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from broker_runtime.api.brick import DEFAULT_PORT, DEFAULT_STREAM
 from broker_runtime.system.wording import quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
+from composer.spec.report import Report
 
 
 def check_streams(drafts: Mapping[str, Draft], report: Report) -> None:

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR
 from broker_runtime.system.wording import closest, quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.spec.model import Link, Solution
+from composer.spec.report import Report
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _SOLUTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_. -]{0,62}")

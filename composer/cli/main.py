@@ -7,7 +7,6 @@ import sys
 import click
 
 from composer.cli import commands
-from composer.cli.books import taking_books
 
 
 class Commands(click.Group):
@@ -18,7 +17,7 @@ class Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-        return taking_books(cmd_name, command)
+        return command
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

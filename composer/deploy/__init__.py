@@ -1,8 +1,9 @@
 """One description of a deployment, and the places that it can run."""
 
-# What `compose export` writes: each is called as write(plan, images by component, folder) and returns how to run it.
+# What `compose export` writes. Each module has check(subject), which refuses what the target cannot run, and
+# write(subject, images, folder), which returns how to run it.
 EXPORTS = {
-    "graphene": "composer.deploy.graphene:write",
-    "kubernetes": "composer.deploy.kubernetes:write",
-    "swarm": "composer.deploy.swarm:write",
+    "graphene": "composer.deploy.graphene.export",
+    "kubernetes": "composer.deploy.kubernetes.manifests",
+    "swarm": "composer.deploy.docker.swarm",
 }

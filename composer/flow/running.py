@@ -26,7 +26,7 @@ from composer.flow.ends import End, ExtractEnd, IngestEnd
 from composer.generated import write_if_changed
 from composer.spec.frontends.driver import driver_file, solution_of
 from composer.workflows.pictures.text import dot
-from composer.workflows.run import RunSettings
+from composer.workflows.settings import RunSettings
 
 STOP_PATIENCE = 30.0
 _numbers = itertools.count(1)

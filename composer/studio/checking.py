@@ -9,12 +9,12 @@ from typing import Any
 from broker_runtime.api.types import Type
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.data.times import LATE_PORT
-from composer.books import book_file
-from composer.books.checking import check_book
-from composer.books.reading import read_book
+from composer.check.books import check_book
 from composer.check.draft import Draft
 from composer.check.planning import examine
 from composer.errors import InvalidSolution, Mistake, UsageError
+from composer.spec.books import book_file
+from composer.spec.books.reading import read_book
 from composer.spec.document import SUFFIXES
 from composer.spec.frontends import load
 from composer.spec.model import Solution

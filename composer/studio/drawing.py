@@ -9,10 +9,10 @@ from typing import Any
 
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
-from composer.books import book_file
-from composer.books.reading import read_book
 from composer.check.ready_made import is_ready_made
 from composer.errors import InvalidSolution
+from composer.spec.books import book_file
+from composer.spec.books.reading import read_book
 from composer.spec.document import SUFFIXES, read_document
 from composer.spec.frontends import load
 from composer.spec.frontends.foreign import translation_of

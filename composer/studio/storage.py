@@ -9,10 +9,10 @@ import msgspec
 
 from broker_runtime.system.files import replacing
 from broker_runtime.system.text import encode_like
-from composer.books import book_file
 from composer.errors import UsageError
 from composer.folders import home_of
 from composer.generated import write_if_changed
+from composer.spec.books import book_file
 from composer.spec.document import SUFFIXES, read_text, shown
 from composer.spec.editing import Editor
 from composer.spec.frontends import load

@@ -11,9 +11,9 @@ import msgspec
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.connector.records import MemberStatus
 from broker_runtime.errors import RunError
-from composer.books import book_file
 from composer.books.status import book_status
 from composer.errors import UsageError
+from composer.spec.books import book_file
 from composer.workflows.status import stalled, state_of, stored_status, totals
 
 SHOWN_LETTERS = 50

@@ -1,4 +1,4 @@
-"""`compose build`: from a solution to wrappers, images, a blueprint and a Compose file."""
+"""`compose build`: from a solution or a book to wrappers, images, a blueprint and a Compose file."""
 
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -14,14 +14,16 @@ from composer.build.images.image import Image
 from composer.build.images.load import Loader
 from composer.build.images.lock import Lock
 from composer.build.images.platforms import parse_platforms
-from composer.build.images.progress import say
 from composer.build.images.recipe import Recipe, recipes
+from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
-from composer.check.planning import plan as make_plan
-from composer.deploy import compose, names
-from composer.deploy.deployment import Deployment
+from composer.deploy import names
+from composer.deploy.description.service import Deployment
+from composer.deploy.docker import compose
+from composer.deploy.graphene import tgif
 from composer.errors import UsageError
 from composer.generated import write_if_changed
+from composer.workflows.validate import checked
 
 _AT_ONCE = 8  # components
 
@@ -37,25 +39,23 @@ class BuildSettings:
 
 
 class Build:
-    """A solution that is checked and staged, and whose images can be assembled."""
+    """A solution or a book that is staged, and whose images can be assembled under one lock."""
 
-    def __init__(self, source: Path | Plan, settings: BuildSettings) -> None:
+    def __init__(self, subject: Plan | BookPlan, settings: BuildSettings) -> None:
         self._architectures = parse_platforms(settings.platform)
-        self.plan: Plan = source if isinstance(source, Plan) else make_plan(source)
-        if self.plan.unbuildable:
-            raise UsageError(self.plan.unbuildable)
-        for notice in self.plan.notices:
-            say(notice)
-        self.out = settings.out.absolute() if settings.out else self.plan.root
-        compose.check_folder(self.plan, self.out)
-        self._lock = Lock(self.plan.file, settings.update, settings.locked)
-        self._assembler = Assembler(self.plan.root, self._lock, settings.base_image)
-        write_if_changed(self.plan.home.parent / ".gitignore", b"*\n")
-        self._recipes = self._stage(settings)
+        if isinstance(subject, Plan) and subject.unbuildable:
+            raise UsageError(subject.unbuildable)
+        self.subject = subject
+        self.out = settings.out.absolute() if settings.out else subject.root
+        compose.check_folder(subject.file, self.out)
+        self._lock = Lock(subject.file, settings.update, settings.locked)
+        self._assembler = Assembler(subject.root, self._lock, settings.base_image)
+        write_if_changed(subject.home.parent / ".gitignore", b"*\n")
+        self._recipes = self._stage(settings.labels)
         self.repositories = names.legal_names(self._recipes)
-        self.name = names.solution_name(self.plan.blueprint.name)
+        self.name = names.solution_name(subject.name)
         # No registry but this machine's is ever asked for a name under localhost/.
-        self.local_prefix = f"localhost/{self.name}-{names.solution_id(self.plan.file)}"
+        self.local_prefix = f"localhost/{self.name}-{names.solution_id(subject.file)}"
 
     def images(self) -> dict[str, list[Image]]:
         made = {name: variants for name, variants, _ in self.assemble()}
@@ -75,8 +75,12 @@ class Build:
     def local_name(self, component: str, image: Image) -> str:
         return f"{self.local_prefix}/{self.repositories[component]}:{store.short(image.id)}"
 
-    def _stage(self, settings: BuildSettings) -> dict[str, Recipe]:
-        return recipes(self.plan, stage(self.plan, self.out / "build"), self.out / "build", settings.labels)
+    def _stage(self, labels: Mapping[str, str]) -> dict[str, Recipe]:
+        if isinstance(self.subject, Plan):
+            return recipes(self.subject, stage(self.subject, self.out / "build"), self.out / "build", labels)
+        from composer.build.books import book_recipes
+
+        return book_recipes(self.subject, self.out, labels)
 
     def _assemble(self, recipe: Recipe) -> tuple[str, list[Image], Assembled]:
         variants = [self._assembler.assemble(recipe, architecture) for architecture in self._architectures]
@@ -87,9 +91,21 @@ class Build:
 
 
 def build(path: Path, settings: BuildSettings, to_archive: Path | None = None) -> Deployment:
-    job = Build(path, settings)
+    job = for_compose(path, settings)
     images = write_archive(job, to_archive) if to_archive else load(job)
-    return compose.write(job.plan, images, job.out)
+    return write_compose_file(job, images)
+
+
+def for_compose(path: Path, settings: BuildSettings) -> Build:
+    subject = checked(path, "compose")
+    compose.check(subject)
+    return Build(subject, settings)
+
+
+def write_compose_file(job: Build, images: Mapping[str, str]) -> Deployment:
+    if isinstance(job.subject, Plan):
+        tgif.write_all(job.subject.blueprint, images, job.out / "build")
+    return compose.write(job.subject, images, job.out)
 
 
 def load(job: Build) -> dict[str, str]:

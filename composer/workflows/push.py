@@ -10,10 +10,9 @@ from composer.build.images import store
 from composer.build.images.image import Image
 from composer.build.images.progress import say, size_text
 from composer.build.images.reference import DOCKER_HUB, TAG, Reference
-from composer.deploy import compose
 from composer.errors import UsageError
 from composer.generated import write_if_changed
-from composer.workflows.build import Build, BuildSettings, compress
+from composer.workflows.build import Build, BuildSettings, compress, for_compose, write_compose_file
 
 
 class _LastPush(msgspec.Struct):
@@ -23,9 +22,9 @@ class _LastPush(msgspec.Struct):
 
 
 def push(path: Path, settings: BuildSettings, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
-    job = Build(path, settings)
+    job = for_compose(path, settings)
     pinned = send(job, registry, tags)
-    compose.write(job.plan, pinned, job.out)
+    write_compose_file(job, pinned)
     return pinned
 
 
@@ -44,14 +43,14 @@ def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
     pushed = destination.push({places[name].repository: variants for name, variants in compress(images).items()}, tags)
     say(f"Uploaded {size_text(pushed.uploaded)}")
     pinned = {component: f"{place.name}@{pushed.digests[place.repository]}" for component, place in places.items()}
-    write_if_changed(job.plan.home / "pushed.json", msgspec.json.encode(_LastPush(1, _identity(images), pinned)))
+    write_if_changed(job.subject.home / "pushed.json", msgspec.json.encode(_LastPush(1, _identity(images), pinned)))
     return pinned
 
 
 def pushed_before(job: Build) -> dict[str, str] | None:
     """The names that the last push gave, if it was of these very images."""
     try:
-        last = msgspec.json.decode((job.plan.home / "pushed.json").read_bytes(), type=_LastPush)
+        last = msgspec.json.decode((job.subject.home / "pushed.json").read_bytes(), type=_LastPush)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
     return last.pinned if last.of == _identity(job.images()) else None

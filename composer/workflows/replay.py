@@ -10,7 +10,8 @@ from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.errors import RunError
 from composer.check.plan import Plan
 from composer.errors import UsageError
-from composer.workflows.run import RunSettings, run
+from composer.workflows.run import run
+from composer.workflows.settings import RunSettings
 
 
 def replay(plan: Plan) -> int:

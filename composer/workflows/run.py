@@ -1,34 +1,36 @@
-"""Runs a solution as local processes."""
+"""Runs a solution or a book as local processes."""
 
 import os
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from broker_runtime.data.blueprint import dump_blueprint
 from broker_runtime.engine.placement import Placement
 from composer.build.codegen.stage import stage
 from composer.check.plan import Plan
-from composer.deploy.local import programs
-from composer.deploy.local_lock import only_run
-from composer.deploy.local_supervisor import Supervisor
+from composer.deploy.local.lock import only_run
+from composer.deploy.local.programs import programs
+from composer.deploy.local.supervisor import Supervisor
 from composer.deploy.token import ensure_token, needs_token
 from composer.generated import write_if_changed
+from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, progress_line, stored_status
+from composer.workflows.validate import checked
 from composer.workflows.variables import require_variables
 
 FIRST_PROGRESS = 3.0
 PROGRESS_EVERY = 10.0
 
 
-@dataclass(frozen=True)
-class RunSettings:
-    fresh: bool = False
-    replay: bool = False
-    json_logs: bool = False
-    dead_letters: Path | None = None  # in place of the folder beside the solution
+def run_file(path: Path, settings: RunSettings) -> int:
+    subject = checked(path)
+    if isinstance(subject, Plan):
+        return run(subject, settings)
+    from composer.workflows.books.local import run_book
+
+    return run_book(subject, settings)
 
 
 def run(plan: Plan, settings: RunSettings) -> int:
@@ -56,7 +58,7 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
         replay=settings.replay,
-        log_format="json" if settings.json_logs else "text",
+        log_format=settings.log_format,
         patience=Placement.from_environment().patience,
     )
 

@@ -1,64 +1,108 @@
 """`compose up`: build, run in containers, and end with the run's own status."""
 
-import contextlib
 import os
-import uuid
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from broker_runtime.books.programme import RESUME
 from broker_runtime.engine.placement import Placement
 from composer.build.images.progress import say
-from composer.deploy import compose
-from composer.deploy.compose_log import ComposeLog
-from composer.deploy.compose_models import once
-from composer.deploy.compose_process import compose_program, follow
+from composer.check.plan import Plan
 from composer.deploy.console import Console, stdout_sinks
-from composer.deploy.deployment import FROM_THE_SHELL
+from composer.deploy.description.service import Deployment
+from composer.deploy.docker import compose, containers
+from composer.deploy.docker.log import ComposeLog
+from composer.deploy.docker.process import COULD_NOT_RUN, compose_program, follow
+from composer.deploy.docker.spelling import FROM_THE_SHELL
+from composer.deploy.local.lock import stop_local_run
 from composer.errors import ComposerError
-from composer.workflows.build import Build, BuildSettings, load
+from composer.workflows.books import up as books
+from composer.workflows.books.starting import open_ledger, refuse_to_start
+from composer.workflows.build import Build, BuildSettings, for_compose, load, write_compose_file
+from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.variables import names_in, take_from_env_file
 
 
-def up(
-    path: Path,
-    settings: BuildSettings,
-    detach: bool = False,
-    fresh: bool = False,
-    json_logs: bool = False,
-) -> int:
-    job = Build(path, settings)
-    command = [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
-    take_from_env_file(job.plan.root, names_in(job.plan.blueprint.nodes))  # Compose looks only beside its own file
-    images = load(job)
-    if compose.stop(job.plan.file):
+def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach: bool = False) -> int:
+    job = for_compose(path, build_settings)
+    subject, command = job.subject, [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
+    if isinstance(subject, Plan):
+        take_from_env_file(subject.root, names_in(subject.blueprint.nodes))  # Compose looks only beside its own file
+    else:
+        refuse_to_start(subject)
+    deployment = _take_over(job, load(job))
+    launch = Placement(launch=os.urandom(8).hex(), fresh=settings.fresh, log_format=settings.log_format)
+    env = _environment_of(launch) | {RESUME: str(int(settings.resume))}
+
+    if isinstance(subject, Plan):
+        log = _log_of(subject, deployment, settings.json_logs)
+        with _ending_stragglers(subject.file, launch.launch):
+            interrupted = _start([*command, "--detach"] if detach else command, env, subject.file, log)
+        if not detach:
+            return conclude(subject, launch.launch, settings.json_logs, interrupted)
+    else:
+        # Should Compose fail before the opening runs, the last start's verdicts must not pass for this one's.
+        open_ledger(subject, settings.resume)
+        if not detach:
+            return books.attend(subject, command, env, settings.json_logs)
+        if subject.programme.kind == "book":
+            books.hand_over(subject, command, env)
+        else:
+            _start([*command, "--detach"], env, subject.file, ComposeLog(Console(settings.json_logs)))
+    say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
+    return 0
+
+
+def _take_over(job: Build, images: dict[str, str]) -> Deployment:
+    """From the containers of the last start."""
+    subject = job.subject
+    # The Compose process of a detached book would go on starting applications.
+    was_attended = not isinstance(subject, Plan) and stop_local_run(subject.home)
+    if containers.stop(subject.file) or was_attended:
         say("Stopped the containers that were running")
-    deployment = compose.write(job.plan, images, job.out)
-    members = {it.name: it.member for it in deployment.services} | {it.name: it.title for it in deployment.models}
-    compose.remove_all_but(job.plan.file, members)
-    log = ComposeLog(Console(json_logs, members.values(), stdout_sinks(job.plan.blueprint)), members)
+    deployment = write_compose_file(job, images)
+    containers.remove_all_but(subject.file, [service.name for service in deployment.services])
+    return deployment
 
-    launch = Placement(launch=uuid.uuid4().hex, fresh=fresh, log_format="json" if json_logs else "text")
-    env = environment_of(launch)
-    with ending_stragglers(job.plan.file, launch.launch):
-        status, interrupted = follow([*command, "--detach"] if detach else command, env, job.plan.file, log)
+
+def _start(command: list[str], env: dict[str, str], file: Path, log: ComposeLog) -> bool:
+    """Returns whether a signal stopped it."""
+    status, interrupted = follow(command, env, file, log)
     if status and not interrupted:
-        compose.stop(job.plan.file)
-        raise ComposerError("Docker Compose could not run the containers, for the reason above.")
-    if detach:
-        say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
-        return 0
-    return conclude(job.plan, launch.launch, json_logs, interrupted)
+        containers.stop(file)
+        raise ComposerError(COULD_NOT_RUN)
+    return interrupted
 
 
-def environment_of(launch: Placement) -> dict[str, str]:
+def _log_of(plan: Plan, deployment: Deployment, json_logs: bool) -> ComposeLog:
+    members = {service.name: service.member for service in deployment.services}
+    return ComposeLog(Console(json_logs, members.values(), stdout_sinks(plan.blueprint)), members)
+
+
+def _environment_of(launch: Placement) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
     return {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
 
 
-def ending_stragglers(file: Path, launch: str) -> contextlib.AbstractContextManager[None]:
+@contextmanager
+def _ending_stragglers(file: Path, launch: str) -> Iterator[None]:
     """Compose would wait for a model, which never exits, and for a member that was killed just as it left."""
+    over = threading.Event()
 
-    def is_over() -> bool:
-        return bool((status := stored_status(file, launch)) and status.verdict) and compose.connector_has_exited(file)
+    def watch() -> None:
+        while not over.wait(0.2):
+            status = stored_status(file, launch)
+            if status and status.verdict and containers.connector_has_exited(file):
+                containers.stop(file)
+                return
 
-    return once(is_over, lambda: compose.stop(file))
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()

@@ -10,12 +10,14 @@ from pathlib import Path
 from broker_runtime.system.child import Child
 from composer.check.planning import plan
 from composer.errors import ComposerError
+from composer.spec.books import refuse_books
 
 POLL_SECONDS = 0.2
 
 
 def run_on_every_save(file: Path, options: list[str]) -> None:
     """Until Ctrl-C. A run that is still going is stopped at a checkpoint, so an endless one keeps its state."""
+    refuse_books(file)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         while True:

@@ -62,26 +62,36 @@ class Recipe:
 
 def recipes(plan: Plan, contexts: Mapping[str, Path], folder: Path, labels: Mapping[str, str]) -> dict[str, Recipe]:
     def labelled(name: str) -> dict[str, str]:
-        solution = plan.blueprint
-        description = f"The component {name} of the Composer solution {solution.name}"
-        standard = {"title": f"{solution.name}/{name}", "description": description, "version": solution.version}
-        return {**{f"{_LABEL}.{key}": value for key, value in standard.items()}, **labels}
+        return {**standard_labels(plan.name, name, plan.blueprint.version), **labels}
 
     found = {}
     for name, context in contexts.items():
         code = {path: context / path for path in listed_files(context)}
         baked = _baked(plan, plan.blueprint.node(name))
         found[name] = Recipe(plan.parts[name], context, labelled(name), code=code, baked=baked)
-    found[CONNECTOR] = Recipe(
-        _connector_part(list(plan.parts.values())),
-        folder / CONNECTOR,
-        labelled(CONNECTOR),
+    found[CONNECTOR] = connector_recipe(list(plan.parts.values()), folder / CONNECTOR, labelled(CONNECTOR))
+    return found
+
+
+def standard_labels(solution: str, component: str, version: str = "1") -> dict[str, str]:
+    description = f"The component {component} of the Composer solution {solution}"
+    standard = {"title": f"{solution}/{component}", "description": description, "version": version}
+    return {f"{_LABEL}.{key}": value for key, value in standard.items()}
+
+
+def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]) -> Recipe:
+    """It takes the base that most components have, so that no other needs fetching."""
+    choices = [(part.base_image, part.python) for part in parts]
+    base_image, python = max(choices, key=choices.count, default=("", ""))
+    return Recipe(
+        Part(CONNECTOR, base_image=base_image, python=python),
+        context,
+        labels,
         command=(PYTHON, "-m", "broker_runtime.engine.connector"),
         workdir=RUNTIME,
         runtime_requirements=(*folders.RUNTIME_REQUIREMENTS, *folders.CONNECTOR_REQUIREMENTS),
         volumes=(Placement().state[1:], Placement().dead_letters[1:]),
     )
-    return found
 
 
 def baked_mounts(plan: Plan, node: Node) -> list[Mount]:
@@ -103,13 +113,6 @@ def _stamps(folder: str) -> Iterator[tuple[str, int]]:
     for entry in os.scandir(folder):
         if entry.name != "__pycache__" and not entry.name.startswith("."):
             yield from _stamps(entry.path) if entry.is_dir() else [(entry.path, entry.stat().st_ctime_ns)]
-
-
-def _connector_part(parts: list[Part]) -> Part:
-    """It takes the base that most components have, so that no other needs fetching."""
-    choices = [(part.base_image, part.python) for part in parts]
-    base_image, python = max(choices, key=choices.count)
-    return Part(CONNECTOR, base_image=base_image, python=python)
 
 
 def _baked(plan: Plan, node: Node) -> dict[str, Path]:

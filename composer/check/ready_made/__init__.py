@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.system.wording import closest
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Component, Link, Solution
+from composer.spec.report import Report
 
 if TYPE_CHECKING:
     from composer.check.ready_made.checks import ReadyDraft

@@ -16,11 +16,12 @@ from broker_runtime.builtin.bricks.options import DURATIONS, Wiring, names, part
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.data.graph import carries_time, time_fields, upstream
 from broker_runtime.system.wording import listed, quoted, suggestion
-from composer.check.draft import Draft, Report
+from composer.check.draft import Draft
 from composer.check.mounts import has_variable
 from composer.spec.declared import Converter, build
 from composer.spec.keys import BrickKeys
 from composer.spec.model import Link
+from composer.spec.report import Report
 
 _OF_OWN_CODE = ("files", "requirements", "include", "live", "tick", "batch_size", "proto", "bake_files")
 

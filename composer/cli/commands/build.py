@@ -18,7 +18,7 @@ def command(file: Path, archive: Path | None, **options: Any) -> None:
     from composer.workflows.build import build
 
     deployment = build(file, build_settings(**options), archive)
-    for image in dict.fromkeys(service.image for service in deployment.services):
+    for image in dict.fromkeys(service.image for service in deployment.services if service.origin == "built"):
         click.echo(image)
     first = f"`docker load -i {archive}` and then " if archive else ""
-    click.echo(f"Built. Run {first}`docker compose up` in {options['out'] or deployment.plan.root}.", err=True)
+    click.echo(f"Built. Run {first}`docker compose up` in {options['out'] or deployment.root}.", err=True)

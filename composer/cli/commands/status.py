@@ -14,27 +14,17 @@ import click
 @click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack.")
 def command(file: Path, as_json: bool, once: bool, cluster: str | None, namespace: str) -> None:
     """Show rates, backlog, watermarks, errors and restarts."""
-    from broker_runtime.engine.connector.records import Status
-    from composer.errors import ComposerError
-    from composer.workflows.status import state_of, status_json, status_table, stored_status
+    from composer.workflows.report import report
 
-    def read() -> Status:
-        if cluster:
-            from composer.workflows.cluster_status import cluster_status
-
-            return cluster_status(cluster, file, namespace)
-        if status := stored_status(file):
-            return status
-        raise ComposerError(f"{file} has not run yet. Start it with `compose run` or `compose up`.")
-
-    status = read()
-    if as_json or once or not sys.stdout.isatty():
-        click.echo(status_json(status) if as_json else status_table(status))
+    status = report(file, cluster, namespace)
+    if as_json or once or not (status.worth_watching and sys.stdout.isatty()):
+        click.echo(status.json if as_json else status.table)
         return
     from rich.live import Live
     from rich.text import Text
 
-    with suppress(KeyboardInterrupt), Live(Text(status_table(status), no_wrap=True)) as live:
-        while state_of(status) in ("starting", "running"):
+    with suppress(KeyboardInterrupt), Live(Text(status.table, no_wrap=True)) as live:
+        while status.worth_watching:
             time.sleep(1)
-            live.update(Text(status_table(status := read()), no_wrap=True))
+            status = report(file, cluster, namespace)
+            live.update(Text(status.table, no_wrap=True))

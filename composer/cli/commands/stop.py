@@ -7,11 +7,9 @@ import click
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 def command(file: Path) -> None:
     """Suspend a run, so that the next start resumes it."""
-    from composer.deploy.compose import stop
-    from composer.deploy.local_lock import stop_local_run
-    from composer.folders import home_of
+    from composer.spec.books import book_file
+    from composer.workflows.stop import stop
 
-    stopped = stop_local_run(home_of(file)) or stop(file)
-    click.echo(
-        f"{file} is stopped; the next start goes on with it." if stopped else f"{file} is not running.", err=True
-    )
+    book = book_file(file)
+    ending = "is stopped." if book else "is stopped; the next start goes on with it."
+    click.echo(f"{file} {ending if stop(book or file) else 'is not running.'}", err=True)

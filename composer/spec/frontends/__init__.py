@@ -5,6 +5,7 @@ from pathlib import Path
 
 from broker_runtime.system.wording import closest
 from composer.errors import UsageError
+from composer.spec.books import refuse_books
 from composer.spec.document import SUFFIXES, read_document, shown
 from composer.spec.frontends.foreign import translation_of
 from composer.spec.frontends.solution import read_solution
@@ -15,6 +16,7 @@ def load(path: Path, text: str | None = None) -> Solution:
     """The model of the file, or of `text` as if it were saved there. A folder stands for the solution file in it."""
     path = Path(os.path.normpath(path.absolute()))
     if text is None:
+        refuse_books(path)
         path = _solution_file(path)
     if path.suffix == ".py" and text is None:
         from composer.spec.frontends.driver import read_driver

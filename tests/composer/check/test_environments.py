@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from broker_runtime.engine.step.loading import Entry
-from composer.check.draft import Report
 from composer.check.environments import interpreter_for
 from composer.check.plan import Part
 from composer.check.requirements import requirements_of
 from composer.spec.document import Document, Location
+from composer.spec.report import Report
 
 
 def wheel(folder, name, version, files=None):

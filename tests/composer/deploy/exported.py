@@ -11,7 +11,7 @@ import yaml
 from broker_runtime.data.blueprint import CONNECTOR
 from composer.build.codegen.stage import stage
 from composer.check.planning import plan
-from composer.deploy import graphene
+from composer.deploy.graphene import export as graphene
 from tests.composer.build.images.support import free_port, is_listening, wait_for
 
 GRADE = """
@@ -47,6 +47,7 @@ def weather(project, **keys):
 
 def export(file):
     checked = plan(file)
+    graphene.check(checked)
     staged = stage(checked, file.parent / "build")
     graphene.write(
         checked, {name: f"registry.example/{name}" for name in (*staged, CONNECTOR)}, file.parent / "graphene"

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from broker_runtime.data.blueprint import read_blueprint
-from composer.deploy import compose, swarm
+from composer.deploy.docker import compose, swarm
 from tests.composer.build.images.support import run
 from tests.composer.deploy.conftest import AWKWARD_TEXT
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from composer.deploy.compose_log import ComposeLog
 from composer.deploy.console import Console
+from composer.deploy.docker.log import ComposeLog
 
 MEMBERS = {"hot-days-1": "Hot_Days.1", "days-1": "days.1", "show": "show"}
 

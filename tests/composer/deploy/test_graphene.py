@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 
 from composer.build.codegen.stage import stage
 from composer.check.planning import plan
-from composer.deploy import tgif
+from composer.deploy.graphene import tgif
 from composer.errors import UsageError
 from composer.spec.proto_files import descriptors_of
 from composer.workflows.convert import convert

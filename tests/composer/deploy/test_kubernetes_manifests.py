@@ -2,7 +2,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from composer.deploy import kubernetes
+from composer.deploy.kubernetes import manifests as kubernetes
 from tests.composer.deploy.conftest import AWKWARD_TEXT
 
 

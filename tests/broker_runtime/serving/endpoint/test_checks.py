@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from composer.check.planning import plan
-from composer.deploy import kubernetes, swarm
+from composer.deploy.docker import swarm
+from composer.deploy.kubernetes import manifests as kubernetes
 from composer.deploy.token import ensure_token, needs_token
 from composer.errors import InvalidSolution
 

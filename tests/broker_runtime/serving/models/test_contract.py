@@ -5,7 +5,8 @@ import yaml
 
 from broker_runtime.data.blueprint import CONNECTOR
 from composer.check.planning import plan
-from composer.deploy import compose, kubernetes, swarm
+from composer.deploy.docker import compose, swarm
+from composer.deploy.kubernetes import manifests as kubernetes
 from composer.errors import InvalidSolution
 from tests.broker_runtime.serving.models.estate import CSV, out, prepare
 

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from composer.check.planning import plan
-from composer.deploy.models import models_of
+from composer.deploy.description.models import models_of
 from composer.errors import InvalidSolution, UsageError
 from composer.workflows.convert import convert
 from tests.broker_runtime.serving.models.estate import HERE, HOUSES, serving

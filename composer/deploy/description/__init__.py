@@ -1,0 +1,27 @@
+"""From a checked solution or book to the services that run it."""
+
+from collections.abc import Callable, Mapping
+
+from composer.check.book_plan import BookPlan
+from composer.check.plan import Plan
+from composer.deploy.description.service import Deployment, Target
+from composer.deploy.description.solution import describe_solution
+
+
+def describe(
+    subject: Plan | BookPlan, images: Mapping[str, str], target: Target, host: Callable[[str], str] = str
+) -> Deployment:
+    """`host` turns a service's plain name into the one that it has on the target."""
+    if isinstance(subject, Plan):
+        return describe_solution(subject, images, host, evictable=target != "compose")
+    from composer.deploy.description.book import describe_book
+
+    return describe_book(subject, images, target, host)
+
+
+def check_target(subject: Plan | BookPlan, target: Target) -> None:
+    """Refuse, before any long work, what the target cannot run."""
+    if isinstance(subject, BookPlan):
+        from composer.deploy.description.book_limits import check_limits
+
+        check_limits(subject, target)

@@ -1,0 +1,158 @@
+"""A solution as services: its connector, each replica of each component, and their models."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
+from broker_runtime.engine.placement import Placement
+from broker_runtime.system import variables
+from composer.build.images.recipe import baked_mounts
+from composer.check.plan import Plan
+from composer.deploy import names
+from composer.deploy.description.models import Model, models_of
+from composer.deploy.description.service import (
+    OWN_NETWORK,
+    Config,
+    Data,
+    Deployment,
+    Secret,
+    Service,
+    Stored,
+    Volume,
+    revision_of,
+)
+from composer.deploy.keys import FILES, ensure_keys
+from composer.deploy.token import ensure_token, needs_token
+from composer.deploy.variables import variables_in
+from composer.generated import NOTICE
+
+BLUEPRINT = "blueprint.json"
+KEYS = "/composer/keys"
+PLACES = Placement()
+
+
+def describe_solution(
+    plan: Plan, images: Mapping[str, str], host: Callable[[str], str] = str, evictable: bool = False
+) -> Deployment:
+    """`images` are by component."""
+    solution = _Solution(plan, images, host, evictable)
+    return Deployment(
+        name=names.solution_name(plan.name),
+        kind="solution",
+        identity=names.solution_id(plan.file),
+        root=plan.root,
+        services=(solution.connector(), *solution.members(), *solution.models()),
+        shell_image=images[CONNECTOR],
+        private=private_paths(plan.home),
+    )
+
+
+def private_paths(home: Path) -> tuple[Path, ...]:
+    """The folder that holds the authority's key."""
+    return (home.parent,)
+
+
+def blueprint_config(content: bytes) -> Config:
+    return Config("blueprint", PLACES.blueprint, content, BLUEPRINT)
+
+
+class _Solution:
+    def __init__(self, plan: Plan, images: Mapping[str, str], host: Callable[[str], str], evictable: bool) -> None:
+        nodes = [replace(node, image=images[node.name]) for node in plan.blueprint.nodes]
+        self._plan, self._evictable = plan, evictable
+        self._blueprint = replace(plan.blueprint, nodes=nodes, connector_image=images[CONNECTOR])
+        self._hosts = {member: host(name) for member, name in names.service_names(self._blueprint).items()}
+        self._models = models_of(self._blueprint, host)
+        self._everyones: tuple[Volume, ...] = (blueprint_config(_text_of(self._blueprint)), self._keys())
+        self._revision = revision_of(self._everyones)
+
+    def connector(self) -> Service:
+        state = Stored("state", PLACES.state, self._plan.home / "state")
+        letters = Stored("dead-letters", PLACES.dead_letters, self._plan.root / "dead-letters")
+        metrics = self._blueprint.metrics_port
+        return Service(
+            name=self._hosts[CONNECTOR],
+            member=CONNECTOR,
+            revision=self._revision,
+            image=self._blueprint.connector_image,
+            environment=self._placement(CONNECTOR).environment(),
+            volumes=(*self._everyones, state, letters),
+            listens=GRPC_PORT,
+            ports=(metrics,) if metrics else (),
+            endless=self._blueprint.endless,
+        )
+
+    def members(self) -> Iterator[Service]:
+        for node in self._blueprint.nodes:
+            yield from (self._member(node, replica) for replica in range(len(node.members)))
+
+    def models(self) -> Iterator[Service]:
+        for model in self._models:
+            yield Service(
+                name=model.name,
+                member=model.title,
+                image=model.image,
+                origin="model",
+                environment=model.env,
+                volumes=self._data(model.node),
+                listens=model.port,
+                networks=(model.name,),
+                outbound=model.outbound,
+                resources=model.node.resources,
+                endless=True,
+            )
+
+    def _member(self, node: Node, replica: int) -> Service:
+        """The `env` and the `resources` of a component that calls a model are the model's."""
+        member = node.members[replica]
+        model = next((it for it in self._models if member in it.callers), None)
+        needed = variables_in([node.settings, node.env, [mount.rest for mount in node.mounts]])
+        placement = self._placement(member, replica, model).environment()
+        return Service(
+            name=self._hosts[member],
+            member=member,
+            revision=self._revision,
+            image=node.image,
+            environment=placement if model else _plain_env(node, needed) | placement,
+            variables=needed,
+            volumes=(*self._everyones, *self._data(node)),
+            listens=GRPC_PORT,
+            ports=() if replica else tuple(node.published_ports),
+            networks=(OWN_NETWORK, model.name) if model else (OWN_NETWORK,),
+            resources=Resources() if model else node.resources,
+            needs=(model.name,) if model else (),
+            endless=self._blueprint.endless,
+        )
+
+    def _placement(self, member: str, replica: int = 0, model: Model | None = None) -> Placement:
+        return Placement(
+            replica=replica,
+            address=f"{self._hosts[member]}:{GRPC_PORT}",
+            connector=f"{self._hosts[CONNECTOR]}:{GRPC_PORT}",
+            model=f"{model.name}:{model.port}" if model else "",
+            keys=KEYS,
+            evictable=self._evictable,
+        )
+
+    def _keys(self) -> Secret:
+        keys = ensure_keys(self._plan.home, self._hosts.values())
+        token = [ensure_token(self._plan.home).name] if needs_token(self._blueprint) else []
+        return Secret("keys", KEYS, keys.member, (*FILES, *token))
+
+    def _data(self, node: Node) -> tuple[Data, ...]:
+        mounts = (mount for mount in node.mounts if mount not in baked_mounts(self._plan, node))
+        return tuple(
+            Data(self._plan.root, it.source, it.target, it.writable, f"{node.name}/{it.setting}") for it in mounts
+        )
+
+
+def _plain_env(node: Node, needed: Mapping[str, bool]) -> dict[str, str]:
+    """The runtime sets all of `env`, but too late for what the loader or Python reads, such as LD_PRELOAD or TZ."""
+    return {name: it for name, it in node.env.items() if name not in needed and not any(variables.references(it))}
+
+
+def _text_of(blueprint: Blueprint) -> bytes:
+    return dump_blueprint(blueprint).replace(b"{", b'{\n  "notice": ' + msgspec.json.encode(NOTICE) + b",", 1)

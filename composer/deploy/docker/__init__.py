@@ -1,0 +1,1 @@
+"""Docker Compose and Swarm, which share a file format and an engine."""

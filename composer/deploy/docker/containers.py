@@ -1,0 +1,56 @@
+"""The containers that Docker Compose has made of a solution or a book."""
+
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from broker_runtime.data.blueprint import CONNECTOR
+from composer.deploy import names
+from composer.deploy.description.service import STOP_GRACE
+from composer.deploy.docker.spelling import MEMBER_LABEL, MODEL_LABEL, SOLUTION_LABEL
+from composer.folders import home_of
+
+_SERVICE_LABEL = "com.docker.compose.service"
+
+
+def may_exist(file: Path) -> bool:
+    """Without asking an engine, which whoever only runs it locally need not have."""
+    return (home_of(file) / "keys").is_dir()
+
+
+def stop(file: Path, grace: int = STOP_GRACE) -> bool:
+    """Signal all of the solution's containers at once and wait for them. False if none was running."""
+    running = containers_of(names.solution_id(file)) if may_exist(file) else []
+    if running:
+        from composer.build.images.engine import connect, reporting
+
+        with reporting("stop the containers"), ThreadPoolExecutor(len(running)) as pool:
+            for is_model in (False, True):  # a stopping run still calls its models
+                now = [container for container in running if (MODEL_LABEL in container["Labels"]) == is_model]
+                list(pool.map(lambda container: connect().api.stop(container["Id"], grace), now))
+    return bool(running)
+
+
+def connector_has_exited(file: Path) -> bool:
+    found = containers_of(names.solution_id(file), stopped_too=True)
+    return all(it["State"] == "exited" for it in found if it["Labels"].get(MEMBER_LABEL) == CONNECTOR)
+
+
+def remove_all_but(file: Path, services: Collection[str]) -> None:
+    """Compose's own --remove-orphans would take those of another solution in a folder of the same name."""
+    from composer.build.images.engine import connect, reporting
+
+    with reporting("remove old containers"):
+        for container in containers_of(names.solution_id(file), stopped_too=True):
+            if container["Labels"][_SERVICE_LABEL] not in services:
+                connect().api.remove_container(container["Id"], force=True)
+
+
+def containers_of(solution_id: str, stopped_too: bool = False) -> list[dict[str, Any]]:
+    from composer.build.images.engine import find_engine, reporting
+
+    labels = [f"{SOLUTION_LABEL}={solution_id}", _SERVICE_LABEL]
+    with reporting("list containers"):
+        engine = find_engine()
+        return list(engine.api.containers(all=stopped_too, filters={"label": labels})) if engine else []

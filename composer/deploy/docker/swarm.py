@@ -1,0 +1,155 @@
+"""Docker Swarm: a stack file, with the keys as secrets and the blueprint as a config."""
+
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from composer.build.images.layout import SHOW_STATUS
+from composer.check.book_plan import BookPlan
+from composer.check.plan import Plan
+from composer.deploy import names
+from composer.deploy.description import check_target, describe
+from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Scratch, Secret, Service, Stored
+from composer.deploy.description.solution import PLACES
+from composer.deploy.docker import spelling
+from composer.deploy.docker.spelling import Entry, given
+from composer.deploy.yaml_text import yaml_text
+from composer.errors import ComposerError
+from composer.generated import sync_folder
+
+FILE = "stack.yml"
+_CONNECTOR_LABEL = "composer.connector-of"
+
+
+def check(subject: Plan | BookPlan) -> None:
+    check_target(subject, "swarm")
+
+
+def write(subject: Plan | BookPlan, images: Mapping[str, str], folder: Path) -> str:
+    deployment = describe(subject, images, "swarm")
+    spelling.make_data_folders(deployment)
+    configs = {_file_of(config): config.content for config in deployment.mounted(Config)}
+    sync_folder(folder, {FILE: yaml_text(_stack(deployment, folder)).encode(), **configs})
+    wanted = dict.fromkeys(" --label-add ".join(_node_labels(it, "=")) for it in deployment.services)
+    steps = [f"# docker node update --label-add {labels} NODE" for labels in wanted if labels]
+    return "\n".join((*steps, f"docker stack deploy --with-registry-auth --prune -c {folder / FILE} {deployment.name}"))
+
+
+def read_status(solution: str, stack: str = "") -> bytes:
+    """The connector's status.json, by the solution's name. Docker must point at the node that the connector is on."""
+    from composer.build.images.engine import connect, reporting
+
+    api = connect().api
+    labels = [f"{_CONNECTOR_LABEL}={names.solution_name(solution)}"]
+    labels += [f"com.docker.stack.namespace={stack}"] if stack else []
+    with reporting("read the connector's status"):
+        containers = api.containers(all=True, filters={"label": labels})
+        stacks = sorted({container["Labels"]["com.docker.stack.namespace"] for container in containers})
+        if not stacks:
+            raise ComposerError(f"This node has no connector of {solution}. Deploy it, or set DOCKER_HOST to its node.")
+        if len(stacks) > 1:
+            raise ComposerError(f"{solution} runs in the stacks {', '.join(stacks)}. Name one with --namespace.")
+        # A container of its own also reads the verdict of a run that has ended.
+        newest = containers[0]
+        state = f"{stacks[0]}_state:{PLACES.state}:ro"
+        host = api.create_host_config(binds=[state], network_mode="none", cap_drop=["ALL"])
+        user = api.inspect_container(newest["Id"])["Config"]["User"]
+        reader = api.create_container(newest["ImageID"], list(SHOW_STATUS), user=user, host_config=host)["Id"]
+        try:
+            api.start(reader)
+            if api.wait(reader)["StatusCode"]:
+                raise ComposerError(api.logs(reader).decode(errors="replace").strip())
+            return bytes(api.logs(reader, stderr=False))
+        finally:
+            api.remove_container(reader, force=True)
+
+
+def _stack(deployment: Deployment, folder: Path) -> Entry:
+    services = deployment.services
+    models = {it.name: {"driver": "overlay", "internal": not it.outbound} for it in services if it.origin == "model"}
+    return {
+        "version": "3.8",
+        "services": {service.name: _service(deployment, service) for service in services},
+        "networks": {"default": {"driver": "overlay"}, **models},
+        "volumes": {_volume_name(stored): {} for stored in deployment.mounted(Stored)},
+        "configs": {name: {"file": f"./{_file_of(it)}"} for service in services for name, it in _configs(service)},
+        "secrets": {
+            name: {"file": spelling.path_text(file, folder)} for it in services for name, file, _ in _secrets(it)
+        },
+    }
+
+
+def _service(deployment: Deployment, service: Service) -> Entry:
+    uid, gid = spelling.user().split(":")
+    private = {"uid": uid, "gid": gid, "mode": 0o400}
+    connector = {_CONNECTOR_LABEL: deployment.name} if service.is_connector else {}
+    networks = ["default" if name == OWN_NETWORK else name for name in service.networks]
+    return given(
+        {
+            **spelling.process_keys(service),
+            "labels": spelling.labels(deployment, service) | connector,
+            # Swarm keeps a task out of DNS until its first check has passed, which would hold up every recovery.
+            "healthcheck": service.origin != "model" and {"disable": True},
+            "networks": networks != ["default"] and networks,
+            "configs": [{"source": name, "target": config.target} for name, config in _configs(service)],
+            "secrets": [{"source": name, "target": target, **private} for name, _, target in _secrets(service)],
+            "volumes": list(_volumes(deployment, service)),
+            "ports": [{"target": port, "published": port, "mode": "host"} for port in service.ports],
+            "deploy": _deploy(service),
+        }
+    )
+
+
+def _configs(service: Service) -> list[tuple[str, Config]]:
+    """Swarm never changes a config or a secret, so new contents need new names."""
+    return [(f"{config.name}-{service.revision}", config) for config in service.mounted(Config)]
+
+
+def _secrets(service: Service) -> Iterator[tuple[str, Path, str]]:
+    """Each one's name, file and target."""
+    for secret in service.mounted(Secret):
+        for file in secret.files:
+            yield f"{file}-{service.revision}", secret.folder / file, f"{secret.target}/{file}"
+
+
+def _volumes(deployment: Deployment, service: Service) -> Iterator[Entry]:
+    if service.origin != "model":
+        yield spelling.tmpfs("/tmp")
+    for volume in service.volumes:
+        match volume:
+            case Data():
+                yield from spelling.data_volumes(deployment, volume, None)
+            case Stored():
+                yield {"type": "volume", "source": _volume_name(volume), "target": volume.target}
+            case Scratch():
+                yield spelling.tmpfs(volume.target)
+
+
+def _deploy(service: Service) -> Entry:
+    gpus = {"discrete_resource_spec": {"kind": "NVIDIA-GPU", "value": service.resources.gpus}}
+    reserved = service.resources.gpus and {"generic_resources": [gpus]}
+    constraints = [f"node.labels.{label}" for label in _node_labels(service, " == ")]
+    # Binds and local volumes exist on one node, and on another a task would quietly start with none of their data.
+    if service.holds_data or service.ports:
+        constraints.insert(0, f"node.hostname == ${{COMPOSER_DATA_NODE:-{socket.gethostname()}}}")
+    condition = "any" if service.restart.always else "on-failure"
+    return given(
+        {
+            "endpoint_mode": "dnsrr",
+            "restart_policy": {"condition": condition, "delay": f"{round(service.restart.delay * 1000)}ms"},
+            "resources": given({"limits": spelling.limits(service), "reservations": reserved}),
+            "placement": constraints and {"constraints": constraints},
+        }
+    )
+
+
+def _node_labels(service: Service, equals: str) -> list[str]:
+    return [f"composer.{key}{equals}{value}" for key, value in service.node_labels.items()]
+
+
+def _volume_name(stored: Stored) -> str:
+    return f"{stored.owner}-{stored.name}" if stored.owner else stored.name
+
+
+def _file_of(config: Config) -> str:
+    return f"{config.owner}.{config.name}.json" if config.owner else f"{config.name}.json"

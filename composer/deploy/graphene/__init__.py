@@ -1,0 +1,1 @@
+"""Eclipse Graphene and Acumos: their files, and components as servers that their orchestrator calls."""

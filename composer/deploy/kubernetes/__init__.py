@@ -1,0 +1,1 @@
+"""Kubernetes: the manifests, and what kubectl tells of them."""

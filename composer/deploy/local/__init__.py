@@ -1,0 +1,1 @@
+"""A solution as processes on this machine."""

@@ -1,0 +1,99 @@
+"""Starts a local run's processes, restarts those that die, labels their output, and leaves none behind."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from broker_runtime.system.child import Child, process_group
+from broker_runtime.system.signals import heeding_stops
+from composer.deploy.console import Console
+from composer.deploy.local.programs import Program
+from composer.errors import ComposerError
+
+FALSE_STARTS = 10
+
+
+@dataclass
+class Supervised:
+    program: Program
+    process: Child | None = None
+    started: float = 0.0
+    start_at: float = 0.0
+    false_starts: int = 0
+
+    def schedule_restart(self, status: int) -> None:
+        now = time.monotonic()
+        self.false_starts = self.false_starts + 1 if status > 0 and now < self.started + 2 else 0
+        if self.false_starts >= FALSE_STARTS:
+            raise ComposerError(f"{self.program.name} cannot start; see its log above.")
+        # A member that exits with 0 has been dismissed, unless its brick made it exit.
+        self.start_at = now + (1.0 if status == 0 else 0.0)
+
+
+class Supervisor:
+    def __init__(self, programs: list[Program], root: Path, sockets: Path, json_logs: bool) -> None:
+        self._children = [Supervised(program) for program in programs]
+        self._connector = self._children[0]
+        self._root, self._sockets, self._json_logs = root, sockets, json_logs
+        self._console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
+        self._one_has_ended = threading.Event()
+        self.interruptions = 0
+
+    def run(self, now_and_then: Callable[[], None]) -> None:
+        """Until the connector has its verdict, or the user insists."""
+        with process_group("rm", "-rf", str(self._sockets)) as group, heeding_stops(self._interrupt):
+            try:
+                while self._tend(group):
+                    self._one_has_ended.wait(0.25)
+                    self._one_has_ended.clear()
+                    now_and_then()
+            finally:
+                self._end_all()
+
+    def _tend(self, group: int) -> bool:
+        for child in self._children:
+            if child.process and (status := child.process.status) is not None:
+                child.process = None
+                if child is self._connector and (status >= 0 or self.interruptions):
+                    return False
+                child.schedule_restart(status)
+            if child.process is None and time.monotonic() >= child.start_at:
+                child.started = time.monotonic()
+                child.process = self._spawn(child.program, group)
+        return self.interruptions < 2
+
+    def _spawn(self, program: Program, group: int) -> Child:
+        return Child(
+            program.command,
+            env=program.environment,
+            folder=self._root,
+            group=group,
+            stdout=None if program.owns_stdout else partial(self._show, program.name, True),
+            stderr=partial(self._show, program.name, False),
+            on_end=self._one_has_ended.set,
+        )
+
+    def _show(self, name: str, from_stdout: bool, lines: list[bytes]) -> None:
+        with suppress(BrokenPipeError):
+            self._console.show(name, lines, from_stdout)
+
+    def _end_all(self) -> None:
+        running = [child.process for child in self._children if child.process]
+        for process in running:
+            process.kill()
+        for process in running:
+            process.wait()
+
+    def _interrupt(self, number: int, _: object) -> None:
+        # Only Ctrl-C insists; a service manager may well send its signal twice.
+        self.interruptions = self.interruptions + 1 if number == signal.SIGINT else max(1, self.interruptions)
+        if self.interruptions == 1 and self._connector.process:
+            self._connector.process.terminate()
+            if number == signal.SIGINT and not self._json_logs:
+                os.write(2, b"Stopping at a checkpoint. Press Ctrl-C again to stop at once.\n")

@@ -1,0 +1,1 @@
+"""The steps of `run` and `up` that only a book or a channel has."""
