@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from broker_runtime.books.clock import Clock
-from broker_runtime.books.ledger import Ledger
+from broker_runtime.books.clock import StoppableClock
+from broker_runtime.books.ledger import ApplicationLedger
 from broker_runtime.books.programme import LEDGER, PROGRAMME, Programme
 from broker_runtime.books.roles import Roles
 from broker_runtime.errors import RunError
@@ -18,8 +18,8 @@ role, *arguments = sys.argv[1:]
 try:
     programme = msgspec.json.decode(Path(PROGRAMME).read_bytes(), type=Programme)
     hide_variables({name for name, _ in references(msgspec.to_builtins(programme)) if name in os.environ})
-    clock = Clock()
-    roles = Roles(programme, Ledger(Path(LEDGER)), clock)
+    clock = StoppableClock()
+    roles = Roles(programme, ApplicationLedger(Path(LEDGER)), clock)
     sys.exit(clock.heeding_signals(lambda: getattr(roles, role)(*arguments)))
 except (RunError, OSError) as error:
     sys.exit(str(error))

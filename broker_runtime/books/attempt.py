@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Application, Programme
 from broker_runtime.books.verdicts import Outcome, Watch
@@ -34,7 +34,7 @@ class Attempt:
     programme: Programme
     application: Application
     start: Callable[[bool], Command]  # given whether to discard a solution's state
-    clock: Clock
+    clock: StoppableClock
     printer: Printer
     state: Path | None = None  # a solution's folder
     revives: bool = False  # the process is a bare connector, which goes on with its run if it is started again

@@ -12,7 +12,7 @@ from broker_runtime.system.signals import heeding_stops
 T = TypeVar("T")
 
 
-class Clock:
+class StoppableClock:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self.insisting = False  # a second Ctrl-C

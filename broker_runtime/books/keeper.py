@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from broker_runtime.books.clock import Clock
-from broker_runtime.books.ledger import Ledger
+from broker_runtime.books.clock import StoppableClock
+from broker_runtime.books.ledger import ApplicationLedger
 from broker_runtime.books.programme import Application, Kind, Timetable
 from broker_runtime.books.verdicts import Outcome
 from broker_runtime.system.retry import LONGEST_BACKOFF, backoff
@@ -17,8 +17,8 @@ class Keeper:
         self,
         application: Application,
         attempt: Callable[[bool], Outcome],
-        ledger: Ledger,
-        clock: Clock,
+        ledger: ApplicationLedger,
+        clock: StoppableClock,
         say: Callable[[str], None],
         launch: str = "",
         fresh: bool = False,

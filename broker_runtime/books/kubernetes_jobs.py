@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.error import HTTPError
 
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.errors import RunError
 
 ACCOUNT = "/composer/account"
@@ -30,7 +30,7 @@ class Jobs:
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
         return cls(f"https://{f'[{host}]' if ':' in host else host}:{port}", Path(ACCOUNT), revision)
 
-    def all_succeed(self, names: Iterable[str], clock: Clock) -> bool:
+    def all_succeed(self, names: Iterable[str], clock: StoppableClock) -> bool:
         waiting = list(names)
         while True:
             ends = {name: self._end_of(name) for name in waiting}

@@ -31,7 +31,7 @@ class Record(Struct, frozen=True):
     launch: str = ""  # the `compose run` or `compose up` that last ran it
 
 
-class Ledger:
+class ApplicationLedger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

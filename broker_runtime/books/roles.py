@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from broker_runtime.books import topics
 from broker_runtime.books.attempt import Attempt, Command, command_start
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.books.keeper import Keeper
-from broker_runtime.books.ledger import ENDS, Ledger, Record, table
+from broker_runtime.books.ledger import ENDS, ApplicationLedger, Record, table
 from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import RESUME, Programme
 from broker_runtime.engine.placement import Placement
@@ -22,7 +22,7 @@ _DISMISSAL = 2.0  # seconds from a run's end for a member to leave by itself, or
 
 
 class Roles:
-    def __init__(self, programme: Programme, ledger: Ledger, clock: Clock) -> None:
+    def __init__(self, programme: Programme, ledger: ApplicationLedger, clock: StoppableClock) -> None:
         self._programme, self._ledger, self._clock = programme, ledger, clock
         self._placement = Placement.from_environment()
 

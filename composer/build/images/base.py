@@ -101,13 +101,13 @@ def _host(python: str, architecture: str) -> Base:
 
 
 def _look_up(name: str, reference: Reference) -> str:
-    from composer.build.images.pull import Source
+    from composer.build.images.pull import Repository
     from composer.build.images.registry import RegistryError, Unreachable
 
     if built_here := _engine_id(name, pulled_too=False):
         return built_here
     try:
-        return Source(reference).digest()
+        return Repository(reference).digest()
     except RegistryError as error:
         # With the containerd store, an image that was built here looks like one that was pulled.
         if in_engine := _engine_id(name):
@@ -127,11 +127,11 @@ def _engine_id(name: str, pulled_too: bool = True) -> str:
 
 def _fetch(name: str, digest: str, architecture: str) -> Image:
     from composer.build.images.engine import connect
-    from composer.build.images.pull import Source
+    from composer.build.images.pull import Repository
 
     say(f"Fetching the base {name} for linux/{architecture}")
     if not digest.startswith(_IN_ENGINE):
-        return Source(Reference.parse(name)).image(digest, architecture)
+        return Repository(Reference.parse(name)).image(digest, architecture)
     image = connect().save(digest.removeprefix(_IN_ENGINE))
     if image.architecture != architecture:
         raise UsageError(f"The base {name} is for linux/{image.architecture}, and not for linux/{architecture}.")

@@ -29,7 +29,7 @@ class _Manifest(Struct):
     layers: list[_Descriptor] = []
 
 
-class Source:
+class Repository:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         self._registry = Registry(reference.host)

@@ -12,7 +12,7 @@ from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.description import check_target, describe
-from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Restart, Secret, Service, Stored
+from composer.deploy.description.service import Config, Data, Deployment, Restart, Secret, Service, Stored
 from composer.deploy.description.solution import BLUEPRINT
 from composer.deploy.docker import spelling
 from composer.deploy.docker.containers import containers_of
@@ -54,7 +54,7 @@ def write(subject: Plan | BookPlan, images: Mapping[str, str], out: Path) -> Dep
 
 def document(deployment: Deployment, out: Path) -> Entry:
     own = f"{deployment.name}-{deployment.identity}"
-    networks: Entry = {OWN_NETWORK: {"name": own}}
+    networks: Entry = {name: {"name": own} for service in deployment.services for name in service.networks}
     for service in deployment.services:
         if service.name in service.networks and service.origin == "model":
             networks[service.name] = {"name": f"{own}-{service.name}", "internal": not service.outbound}

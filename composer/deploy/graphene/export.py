@@ -21,7 +21,7 @@ from broker_runtime.system import variables
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy.description.models import Model, models_of
-from composer.deploy.description.service import OWN_NETWORK, Data, Deployment, Service, Volume, literal, revision_of
+from composer.deploy.description.service import Data, Deployment, Service, Volume, literal, revision_of
 from composer.deploy.description.solution import blueprint_config, describe_solution
 from composer.deploy.docker import compose, spelling
 from composer.deploy.graphene.contracts import Exported, contracts_of
@@ -114,11 +114,11 @@ def _describe(plan: Plan, images: Mapping[str, str], blueprint: bytes, exported:
     usual = describe_solution(plan, images)
     served = {node.name for node in plan.blueprint.nodes if node.kind != "service"}
     servers = [_server(it, blueprint, exported[it.member]) for it in usual.services if it.member in served]
-    models = [dataclasses.replace(it, networks=(OWN_NETWORK,)) for it in usual.services if it.origin == "model"]
+    models = [it for it in usual.services if it.origin == "model"]
     return dataclasses.replace(
         usual,
         identity=f"{usual.identity}-graphene",
-        services=(*servers, *models),
+        services=tuple(dataclasses.replace(it, networks=("graphene",)) for it in (*servers, *models)),
         outside_callers={ORCHESTRATOR_LABEL: usual.name},
     )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from broker_runtime.books.ledger import Ledger
+from broker_runtime.books.ledger import ApplicationLedger
 from broker_runtime.books.programme import Application, Programme
 from composer.folders import home_of
 from composer.spec.books.keys import ApplicationKeys
@@ -44,8 +44,8 @@ class Book:
         return list(self.programme.applications.values())
 
     @property
-    def ledger(self) -> Ledger:
-        return Ledger(self.home / "applications")
+    def ledger(self) -> ApplicationLedger:
+        return ApplicationLedger(self.home / "applications")
 
     def refuse(self, application: Application, key: str, message: str) -> None:
         self.report.refuse(self.stated[application.name].at / key, message)

@@ -10,7 +10,7 @@ import msgspec
 
 from broker_runtime.books import topics
 from broker_runtime.books.attempt import Attempt, Command, command_start
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Application
@@ -34,7 +34,7 @@ def run_book(book: BookPlan, settings: RunSettings) -> int:
         raise UsageError("This channel is already running. End it with `compose stop`.")
     make_folders(book)
     hide_variables(set(variables_in(book.applications)))
-    clock = Clock()
+    clock = StoppableClock()
     with only_run(book.home), book.ledger.held():
         _create_topics(book)
         open_ledger(book, settings.resume)
@@ -43,7 +43,7 @@ def run_book(book: BookPlan, settings: RunSettings) -> int:
 
 
 class _Conductor:
-    def __init__(self, book: BookPlan, settings: RunSettings, clock: Clock) -> None:
+    def __init__(self, book: BookPlan, settings: RunSettings, clock: StoppableClock) -> None:
         self._book, self._settings, self._clock = book, settings, clock
         self._launch = os.urandom(8).hex()
         self._width = max(map(len, book.programme.applications))

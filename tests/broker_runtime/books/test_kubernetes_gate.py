@@ -8,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.books.kubernetes_jobs import REVISION, Jobs
 from composer.deploy.keys import ensure_keys
 
 
-class NoWaiting(Clock):
+class NoWaiting(StoppableClock):
     def sleep(self, seconds):
         return True
 

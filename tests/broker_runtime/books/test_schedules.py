@@ -3,15 +3,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from broker_runtime.books.clock import Clock
+from broker_runtime.books.clock import StoppableClock
 from broker_runtime.books.keeper import Keeper
-from broker_runtime.books.ledger import Ledger
+from broker_runtime.books.ledger import ApplicationLedger
 from broker_runtime.books.programme import Application, Timetable
 from broker_runtime.books.schedule import Schedule
 from broker_runtime.books.verdicts import Outcome
 
 
-class InjectedClock(Clock):
+class InjectedClock(StoppableClock):
     def __init__(self, start):
         super().__init__()
         self.time = datetime.fromisoformat(start).timestamp()
@@ -38,7 +38,9 @@ def starts(tmp_path):
                 clock.stopping.set()
             return Outcome(outcome)
 
-        Keeper(Application(name="job", **keys), attempt, Ledger(tmp_path), clock, print, "one", fresh).keep(kind)
+        Keeper(Application(name="job", **keys), attempt, ApplicationLedger(tmp_path), clock, print, "one", fresh).keep(
+            kind
+        )
         return found
 
     return keep

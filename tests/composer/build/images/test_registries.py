@@ -12,7 +12,7 @@ import pytest
 from composer.build.images import registry as sessions
 from composer.build.images.image import Image
 from composer.build.images.layers import write_layer
-from composer.build.images.pull import Source
+from composer.build.images.pull import Repository
 from composer.build.images.push import Destination
 from composer.build.images.reference import Reference
 from composer.build.images.registry import RegistryError
@@ -38,7 +38,7 @@ def images():
 
 def assert_arrived(host, pushed):
     for repository, [image] in images().items():
-        fetched = Source(Reference(host, repository)).image(pushed.digests[repository], "amd64")
+        fetched = Repository(Reference(host, repository)).image(pushed.digests[repository], "amd64")
         assert [layer.blob for layer in fetched.layers] == [layer.blob for layer in image.layers]
 
 
@@ -46,7 +46,7 @@ def test_a_layer_is_uploaded_once_and_mounted_elsewhere(registry):
     pushed = Destination(registry.host).push(images(), ["v1"])
 
     assert_arrived(registry.host, pushed)
-    assert Source(Reference(registry.host, "team/a", "v1")).digest() == pushed.digests["team/a"]
+    assert Repository(Reference(registry.host, "team/a", "v1")).digest() == pushed.digests["team/a"]
     uploads = Counter(re.findall(r'"PUT \S+/uploads/\S+digest=(\S+)', registry.log.read_text()))
     assert list(uploads.values()) == [1] * 7
     assert Destination(registry.host).push(images(), []).uploaded == 0
