@@ -1,13 +1,19 @@
 """Times finer than Python's microsecond, as pandas, NumPy and protobuf have them."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, SupportsIndex
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class NanoDatetime(datetime):
+class _KeepsAttributes:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """For pickle and copy, to which datetime and timedelta give only their own fields."""
+        return *super().__reduce_ex__(protocol)[:2], vars(self)
+
+
+class NanoDatetime(_KeepsAttributes, datetime):
     """A datetime that carries its last three digits, so that a component without pandas can pass them on."""
 
     nanosecond = 0
@@ -19,14 +25,16 @@ class NanoDatetime(datetime):
         return f"{text[:26]}{self.nanosecond:03}{text[26:]}"
 
 
-class NanoTimedelta(timedelta):
+class NanoTimedelta(_KeepsAttributes, timedelta):
     nanoseconds = 0
 
 
 def with_nanosecond(moment: datetime, nanosecond: int) -> datetime:
     if not nanosecond:
         return moment
-    precise = NanoDatetime.combine(moment.date(), moment.timetz())
+    # `combine` would drop a subclass's fold, and with it an hour where the clocks go back.
+    day, clock = (moment.year, moment.month, moment.day), (moment.hour, moment.minute, moment.second)
+    precise = NanoDatetime(*day, *clock, moment.microsecond, moment.tzinfo, fold=moment.fold)
     precise.nanosecond = nanosecond
     return precise
 
