@@ -75,25 +75,24 @@ class Mapper:
         """From decoded JSON or the like. Each record stands alone: one that lacks a field is rejected."""
         if not records or (self._target.kind == "any" and not self._mapping):
             return Chunk(list(records), position)
-        shapes: dict[Any, list[int]] = {}
-        for row, record in enumerate(records):
-            shape = tuple(record) if isinstance(record, dict) else len(record) if isinstance(record, list) else None
-            shapes.setdefault(shape, []).append(row)
+        shapes = _rows_by_shape(records)
+        if len(shapes) == 1:
+            packets, failures = self._convert_alike(next(iter(shapes)), records)
+        else:
+            packets, failures = self._convert_mixed(shapes, records)
+        rejected = [_rejected(records[row], row, failures[row], where) for row in sorted(failures)]
+        return Chunk(packets, position, rejected)
+
+    def _convert_mixed(self, shapes: dict[Any, list[int]], records: Sequence[Any]) -> tuple[list[Any], Failures]:
         failures: Failures = {}
         by_row: dict[int, Any] = {}
-        packets: list[Any] | Columns = []
         for shape, rows in shapes.items():
             packets, failed = self._convert_alike(shape, [records[row] for row in rows])
             failures |= {rows[index]: failure for index, failure in failed.items()}
-            if len(shapes) > 1:
-                by_row.update(zip((row for row in rows if row not in failures), as_rows(packets), strict=True))
-        if len(shapes) > 1:
-            packets = [by_row[row] for row in sorted(by_row)]
-        return Chunk(
-            packets, position, [_rejected(records[row], row, failures[row], where) for row in sorted(failures)]
-        )
+            by_row.update(zip((row for row in rows if row not in failures), as_rows(packets), strict=True))
+        return [by_row[row] for row in sorted(by_row)], failures
 
-    def _convert_alike(self, shape: Any, records: list[Any]) -> tuple[list[Any] | Columns, Failures]:
+    def _convert_alike(self, shape: Any, records: Sequence[Any]) -> tuple[list[Any] | Columns, Failures]:
         """Objects with the same keys, arrays of one length, or bare values."""
         is_bare = self._target.kind not in ("record", "map", "any")
         if isinstance(shape, tuple):
@@ -151,15 +150,10 @@ class _Plan:
             for row, error in (column.errors | given[pair.target].errors).items():
                 if not any(row in rows for rows in excused):
                     failures.setdefault(row, (".".join(pair.source), error))
-        packets = (
-            read[()].values if () in read else self._assemble(read, (), absent) if read else [{} for _ in range(count)]
-        )
-        if not failures:
-            return packets, failures
-        kept = [row not in failures for row in range(count)]
-        if isinstance(packets, list):
-            return list(compress(packets, kept)), failures
-        return {name: list(compress(values, kept)) for name, values in packets.items()}, failures
+        if not read:
+            return [{} for _ in range(count)], failures
+        packets = read[()].values if () in read else self._assemble(read, (), absent)
+        return (_without(failures, packets, count) if failures else packets), failures
 
     def _assemble(self, read: dict[Path, Column], parent: Path, absent: dict[Path, set[int]]) -> list[Any] | Columns:
         """Whole columns; or rows, where some must leave a field to its default."""
@@ -176,6 +170,22 @@ class _Plan:
         if not gaps:
             return columns
         return [{name: value for name, value in row.items() if value is not MISSING} for row in as_rows(columns)]
+
+
+def _rows_by_shape(records: Sequence[Any]) -> dict[Any, list[int]]:
+    """A shape is an object's keys, an array's length, or None for a bare value."""
+    shapes: dict[Any, list[int]] = {}
+    for row, record in enumerate(records):
+        shape = tuple(record) if isinstance(record, dict) else len(record) if isinstance(record, list) else None
+        shapes.setdefault(shape, []).append(row)
+    return shapes
+
+
+def _without(failures: Failures, packets: list[Any] | Columns, count: int) -> list[Any] | Columns:
+    kept = [row not in failures for row in range(count)]
+    if isinstance(packets, list):
+        return list(compress(packets, kept))
+    return {name: list(compress(values, kept)) for name, values in packets.items()}
 
 
 def _empty_rows(given: dict[Path, Column], record: Path) -> set[int]:

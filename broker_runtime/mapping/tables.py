@@ -58,19 +58,25 @@ def table_of_records(records: Sequence[Any], name: str = "") -> Type | None:
     return replace(table, name=name) if table.fields else None
 
 
+def _table_of(records: list[dict[Any, Any]], depth: int) -> Type:
+    columns: dict[str, list[Any]] = {}
+    for record in records:
+        for key, value in record.items():
+            columns.setdefault(str(key), []).append(value)
+    if len(columns) > SAMPLED_KEYS:
+        return ANY
+    for column in columns.values():
+        if len(column) < len(records):
+            column.append(None)
+    return source_table({key: _type_of(column, depth) for key, column in columns.items()})
+
+
 def _type_of(values: Sequence[Any], depth: int) -> Type:
-    classes = {type(value) for value in values if value is not None}
     present = [value for value in values if value is not None]
+    classes = set(map(type, present))
     if classes == {dict} and depth:
-        columns: dict[str, list[Any]] = {}
-        for record in present:
-            for key, value in record.items():
-                columns.setdefault(str(key), []).append(value)
-        if len(columns) > SAMPLED_KEYS:
+        if (found := _table_of(present, depth - 1)) is ANY:
             return ANY
-        for column in columns.values():
-            column += [None] * (len(column) < len(present))
-        found = source_table({key: _type_of(column, depth - 1) for key, column in columns.items()})
     elif classes == {list} and depth:
         found = Type("list", item=_type_of([item for value in present for item in value], depth - 1))
     elif classes == {int, float}:

@@ -73,17 +73,7 @@ def batch_form(annotation: Any) -> BatchForm | None:
 
 def columns_of(result: Any) -> Columns | None:
     """What a batch brick returned, as columns; None where it is no table, such as a list or one record."""
-    if is_instance(result, "pandas", "DataFrame"):
-        # A named index, as `groupby` leaves it, is data; row numbers are not.
-        levels = [name for name in result.index.names if name is not None and name not in result.columns]
-        pairs = list((result.reset_index(levels) if levels else result).items())
-    elif is_instance(result, "pyarrow", "RecordBatch") or is_instance(result, "pyarrow", "Table"):
-        pairs = list(zip(result.schema.names, result.columns, strict=True))
-    elif is_instance(result, "numpy", "ndarray") and result.dtype.names:
-        pairs = [(name, result[name]) for name in result.dtype.names]
-    elif isinstance(result, Mapping):
-        pairs = list(result.items())
-    else:
+    if (pairs := _labelled_columns(result)) is None:
         return None
     columns = {_name(name): _column(column) for name, column in pairs}
     if any(column is None for column in columns.values()):
@@ -93,6 +83,18 @@ def columns_of(result: Any) -> Columns | None:
         raise ValueError(f'The batch has two columns named "{twice}". Rename one.')
     length(columns)
     return columns
+
+
+def _labelled_columns(table: Any) -> list[tuple[Any, Any]] | None:
+    if is_instance(table, "pandas", "DataFrame"):
+        # A named index, as `groupby` leaves it, is data; row numbers are not.
+        levels = [name for name in table.index.names if name is not None and name not in table.columns]
+        return list((table.reset_index(levels) if levels else table).items())
+    if is_instance(table, "pyarrow", "RecordBatch") or is_instance(table, "pyarrow", "Table"):
+        return list(zip(table.schema.names, table.columns, strict=True))
+    if is_instance(table, "numpy", "ndarray") and table.dtype.names:
+        return [(name, table[name]) for name in table.dtype.names]
+    return list(table.items()) if isinstance(table, Mapping) else None
 
 
 def _name(label: Any) -> str:

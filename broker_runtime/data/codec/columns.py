@@ -1,7 +1,6 @@
 """Packets in columns. Numeric arrays travel as raw buffers, and all other columns as MessagePack lists."""
 
 import functools
-import itertools
 import sys
 from collections.abc import Callable
 from datetime import date
@@ -89,15 +88,6 @@ def to_rows(columns: Columns) -> list[dict[str, Any]]:
     return row_maker(tuple(columns))(*map(to_list, columns.values())) if columns else []
 
 
-def concat(tables: list[Columns]) -> Columns:
-    """The tables one below the other. A column that one of them lacks is None there."""
-    tables = [table for table in tables if length(table)] or tables[:1]
-    if len(tables) == 1:
-        return tables[0]
-    names = dict.fromkeys(itertools.chain.from_iterable(tables))
-    return {name: _joined([t[name] if name in t else [None] * length(t) for t in tables]) for name in names}
-
-
 @functools.lru_cache(maxsize=256)
 def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
     """From one list for each name to dicts. A dict display is twice as fast as `dict(zip(...))`."""
@@ -109,11 +99,3 @@ def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
 def _text_class(column: Any) -> str:
     cls = type(next((value for value in column if value is not None), None)) if isinstance(column, list) else None
     return cls.__name__ if cls in (date, Decimal, UUID) and set(map(type, column)) <= {cls, type(None)} else ""
-
-
-def _joined(parts: list[Any]) -> Any:
-    # NumPy would join integers and floats as floats, and round the large ones.
-    layouts = {None if isinstance(part, list) else (part.dtype, part.shape[1:]) for part in parts}
-    if len(layouts) == 1 and None not in layouts and all(map(arrays.is_raw, parts)):
-        return sys.modules["numpy"].concatenate(parts)
-    return list(itertools.chain.from_iterable(map(to_list, parts)))

@@ -8,7 +8,8 @@ import msgspec
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.data.codec.converting import careful_list, careful_scalar, convert, custom, custom_record
 from broker_runtime.data.convert.numbers import INT_BOUNDS
-from broker_runtime.data.convert.scalars import CLASSES, enum_values
+from broker_runtime.data.convert.scalars import CLASSES
+from broker_runtime.data.schema.fit import enum_values
 from broker_runtime.data.schema.records import Member
 
 _EMPTY: dict[str, Callable[[], Any]] = {"list": list, "map": dict, "any": type(None)}

@@ -90,14 +90,18 @@ class Reader:
         given = [member for member in members if member.name in names]
         if not given or any(member.required and member.name not in names for member in members):
             return None
-        targets = [(member.name, list[target_of(member.annotation)]) for member in given]  # type: ignore[misc]
-        attributes = [member.attribute for member in given]
-        if is_typed_dict(cls):
-            return targets, row_maker(tuple(attributes))
         if dataclasses.is_dataclass(cls) and not all(field.init for field in dataclasses.fields(cls)):
             return None
-        if positional_of(cls)[: len(attributes)] == attributes:
-            return targets, lambda *lists: list(map(cls, *lists))
-        keywords = ", ".join(f"{attribute}=v{index}" for index, attribute in enumerate(attributes))
-        variables = "".join(f"v{index}, " for index in range(len(attributes)))
-        return targets, eval(f"lambda *lists: [cls({keywords}) for {variables} in zip(*lists)]", {"cls": cls})
+        targets = [(member.name, list[target_of(member.annotation)]) for member in given]  # type: ignore[misc]
+        return targets, _record_maker(cls, [member.attribute for member in given])
+
+
+def _record_maker(cls: Any, attributes: list[str]) -> Callable[..., list[Any]]:
+    """From one list for each attribute to instances of `cls`."""
+    if is_typed_dict(cls):
+        return row_maker(tuple(attributes))
+    if positional_of(cls)[: len(attributes)] == attributes:
+        return lambda *lists: list(map(cls, *lists))
+    keywords = ", ".join(f"{attribute}=v{index}" for index, attribute in enumerate(attributes))
+    variables = "".join(f"v{index}, " for index in range(len(attributes)))
+    return eval(f"lambda *lists: [cls({keywords}) for {variables} in zip(*lists)]", {"cls": cls})  # type: ignore[no-any-return]

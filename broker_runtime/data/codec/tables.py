@@ -60,14 +60,23 @@ def to_arrow(column: Any) -> Any:
     values = column if isinstance(column, list) else column.tolist()
     kinds = set(map(type, values)) - {_NONE}
     if kinds & {NanoDatetime, NanoTimedelta}:
-        first = next(value for value in values if value is not None)
-        unit = pyarrow.timestamp("ns", first.tzinfo) if isinstance(first, datetime) else pyarrow.duration("ns")
-        return pyarrow.array([None if value is None else nanoseconds_of(value) for value in values], unit)
+        return _arrow_nanoseconds(values)
+    _refuse_mixed(values, kinds)
+    return pyarrow.array(values, pyarrow.uint64() if _number_dtype(values, kinds) == "uint64" else None)
+
+
+def _arrow_nanoseconds(values: list[Any]) -> Any:
+    pyarrow = sys.modules["pyarrow"]
+    first = next(value for value in values if value is not None)
+    unit = pyarrow.timestamp("ns", first.tzinfo) if isinstance(first, datetime) else pyarrow.duration("ns")
+    return pyarrow.array([None if value is None else nanoseconds_of(value) for value in values], unit)
+
+
+def _refuse_mixed(values: list[Any], kinds: set[type]) -> None:
     if len(kinds) > 1 and kinds != {int, float}:  # Arrow would make dates of datetimes, and bytes of text
         raise ValueError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
     if kinds == {datetime} and len({value.tzinfo is None for value in values if value}) > 1:
         raise ValueError("it mixes times with and without a zone")
-    return pyarrow.array(values, pyarrow.uint64() if _number_dtype(values, kinds) == "uint64" else None)
 
 
 def from_pandas(series: Any) -> Any:

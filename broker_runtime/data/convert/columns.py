@@ -74,27 +74,33 @@ def _each_distinct(cells: list[str], read: Converter) -> Column:
 
 
 def _from_text(cells: list[str], type_: Type, notation: Notation) -> list[Any] | None:
-    kind = notation.holds if type_.kind == "any" else type_.kind
-    if kind == "str":
-        return (
-            [cell or None for cell in cells] if type_.kind == "str" and type_.nullable and notation.all_text else cells
-        )
-    if kind in _NUMBERS:
-        return _numbers(cells, kind, type_, notation)
-    if kind == "decimal" and notation.decimal in ("", ".") and _PLAIN_DECIMALS.fullmatch(text := ",".join(cells)):
-        return list(map(Decimal, cells)) if text.count(",") < len(cells) else None
-    if kind in ("date", "datetime") and not notation.date_format:
-        if kind == "datetime" and NANOSECONDS.search("".join(cells)):
-            return None
-        moments: list[Any] = msgspec.convert(cells, list[date] if kind == "date" else list[datetime])
-        return moments
+    match kind := notation.holds if type_.kind == "any" else type_.kind:
+        case "str":
+            empty_is_null = type_.kind == "str" and type_.nullable and notation.all_text
+            return [cell or None for cell in cells] if empty_is_null else cells
+        case "int" | "float":
+            return _numbers(cells, kind, type_, notation)
+        case "decimal" if notation.decimal in ("", "."):
+            return _decimals(cells)
+        case "date" | "datetime" if not notation.date_format:
+            return _moments(cells, kind)
     return None
+
+
+def _decimals(cells: list[str]) -> list[Decimal] | None:
+    text = ",".join(cells)
+    return list(map(Decimal, cells)) if _PLAIN_DECIMALS.fullmatch(text) and text.count(",") < len(cells) else None
+
+
+def _moments(cells: list[str], kind: str) -> list[Any] | None:
+    if kind == "date":
+        return msgspec.convert(cells, list[date])
+    return None if NANOSECONDS.search("".join(cells)) else msgspec.convert(cells, list[datetime])
 
 
 def _numbers(cells: list[str], kind: str, type_: Type, notation: Notation) -> list[Any] | None:
     """JSON's numbers are the plainly written ones, and its parser is the quickest at hand."""
-    untyped = type_.kind == "any"
-    optional = untyped or type_.nullable
+    optional = type_.kind == "any" or type_.nullable
     try:
         text, values = _parsed(cells, kind, notation)
     except msgspec.DecodeError:
@@ -103,14 +109,17 @@ def _numbers(cells: list[str], kind: str, type_: Type, notation: Notation) -> li
         text, values = _parsed(["null" if cell in NULL_WORDS else cell for cell in cells], kind, notation)
     if len(values) != len(cells) or (not optional and "n" in text):
         return None
-    has_exponent = "e" in text or "E" in text
-    if kind == "float" and (
-        not is_exact(values) or ((has_exponent or "0" * 300 in text) and _underflows(cells, values))
-    ):
+    if kind == "float" and (not is_exact(values) or _underflows(text, cells, values)):
         return None
-    if untyped and (has_exponent or ("-0" in text and _MAY_BE_CODE.search(text)) or max(map(len, cells)) > _SHORT):
+    if type_.kind == "any" and _may_hold_codes(text, cells):
         return [_checked(cell, value, notation) for cell, value in zip(cells, values, strict=True)]
     return values if is_within(values, type_.proto) else None
+
+
+def _may_hold_codes(text: str, cells: list[str]) -> bool:
+    if "e" in text or "E" in text or ("-0" in text and _MAY_BE_CODE.search(text)):
+        return True
+    return max(map(len, cells)) > _SHORT
 
 
 def _parsed(cells: list[str], kind: str, notation: Notation) -> tuple[str, list[Any]]:
@@ -122,8 +131,9 @@ def _parsed(cells: list[str], kind: str, notation: Notation) -> tuple[str, list[
     return text, _NUMBERS[kind].decode(f"[{text}]")
 
 
-def _underflows(cells: list[str], values: list[Any]) -> bool:
-    return any(
+def _underflows(text: str, cells: list[str], values: list[Any]) -> bool:
+    may_be_tiny = "e" in text or "E" in text or "0" * 300 in text
+    return may_be_tiny and any(
         value == 0 and cell.lower().partition("e")[0].strip("-0.,") for cell, value in zip(cells, values, strict=True)
     )
 

@@ -16,6 +16,7 @@ from broker_runtime.data.convert import numbers, times
 from broker_runtime.data.convert.notation import MISSING, Notation, Unreadable, loose
 from broker_runtime.data.convert.policy import Policy
 from broker_runtime.data.schema.annotations import SCALARS
+from broker_runtime.data.schema.fit import enum_values
 
 Converter = Callable[[Any], Any]
 
@@ -110,12 +111,6 @@ _READERS: dict[str, Callable[..., Any]] = {
     "str": _read_str, "bytes": _read_bytes, "uuid": _read_uuid,
     "date": times.read_date, "time": times.read_time, "datetime": times.read_datetime, "duration": times.read_duration,
 }  # fmt: skip
-
-
-def enum_values(type_: Type) -> dict[str | int, str | int]:
-    """What a link takes for each member: its value, and in a .proto file's enum its name too."""
-    values = {value: value for _, value in type_.choices}
-    return values | {name: value for name, value in type_.choices if type_.proto}
 
 
 def _enum_reader(type_: Type, policy: Policy) -> Converter:

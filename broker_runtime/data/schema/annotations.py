@@ -141,13 +141,17 @@ def _compound(annotation: Any, outer: Trail) -> Type:
         fields = (Field(m.name, _type(m.annotation, within), tag, m.required) for tag, m in enumerate(members, 1))
         return Type("record", name=cls.__name__, fields=tuple(fields))
     if issubclass(cls, abc.Mapping):
-        key, item = (_type(argument, within) for argument in (arguments if len(arguments) == 2 else (Any, Any)))
-        # dict and dict[str, Any] are how people say that a record is untyped.
-        return ANY if item == ANY and key.kind in ("any", "str") else Type("map", key=key, item=item)
+        return _map(arguments, within)
     if issubclass(cls, abc.Collection) or cls is abc.Iterable:
         items = {_type(argument, within) for argument in arguments if argument is not Ellipsis}
         return Type("list", item=items.pop() if len(items) == 1 else ANY)
     return ANY
+
+
+def _map(arguments: tuple[Any, ...], within: Trail) -> Type:
+    key, item = (_type(argument, within) for argument in (arguments if len(arguments) == 2 else (Any, Any)))
+    # dict and dict[str, Any] are how people say that a record is untyped.
+    return ANY if item == ANY and key.kind in ("any", "str") else Type("map", key=key, item=item)
 
 
 def _scalar_kind(cls: type) -> Kind | None:

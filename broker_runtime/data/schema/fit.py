@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.system.wording import did_you_mean, listed
 
-# Pairs of sent and wanted kinds that convert with nothing lost.
-_WIDENINGS = {("int", "float"), ("int", "decimal"), ("list", "array"), ("array", "list")}
+# Pairs of sent and wanted kinds that may convert with nothing lost.
+_WIDENINGS = {("int", "float"), ("int", "decimal"), ("list", "array"), ("array", "list"), ("map", "record")}
 
 
 def misfits(sent: Type, wanted: Type) -> list[str]:
@@ -33,21 +33,28 @@ def _misfits(sent: Type, wanted: Type, place: str) -> Iterator[str]:
         return
     if sent.nullable and not wanted.nullable:
         yield f"{place} is {describe(wanted)}, but may be sent None. Declare it as {describe(wanted)} | None."
-    if kinds == ("record", "record"):
-        yield from _fields(sent, wanted, place)
-    elif kinds == ("record", "map"):
-        for field in sent.fields:
-            yield from _misfits(field.type, wanted.item or ANY, f"{place}[{field.name!r}]")
-    elif kinds == ("map", "record"):
-        return
-    elif kinds in (("list", "list"), ("map", "map")):
-        yield from _misfits(sent.key or ANY, wanted.key or ANY, f"a key of {place}")
-        yield from _misfits(sent.item or ANY, wanted.item or ANY, f"{place}[]")
-    elif kinds == ("enum", "enum"):
-        if extra := [repr(value) for _, value in sent.choices if value not in _accepted(wanted)]:
-            yield f"{place} is {describe(wanted)}, but may be sent {', '.join(extra)}. Add that to its choices."
-    elif not _kinds_fit(sent, wanted):
-        yield f"{place} is {describe(wanted)}, but is sent as {describe(sent)}."
+    match kinds:
+        case "record", "record":
+            yield from _fields(sent, wanted, place)
+        case "record", "map":
+            for field in sent.fields:
+                yield from _misfits(field.type, wanted.item or ANY, f"{place}[{field.name!r}]")
+        case ("list", "list") | ("map", "map"):
+            yield from _contents(sent, wanted, place)
+        case "enum", "enum":
+            yield from _choices(sent, wanted, place)
+        case _ if not _kinds_fit(sent, wanted):
+            yield f"{place} is {describe(wanted)}, but is sent as {describe(sent)}."
+
+
+def _contents(sent: Type, wanted: Type, place: str) -> Iterator[str]:
+    yield from _misfits(sent.key or ANY, wanted.key or ANY, f"a key of {place}")
+    yield from _misfits(sent.item or ANY, wanted.item or ANY, f"{place}[]")
+
+
+def _choices(sent: Type, wanted: Type, place: str) -> Iterator[str]:
+    if extra := [repr(value) for _, value in sent.choices if value not in enum_values(wanted)]:
+        yield f"{place} is {describe(wanted)}, but may be sent {', '.join(extra)}. Add that to its choices."
 
 
 def _fields(sent: Type, wanted: Type, place: str) -> Iterator[str]:
@@ -61,13 +68,14 @@ def _fields(sent: Type, wanted: Type, place: str) -> Iterator[str]:
             yield f"{needed}, but {sent.name or 'what is sent'} has no such field. {hint}"
 
 
-def _accepted(enum: Type) -> set[str | int]:
-    """A .proto file's enum takes its names as well as its numbers."""
-    return {value for _, value in enum.choices} | {name for name, _ in enum.choices if enum.proto}
+def enum_values(type_: Type) -> dict[str | int, str | int]:
+    """What a link takes for each member: its value, and in a .proto file's enum its name too."""
+    values = {value: value for _, value in type_.choices}
+    return values | {name: value for name, value in type_.choices if type_.proto}
 
 
 def _kinds_fit(sent: Type, wanted: Type) -> bool:
     if wanted.kind == "enum":
-        return sent.kind in {type(value).__name__ for value in _accepted(wanted)}
+        return sent.kind in {type(value).__name__ for value in enum_values(wanted)}
     kinds = {type(value).__name__ for _, value in sent.choices} if sent.kind == "enum" else {sent.kind}
     return all(kind == wanted.kind or (kind, wanted.kind) in _WIDENINGS for kind in kinds)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from broker_runtime.data.codec.batches import batch_form, columns_of, item_of
-from broker_runtime.data.codec.columns import concat, decode_columns, encode_columns, length, take, to_rows
+from broker_runtime.data.codec.columns import decode_columns, encode_columns, length, take, to_rows
 from broker_runtime.data.codec.packets import Unencodable, decode, encode
 
 NUMPY = dict[str, numpy.ndarray]
@@ -150,10 +150,7 @@ def test_faulty_tables_are_named():
         encode_columns({"a": [1, object()]})
 
 
-def test_take_and_concat_keep_values_and_order():
-    first, second = {"a": numpy.array([2**53 + 1, 2]), "b": ["x", "y"]}, {"a": numpy.array([0.5])}
-    joined = concat([first, {}, second])
-    assert joined == {"a": [2**53 + 1, 2, 0.5], "b": ["x", "y", None]}
-    assert concat([first, first])["a"].dtype == "i8"
+def test_take_keeps_values_and_order():
+    first = {"a": numpy.array([2**53 + 1, 2]), "b": ["x", "y"]}
     assert to_rows(take(first, [1, 0])) == to_rows(first)[::-1]
     assert [length(take(first, rows)) for rows in ([], slice(1, None))] == [0, 1]
