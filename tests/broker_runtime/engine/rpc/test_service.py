@@ -272,3 +272,13 @@ def test_arrays_keep_their_shape():
     numpy.testing.assert_array_equal(round_trip(numpy.ndarray)(image), image, strict=True)
     numpy.testing.assert_array_equal(round_trip(Any)(image), image, strict=True)
     assert round_trip(numpy.ndarray)([[1, 2.5]]).tolist() == [[1, 2.5]]
+
+
+def test_a_request_is_checked_before_any_backend_sees_it(serve):
+    served = serve(annotation=dataclasses.make_dataclass("Paint", [("colour", Colour)]))
+    served.backend.call = lambda packet, port: []  # as an endpoint's flow, which has no reader of its own
+
+    assert failure(served.rpc("process", colour="green")) == (
+        "INVALID_ARGUMENT",
+        'The field "colour" does not fit: "green" is not one of red.',
+    )
