@@ -11,15 +11,37 @@ from hypothesis import settings
 
 REPOSITORY = Path(__file__).parent.parent
 SAMPLES = REPOSITORY.parent / "shared" / "samples"
+INPUTS = REPOSITORY / "tests" / "inputs"
 AT_THE_END = "composer/commands"  # in pytest's cache, which the workers share
+SLOW_FIXTURES = {"require", "samples", "postgresql", "mariadb", "flow", "installed"}
+SLOW_FOLDERS = ("tests/containers/", "tests/composer/build/images/")
+QUICK_WITH_A_PROJECT = (  # elsewhere, a test with a project starts whole runs
+    "tests/composer/spec/",
+    "tests/composer/check/",
+    "tests/composer/build/",
+    "tests/composer/deploy/",
+    "tests/composer/testing/",
+)
 
 os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
+def is_quick(item):
+    """It needs no server, container or outside file, and starts few runs or none."""
+    parameters = getattr(item, "callspec", None)
+    fixtures = {*item.fixturenames, *(parameters.id.split("-") if parameters else ())}
+    if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_FOLDERS):
+        return False
+    return "project" not in fixtures or item.nodeid.startswith(QUICK_WITH_A_PROJECT)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Files that use containers take minutes, so they start first, and the workers end together."""
+    for item in filter(is_quick, items):
+        item.add_marker("quick")
+    # Files that use containers take minutes, so they start first, and the workers end together.
     slow = {item.path for item in items if {"engine", "cluster"} & set(item.fixturenames)}
     items.sort(key=lambda item: ("containers" not in item.path.parts, item.path not in slow))
 
@@ -76,6 +98,7 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def samples():
+    """Other people's real files, as an extra: what a test checks on them, another checks on inputs of its own."""
     if not SAMPLES.is_dir():
         pytest.skip("the folder of outside sample files is not beside the project")
     return SAMPLES

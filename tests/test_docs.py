@@ -13,8 +13,10 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import REPOSITORY
+from tests.support import free_port
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+EXAMPLE_PORT = "18080"  # which may be taken here
 BLOCK = re.compile(r"^```(\w*)(?: title=\"(.+?)\")?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -27,7 +29,8 @@ def squeezed(text):
 )
 def test_the_examples_run(page, project):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, title, text in BLOCK.findall(page.read_text()):
+    examples = page.read_text().replace(EXAMPLE_PORT, str(free_port()))
+    for language, title, text in BLOCK.findall(examples):
         if title:
             project.write(title, text.encode())
         elif language == "console":

@@ -29,6 +29,11 @@ def expect(found: Any, wanted: Any, rule: str) -> None:
     assert found == wanted, f"{rule}\nwanted: {str(wanted)[:500]}\nfound:  {str(found)[:500]}"
 
 
+def applies(condition: bool, to_what: str) -> None:
+    if not condition:
+        pytest.skip(f"this applies only to {to_what}")
+
+
 class _Conformance:
     plugin: ClassVar[type[Plugin[Any]]]
     folder: Path  # empty, and new for each test
@@ -95,8 +100,7 @@ class SinkConformance(_Conformance):
 
     @pytest.mark.parametrize("endless", [False, True])
     def test_a_crash_at_any_step_changes_nothing(self, endless: bool) -> None:
-        if endless and not self.plugin.ADDS:
-            return
+        applies(self.plugin.ADDS or not endless, "a sink that can add")
         sink = self._start(endless=endless)
         sink.write(records(0, 2))
         sink.stage()  # this checkpoint never becomes durable
@@ -118,8 +122,7 @@ class SinkConformance(_Conformance):
         expect(found, records(0, 9), "No packet is lost, and a sink that stages doubles none.")
 
     def test_an_endless_run_publishes_each_checkpoint_and_no_more(self) -> None:
-        if not (self.plugin.ADDS and self.plugin.STAGES):
-            return
+        applies(self.plugin.ADDS and self.plugin.STAGES, "a sink that can add, and stages")
         sink = self._start(endless=True)
         self._publish(sink)
         sink.write(records(0, 3))
@@ -133,8 +136,7 @@ class SinkConformance(_Conformance):
         expect(self.published(), records(0, 6), "Each checkpoint adds its own packets.")
 
     def test_a_replay_adds_to_what_is_published(self) -> None:
-        if not self.plugin.ADDS:
-            return
+        applies(self.plugin.ADDS, "a sink that can add")
         for run, (start, stop) in enumerate([(0, 3), (3, 5)]):
             sink = self._start(run_id=f"{self.run_id}-{run}", adding=bool(run))
             sink.write(records(start, stop))
@@ -143,8 +145,7 @@ class SinkConformance(_Conformance):
         expect(self.published(), records(0, 5), "With context.adding, nothing is replaced.")
 
     def test_an_abandoned_run_leaves_no_trace_in_the_next(self) -> None:
-        if not self.plugin.STAGES:
-            return
+        applies(self.plugin.STAGES, "a sink that stages")
         abandoned = self._start(run_id="abandoned")
         abandoned.write(records(7, 9))
         abandoned.stage()
@@ -199,6 +200,7 @@ class BrokerConformance(_Conformance):
         if self.plugin.REPLAYS and self._is_live(settings):
             expect([chunk for chunk in chunks if chunk.position is None], [], "Every chunk has a position.")
         named = [index for index, chunk in enumerate(chunks) if chunk.position is not None]
+        applies(bool(named), "a broker that gives positions")
         for index in sorted({*named[:2], *named[len(named) // 2 :][:1], *named[-1:]}):
             rest = _packets(chunks[index + 1 :])
             resumed = self._read(settings, len(rest), decode(encode(chunks[index].position)))
@@ -206,9 +208,9 @@ class BrokerConformance(_Conformance):
 
     def test_a_live_source_yields_while_it_is_idle(self) -> None:
         settings = self.source(records(0, 1))
-        if self._is_live(settings):
-            chunks = self._read(settings, 1, idle_chunks=2)
-            expect(_packets(chunks), records(0, 1), "Nothing comes twice.")
+        applies(self._is_live(settings), "a live source")
+        chunks = self._read(settings, 1, idle_chunks=2)
+        expect(_packets(chunks), records(0, 1), "Nothing comes twice.")
 
     def _is_live(self, settings: dict[str, Any]) -> bool:
         return self.plugin.is_live(self.plugin.SETTINGS.read(settings))

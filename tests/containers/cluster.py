@@ -14,7 +14,8 @@ from composer.build.images.bytecode import HOST_PYTHON
 from composer.build.images.host_base import host_image
 from composer.build.images.image import Image
 from composer.build.images.platforms import host_architecture
-from tests.composer.build.images.support import run, wait_for
+from tests.composer.build.images.support import run
+from tests.support import wait_until
 
 PROGRAMS = "etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl containerd ctr ip"
 CNI = Path("/usr/lib/cni")
@@ -103,7 +104,7 @@ class Cluster:
         api = f"--etcd-servers=http://127.0.0.1:2379 --cert-dir={folder}/certs --token-auth-file={folder}/tokens"
         api += f" --service-account-issuer=test --service-cluster-ip-range=10.96.0.0/24 --advertise-address={_NODE}"
         self._start(stack, "kube-apiserver", *api.split(), *accounts, "--kubelet-preferred-address-types=InternalIP")
-        wait_for(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the API server", 90)
+        wait_until(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the API server", 90)
         alone = (config, "--leader-elect=false", "--secure-port=0")
         self._start(stack, "kube-controller-manager", *alone)
         # A pod whose wake-up the scheduler misses would otherwise wait five minutes.
@@ -124,8 +125,8 @@ class Cluster:
             f"--conntrack-{it}=0" for it in ("max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait")
         )
         self._start(stack, "kube-proxy", config, "--masquerade-all", *conntrack)
-        wait_for(lambda: " Ready " in self.kubectl("get", "nodes"), "the node", 90)
-        wait_for(lambda: self.kubectl("get", "serviceaccounts", "-o", "name"), "the default account", 90)
+        wait_until(lambda: " Ready " in self.kubectl("get", "nodes"), "the node", 90)
+        wait_until(lambda: self.kubectl("get", "serviceaccounts", "-o", "name"), "the default account", 90)
         self.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
 
     def _configure(self):

@@ -10,7 +10,8 @@ import yaml
 from testcontainers.compose import DockerCompose
 
 from composer.deploy.names import solution_id
-from tests.composer.build.images.support import HOST_BASE, locked_registry, registry, run, wait_for  # noqa: F401
+from tests.composer.build.images.support import HOST_BASE, locked_registry, registry, run  # noqa: F401
+from tests.support import wait_until
 
 
 class Containers:
@@ -36,7 +37,7 @@ class Containers:
 
     def wait(self):
         """Until all have exited for good; then their exit statuses, by member."""
-        wait_for(lambda: all(it.status == "exited" for it in self.all().values()), "the containers to exit", 240)
+        wait_until(lambda: all(it.status == "exited" for it in self.all().values()), "the containers to exit", 240)
         return {member: container.attrs["State"]["ExitCode"] for member, container in self.all().items()}
 
     def all(self):
@@ -49,7 +50,7 @@ class Containers:
 
     def crash(self, member):
         """`docker kill` would count as a stop, which no restart follows."""
-        pid = wait_for(lambda: self[member].attrs["State"]["Pid"], f"{member} to run")
+        pid = wait_until(lambda: self[member].attrs["State"]["Pid"], f"{member} to run")
         os.kill(pid, signal.SIGKILL)
 
     def logs(self):

@@ -5,8 +5,9 @@ import signal
 
 import yaml
 
-from tests.composer.build.images.support import HOST_BASE, LOGIN, NO_ENGINE, PASSWORD, USER, run, wait_for
-from tests.containers.weather import result, write_weather
+from tests.composer.build.images.support import HOST_BASE, LOGIN, NO_ENGINE, PASSWORD, USER, run
+from tests.containers.weather import four_years, result, write_weather
+from tests.support import wait_until
 
 TICKS = """
     import itertools, time
@@ -29,8 +30,8 @@ def forget_output(project):
         file.unlink()
 
 
-def test_a_bare_docker_compose_up_gives_what_run_gives(project, containers, samples):
-    expected = write_weather(project, (samples / "seattle-weather.csv").read_text())
+def test_a_bare_docker_compose_up_gives_what_run_gives(project, containers):
+    expected = write_weather(project, four_years())
     project.compose("run", "solution.json")
     assert result(project) == expected
     local = {path.name: path.read_bytes() for path in (project.root / "out").glob("*.jsonl")}
@@ -161,7 +162,7 @@ def test_an_endless_run_stops_on_ctrl_c_and_on_stop(project, containers):
 
     with project.start("up", "solution.json", *HOST_BASE) as process:
         try:
-            wait_for(size, "the first output")
+            wait_until(size, "the first output")
         finally:
             process.send_signal(signal.SIGINT)
         _, said = process.communicate(timeout=120)
@@ -170,7 +171,7 @@ def test_an_endless_run_stops_on_ctrl_c_and_on_stop(project, containers):
 
     before = size()
     containers.compose_up("--detach")
-    wait_for(lambda: size() > before, "more output")
+    wait_until(lambda: size() > before, "more output")
     check = containers["make"].attrs["Config"]["Healthcheck"]["Test"]
     assert containers["make"].exec_run(check[1:]).exit_code == 0
     project.write("other.json", (project.root / "solution.json").read_text())

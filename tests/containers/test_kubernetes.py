@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.composer.build.images.support import HOST_BASE, NO_ENGINE, wait_for
+from tests.composer.build.images.support import HOST_BASE, NO_ENGINE
 from tests.containers.cluster import CNI, PROGRAMS, Cluster
 from tests.containers.weather import result, write_weather
+from tests.support import wait_until
 
 TICKS = "import time\ndef process(word):\n    while True:\n        yield {'word': word}\n        time.sleep(0.2)\n"
 NUMBER = "seen = [0]\ndef process(packet):\n    seen[0] += 1\n    return packet | {'n': seen[0]}\n"
@@ -90,13 +91,13 @@ def test_an_endless_solution_keeps_its_state_when_pods_are_deleted(project, clus
     def rows():
         return [json.loads(line) for line in output.read_text().split("\n")[:-1]] if output.exists() else []
 
-    wait_for(rows, "the first output", 200)
+    wait_until(rows, "the first output", 200)
     for component in ("number", "connector"):
         cluster.kubectl(
             "delete", "pods", "-l", f"app.kubernetes.io/part-of=live,app.kubernetes.io/component={component}"
         )
         before = len(rows())
-        wait_for(lambda before=before: len(rows()) > before, "more output", 120)
+        wait_until(lambda before=before: len(rows()) > before, "more output", 120)
 
     seen = rows()
     assert seen == [{"word": "hush", "n": n} for n in range(1, len(seen) + 1)]

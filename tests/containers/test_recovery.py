@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import time
 from collections import Counter
 from contextlib import suppress
 from random import Random
@@ -11,9 +10,10 @@ from random import Random
 import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, status_of, write_flow
-from tests.broker_runtime.engine.recovery.local import running, wait_until
+from tests.broker_runtime.engine.recovery.local import running
 from tests.broker_runtime.engine.recovery.test_life_cycle import COUNTER, endless, finite, published
 from tests.composer.build.images.support import HOST_BASE
+from tests.support import wait_until
 
 KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "3"))
 RUNS = ["finite", "endless"] if KILLS > 3 else ["endless"]  # tests/recovery has the short form of both
@@ -35,7 +35,7 @@ def test_random_kills_lose_and_double_nothing(project, containers, run):
         for folder in ("out", "dead-letters", ".composer/solution.json/state"):
             shutil.rmtree(project.root / folder, ignore_errors=True)
         with running(project, *HOST_BASE, command="up") as up:
-            wait_until(lambda: (status_of(project) or {}).get("generation"), 240)
+            wait_until(lambda: (status_of(project) or {}).get("generation"), seconds=240)
             kills += Killer(project, up, project.root / "log.txt", kill, random).run(KILLS - kills.total())
             assert up.wait(300) == 3
         check_result(project, PACKETS)
@@ -60,7 +60,7 @@ def test_a_cut_network_another_address_and_new_code_change_nothing(project, cont
         brick.image, entrypoint=["python", "-c", "input()"], stdin_open=True, network=name, detach=True
     )
     try:
-        time.sleep(20)
+        wait_until(lambda: b"brick is gone" in containers["connector"].logs(), "the connector to notice the cut")
         network.connect(brick, aliases=place["Aliases"])
     finally:
         squatter.remove(force=True)

@@ -9,8 +9,8 @@ import pytest
 
 from composer.deploy.keys import ensure_keys
 from tests.broker_runtime.engine.recovery.chaos import status_of
-from tests.broker_runtime.engine.recovery.local import wait_until
 from tests.containers.weather import GRADE, write_weather
+from tests.support import wait_until
 
 CLIENT = """
     import importlib, json, sys, grpc

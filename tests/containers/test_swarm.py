@@ -3,9 +3,10 @@ import os
 
 import pytest
 
-from tests.composer.build.images.support import HOST_BASE, free_port, run, wait_for
+from tests.composer.build.images.support import HOST_BASE, run
 from tests.conftest import AT_THE_END
 from tests.containers.weather import GRADE, result, write_weather
+from tests.support import free_port, wait_until
 
 # It holds the run in the middle until the test has killed a task.
 GATED = GRADE.replace("limit: float = 25", "limit: float = 25, gate: str = ''").replace(
@@ -34,7 +35,7 @@ def swarm(engine, pytestconfig):
     stack = {"label": "com.docker.stack.namespace=weather"}
     images = {service.attrs["Spec"]["TaskTemplate"]["ContainerSpec"]["Image"] for service in engine.services.list()}
     run("docker", "stack", "rm", "weather", check=False)
-    wait_for(lambda: not engine.containers.list(True, filters=stack, sparse=True), "the stack's containers to go")
+    wait_until(lambda: not engine.containers.list(True, filters=stack, sparse=True), "the stack's containers to go")
     run("docker", "rmi", *images, check=False)
     for volume in engine.volumes.list(filters=stack):
         if volume.name not in before:
@@ -54,13 +55,13 @@ def test_replicas_survive_a_killed_task(project, containers, registry, swarm):
         return [name for name, it in containers.all().items() if name.startswith("grade") and b"gate" in it.logs()]
 
     run("sh", "-c", said.splitlines()[-1])
-    [member] = wait_for(at_the_gate, "the run to get half way")
+    [member] = wait_until(at_the_gate, "the run to get half way")
     assert status()["verdict"] is None
     killed = containers[member]
     containers.crash(member)
     killed.wait()
     project.write("gate/open", "")
-    wait_for(lambda: containers["connector"].status == "exited", "the run to end")
+    wait_until(lambda: containers["connector"].status == "exited", "the run to end")
 
     assert result(project) == expected
     assert (status()["state"], containers[member].id != killed.id) == ("finished", True)

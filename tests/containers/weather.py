@@ -3,6 +3,8 @@
 import csv
 import io
 from collections import Counter
+from datetime import date, timedelta
+from random import Random
 
 GRADE = """
     from dataclasses import dataclass
@@ -32,6 +34,15 @@ COUNT = """
                 self.adapter.emit_new_packet({"weather": weather, "days": days})
 """
 _MADE_UP = "date,temp_max,weather\n" + "".join(f"d{n},{n % 37},{('sun', 'rain', 'fog')[n % 3]}\n" for n in range(500))
+
+
+def four_years():
+    """A weather station's export, with columns that no brick wants."""
+    random, lines = Random(1), ["date,precipitation,temp_max,wind,weather"]
+    for day in (date(2012, 1, 1) + timedelta(number) for number in range(1461)):
+        weather = random.choice(["drizzle", "rain", "sun", "snow", "fog"])
+        lines.append(f"{day:%Y/%m/%d},{random.uniform(0, 20):.1f},{random.uniform(-5, 36):.1f},4.5,{weather}")
+    return "\n".join(lines) + "\n"
 
 
 def write_weather(project, data=_MADE_UP, grade=GRADE, **keys):

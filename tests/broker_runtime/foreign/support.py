@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from tests.composer.build.images.support import wait_for
+from tests.support import wait_until
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def running(project, file, **options):
         process = project.start("run", file, stdout=log, stderr=log, **options)
 
     def until(condition, what):
-        wait_for(lambda: process.poll() is not None or condition(), what)
+        wait_until(lambda: process.poll() is not None or condition(), what)
         assert process.poll() is None, (project.root / "run.log").read_text()
 
     process.until = until

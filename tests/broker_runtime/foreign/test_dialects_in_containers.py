@@ -2,8 +2,9 @@ import pytest
 
 from composer.deploy.names import solution_id
 from tests.broker_runtime.foreign.programs import PYLEUS, PYLEUS_LOG, TITAN, TITAN_LOG, write
-from tests.composer.build.images.support import HOST_BASE, wait_for
+from tests.composer.build.images.support import HOST_BASE
 from tests.containers.conftest import containers, engine  # noqa: F401
+from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("containers")
 
@@ -20,4 +21,4 @@ def test_a_pyleus_topology(project, request):
     stack = request.getfixturevalue("containers")
     stack.solution_id = solution_id(project.root / "pyleus_topology.yaml")
     project.compose("up", "pyleus_topology.yaml", "--detach", *HOST_BASE)
-    wait_for(lambda: PYLEUS_LOG.encode() in stack["report"].logs(), "the counts")
+    wait_until(lambda: PYLEUS_LOG.encode() in stack["report"].logs(), "the counts")

@@ -21,6 +21,25 @@ def test_words_are_counted_across_three_replicas(project):
     assert not list(project.root.glob("dead-letters/*"))
 
 
+def test_groupings_streams_and_parallelism_are_read(project):
+    text = """
+        name: groups
+        topology:
+          - spout: {name: lines, module: groups.lines}
+          - bolt: {name: split, module: groups.split, parallelism_hint: 3, groupings: [shuffle_grouping: lines]}
+          - bolt:
+              name: count
+              module: groups.count
+              groupings: [fields_grouping: {component: split, stream: long, fields: [word]}]
+          - bolt: {name: top, module: groups.top, groupings: [global_grouping: count]}
+    """
+    solution = load(project.write("pyleus_topology.yaml", text))
+    assert not solution.mistakes
+    assert [component.keys.replicas for component in solution.components.values()] == [None, 3, None, None]
+    links = [(link.connection.source_port, link.connection.grouping) for link in solution.links]
+    assert links == [("A", "shuffle"), ("long", "fields"), ("A", "global")]
+
+
 def test_every_sample_topology_is_read(samples):
     solutions = {file.parent.name: load(file) for file in samples.glob("pyleus/*/*/pyleus_topology.yaml")}
     assert len(solutions) == 8

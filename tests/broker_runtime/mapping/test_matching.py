@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from broker_runtime.errors import RunError
 from broker_runtime.mapping import REST, Mapper, as_rows, match, source_table, table_of_records, table_rows
 from composer.spec.proto_files import message_type
 from tests.broker_runtime.mapping.declaring import list_of, of, record
+from tests.conftest import INPUTS
 
 DAY = record(date="str", high="float")
 STOP = record("Stop", id="int", place=record("Place", lat="float", lon="float"))
@@ -180,11 +183,17 @@ def test_every_record_becomes_a_packet_or_a_dead_letter(records, target):
     assert len(alone) + len(together.rejected) == len(records)
 
 
-def test_every_input_message_of_the_sample_protos_gives_a_target_table(samples):
-    import re
+def test_every_input_message_gives_a_target_table():
+    assert count_target_tables(INPUTS) == 3
 
+
+def test_so_does_every_input_message_of_the_samples(samples):
+    assert count_target_tables(samples) > 20
+
+
+def count_target_tables(folder):
     tables = 0
-    for file in sorted(samples.rglob("*.proto")):
+    for file in sorted(folder.rglob("*.proto")):
         for message in set(
             re.findall(r"^\s*rpc\s+\w+\s*\(\s*(?:stream\s+)?(\w+)\s*\)", file.read_text(), re.MULTILINE)
         ):
@@ -198,4 +207,4 @@ def test_every_input_message_of_the_sample_protos_gives_a_target_table(samples):
             assert not found.problems, (file, message)
             assert [".".join(pair.target) for pair in found.pairs] == [row.name for row in rows]
             tables += 1
-    assert tables > 20
+    return tables

@@ -18,11 +18,33 @@ def mistakes(file):
     return raised.value.mistakes
 
 
-def test_each_real_file_is_told_exactly_what_is_missing_and_what_cannot_run(samples, monkeypatch, tmp_path):
+def test_the_example_of_punchs_own_page_is_valid(project, samples):
+    write_first_and_second(project)
+    page = (samples.parent / "seeds" / "punch-books.txt").read_text()
+    project.compose(
+        "validate", project.write(BOOK, page.partition("two punchlines:")[2].partition("Notice")[0])
+    )
+
+
+def test_a_punch_file_is_told_exactly_what_is_missing_and_what_cannot_run(project, monkeypatch, tmp_path):
+    applications = [
+        {"name": "storm", "runtime": "storm"},
+        {"name": "tool", "runtime": "shiva", "command": sorted(PUNCHS_TOOLS)[0]},
+        {"name": "logs", "runtime": "shiva", "command": "logstash", "args": ["-f", "logstash.conf"]},
+        {"name": "line", "runtime": "shiva", "command": "punchlinectl", "args": ["start", "--punchline", "line.json"]},
+    ]
+    check_what_is_told([write(project, *applications)], monkeypatch, tmp_path)
+
+
+def test_so_is_each_real_file(samples, monkeypatch, tmp_path):
     files = sorted((samples / "punch").rglob("*_structure.*"))
+    assert len(files) > 50
+    check_what_is_told(files, monkeypatch, tmp_path)
+
+
+def check_what_is_told(files, monkeypatch, tmp_path):
     (tmp_path / "echo").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert len(files) > 50
     for file in files:
         expected = set()
         for it in (yaml.safe_load if ".y" in file.suffix else hjson.loads)(file.read_text())["applications"]:

@@ -1,4 +1,5 @@
-from tests.broker_runtime.engine.recovery.local import running, wait_until
+from tests.broker_runtime.engine.recovery.local import running
+from tests.support import wait_until
 
 
 def test_watch_runs_again_when_a_brick_is_saved_also_after_a_mistake(project):

@@ -12,7 +12,8 @@ from broker_runtime.data.blueprint import CONNECTOR
 from composer.build.codegen.stage import stage
 from composer.check.planning import plan
 from composer.deploy.graphene import export as graphene
-from tests.composer.build.images.support import free_port, is_listening, wait_for
+from tests.composer.build.images.support import is_listening
+from tests.support import free_port, wait_until
 
 GRADE = """
     from dataclasses import dataclass
@@ -71,5 +72,5 @@ def servers(folder):
             log = stack.enter_context((folder.parent / f"{entry['container_name']}.log").open("w"))
             command = [sys.executable, "-P", folder.parent / "build" / entry["container_name"] / "wrapper.py"]
             stack.callback(stack.enter_context(subprocess.Popen(command, env=env, stderr=log)).terminate)
-        wait_for(lambda: all(is_listening(entry["port"]) for entry in ours), "the servers")
+        wait_until(lambda: all(is_listening(entry["port"]) for entry in ours), "the servers")
         yield info

@@ -17,8 +17,8 @@ from composer.spec.proto_files import descriptors_of
 from composer.workflows.convert import convert
 from tests.broker_runtime.foreign.support import lines
 from tests.broker_runtime.serving.models.estate import CSV, HOUSES, out, serving
-from tests.composer.build.images.support import wait_for
 from tests.composer.deploy.exported import HOT, OTHERS, export, servers, weather
+from tests.support import wait_until
 
 
 def orchestrate(folder, info):
@@ -56,7 +56,7 @@ def test_an_orchestrator_drives_a_broker_a_selector_and_sinks(project):
     with servers(folder) as info:
         orchestrate(folder, callable_nodes(info))
         files = [project.root / "hot.jsonl", project.root / "others.jsonl"]
-        wait_for(lambda: [len(lines(file)) for file in files] == [len(HOT), len(OTHERS)], "the results")
+        wait_until(lambda: [len(lines(file)) for file in files] == [len(HOT), len(OTHERS)], "the results")
     assert (project.jsonl("hot.jsonl"), project.jsonl("others.jsonl")) == (HOT, OTHERS)
     assert "no third day" in (project.root / "grade.log").read_text()
 
@@ -67,7 +67,7 @@ def test_an_orchestrator_calls_a_service_between_our_components(project):
         folder = export(project.solution(components, ["houses -> price -> out"]))
         with servers(folder) as info:
             orchestrate(folder, callable_nodes(info))
-            wait_for(lambda: len(lines(project.root / "out/prices.jsonl")) == len(HOUSES), "the prices")
+            wait_until(lambda: len(lines(project.root / "out/prices.jsonl")) == len(HOUSES), "the prices")
     assert project.jsonl("out/prices.jsonl") == [{"id": n, "price": 10.0 * n} for n in HOUSES]
 
 
@@ -110,16 +110,25 @@ def test_what_needs_the_end_of_a_stream_is_refused(project):
         export(weather(project, hot={"brick": "total.py"}))
 
 
-def test_tgif_has_the_shape_of_acumoss_own(project, samples):
+def tgif_of_nested_rows(project):
     code = "from dataclasses import dataclass\n@dataclass\nclass Row:\n    sizes: list[int]\n"
     project.write("b.py", code + "@dataclass\nclass Frame:\n    rows: list[Row]\ndef process() -> Frame: ...\n")
     checked = plan(project.solution({"b": {"brick": "b.py"}, "out": out("o")}, ["b -> out"]))
     stage(checked, project.root / "build")
     tgif.write_all(checked.blueprint, {"b": "registry.example/b:1", "out": "o"}, project.root / "build")
-    ours = json.loads((project.root / "build/out/TGIF.json").read_text())
+    return json.loads((project.root / "build/out/TGIF.json").read_text())
+
+
+def test_tgif_has_the_shape_of_acumoss_own(project, samples):
+    ours = tgif_of_nested_rows(project)
     theirs = json.loads((samples / "acumos/acumos+design-studio/TOSCAGeneratorClient/Tgif.json").read_text())
     assert ours.keys() - {"notice"} == theirs.keys() and ours["self"].keys() == theirs["self"].keys()
     assert ours["services"]["calls"][0].keys() == theirs["services"]["calls"][0].keys()
+
+
+def test_tgif_spells_out_nested_messages(project):
+    ours = tgif_of_nested_rows(project)
+    assert ours.keys() == {"notice", "self", "streams", "services", "parameters", "auxiliary", "artifacts"}
     sizes = {"name": "sizes", "rule": "repeated", "tag": "1.1", "type": "int64"}
     rows = {"complexType": {"messageName": "Row", "messageargumentList": [sizes]}}
     rows |= {"name": "rows", "rule": "repeated", "tag": "1", "type": "Row"}

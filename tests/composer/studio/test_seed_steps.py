@@ -7,6 +7,8 @@ from contextlib import closing
 
 from playwright.sync_api import expect
 
+from tests.containers.weather import four_years
+
 DAY = """
 from dataclasses import dataclass
 
@@ -17,6 +19,13 @@ class Day:
 
 def process(day: Day, limit: float = 25) -> Day | None:
     return day if day.high > limit else None
+"""
+FILMS = """
+CREATE TABLE film (film_id INTEGER PRIMARY KEY, title TEXT NOT NULL);
+CREATE TABLE actor (
+  actor_id INTEGER PRIMARY KEY, first_name VARCHAR(45) NOT NULL, last_name VARCHAR(45) NOT NULL, last_update TIMESTAMP
+);
+CREATE INDEX by_name ON actor (last_name);
 """
 ACTOR = """
 from dataclasses import dataclass
@@ -35,7 +44,9 @@ def cells(table):
     return [row.split("\t") for row in table.locator("tbody tr").all_inner_texts()]
 
 
-def test_a_csv_broker_a_brick_and_a_sink(project, visit, samples):
+def test_a_csv_broker_a_brick_and_a_sink(project, visit, tmp_path_factory):
+    (upload := tmp_path_factory.mktemp("desktop") / "weather.csv").write_text(four_years())
+    days = [{"date": row["date"], "high": float(row["temp_max"])} for row in csv.DictReader(four_years().splitlines())]
     project.write("bricks/grade.py", DAY)
     studio = visit()
     page, dialog = studio.page, studio.dialog
@@ -48,7 +59,7 @@ def test_a_csv_broker_a_brick_and_a_sink(project, visit, samples):
     studio.press("Source of csv-in")
     with page.expect_file_chooser() as choosing:
         studio.press("Upload…")
-    choosing.value.set_files(samples / "seattle-weather.csv")
+    choosing.value.set_files(upload)
     dialog.get_by_label("First row contains data").check()
     expect(dialog.get_by_role("table")).to_contain_text("column_3")
     dialog.get_by_label("First row contains field names").check()
@@ -56,13 +67,13 @@ def test_a_csv_broker_a_brick_and_a_sink(project, visit, samples):
     studio.done()
 
     studio.label("csv-in.A -> grade.A").click()
-    expect(page.locator(".remark")).to_contain_text("grade needs Day.high (float), but seattle-weather.csv has no such")
+    expect(page.locator(".remark")).to_contain_text("grade needs Day.high (float), but weather.csv has no such")
     expect(page.get_by_role("button", name="Run", exact=True)).to_be_disabled()
     expect(page.get_by_role("button", name="Deploy")).to_be_disabled()
     studio.press("Map the columns")
     dialog.get_by_label("Column for high").select_option("temp_max")
     expect(dialog.get_by_role("table", name="Preview")).to_be_visible()
-    assert cells(dialog.get_by_role("table", name="Preview"))[0] == ["2012/01/01", "12.8"]
+    assert cells(dialog.get_by_role("table", name="Preview"))[0] == ["2012/01/01", str(days[0]["high"])]
     studio.done()
     studio.node("grade").click()
     studio.fill("Limit", "33")
@@ -80,12 +91,10 @@ def test_a_csv_broker_a_brick_and_a_sink(project, visit, samples):
     studio.press("Run")
     expect(studio.status).to_have_text("Finished")
 
-    with (samples / "seattle-weather.csv").open() as rows:
-        days = [{"date": row["date"], "high": float(row["temp_max"])} for row in csv.DictReader(rows)]
     assert project.jsonl("out/hot.jsonl") == [day for day in days if day["high"] > 33] != []
     assert json.loads((project.root / "solution.json").read_text())["components"]["csv-in"] == {
         "broker": "csv",
-        "path": "data/seattle-weather.csv",
+        "path": "data/weather.csv",
         "header": True,
         "mapping": {"high": "temp_max"},
     }
@@ -94,12 +103,12 @@ def test_a_csv_broker_a_brick_and_a_sink(project, visit, samples):
     expect(studio.properties.locator(".packet").first).to_have_text(json.dumps(days[-1]))
 
 
-def test_a_sql_broker_with_a_sakila_schema(project, visit, samples):
-    schemas = samples / "sql" / "jOOQ+sakila"
+def test_a_sql_broker_with_a_schema_file(project, visit, tmp_path_factory):
+    (schema := tmp_path_factory.mktemp("desktop") / "films.sql").write_text(FILMS)
     project.write("bricks/title.py", ACTOR)
     (project.root / "data").mkdir()
-    with closing(sqlite3.connect(project.root / "data/sakila.db")) as database, database:
-        database.executescript((schemas / "sqlite-sakila-schema.sql").read_text())
+    with closing(sqlite3.connect(project.root / "data/films.db")) as database, database:
+        database.executescript(FILMS)
         actors = [(1, "GUINESS"), (2, "WAHLBERG"), (3, "CHASE")]
         database.executemany("INSERT INTO actor VALUES (?, 'A', ?, '2006-02-15 04:34:33')", actors)
     studio = visit()
@@ -111,9 +120,9 @@ def test_a_sql_broker_with_a_sakila_schema(project, visit, samples):
     studio.connect("sql-in", "title")
 
     studio.press("Source of sql-in")
-    dialog.get_by_label("URL").fill("sqlite:///data/sakila.db")
+    dialog.get_by_label("URL").fill("sqlite:///data/films.db")
     dialog.get_by_role("textbox", name="Script").fill("SELECT * FROM actor WHERE actor_id > :least")
-    dialog.locator("input[type=file]").set_input_files(schemas / "sqlite-sakila-schema.sql")
+    dialog.locator("input[type=file]").set_input_files(schema)
     dialog.get_by_role("combobox", name="Table", exact=True).select_option("actor")
     studio.press("Done")
     expect(dialog.locator(".complaint")).to_contain_text("The query uses :least")

@@ -78,11 +78,21 @@ def test_csv_spectrum_in_every_layout(samples, saved):
         if "crlf" in file.name and b"\r" not in content:  # git stores these with LF, and adds the CR on checkout
             content = content.replace(b"\n", b"\r\n")
         assert packets("csv", saved(content), takes) == expected, file.name
-        for delimiter in ",;\t":
-            for start in ("", "\ufeff", "My report\r\n", "My report, 2024\r\n\r\n"):
-                text = io.StringIO(newline="")
-                csv.writer(text, delimiter=delimiter).writerows([expected[0], [], *map(dict.values, expected), []])
-                assert packets("csv", saved(start + text.getvalue()), takes) == expected, (file.name, delimiter, start)
+        check_every_layout(saved, expected)
+
+
+@pytest.mark.parametrize("cell", ["plain", "", "Town, Country", 'say "hi"', '{"a": [1]}', "two\nlines", "a\r\nb", "ʤ"])
+def test_awkward_cells_in_every_layout(saved, cell):
+    check_every_layout(saved, [{"a": "1", "b": cell, "c": "08123"}, {"a": "2", "b": "x", "c": cell}])
+
+
+def check_every_layout(saved, expected):
+    takes = record(**dict.fromkeys(expected[0], "str"))
+    for delimiter in ",;\t":
+        for start in ("", "\ufeff", "My report\r\n", "My report, 2024\r\n\r\n"):
+            text = io.StringIO(newline="")
+            csv.writer(text, delimiter=delimiter).writerows([expected[0], [], *map(dict.values, expected), []])
+            assert packets("csv", saved(start + text.getvalue()), takes) == expected, (delimiter, start)
 
 
 @pytest.mark.parametrize("text", ["x" * 2**20, 'a,"b"\n' * 2**18], ids=["plain", "quoted"])

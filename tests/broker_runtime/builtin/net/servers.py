@@ -7,7 +7,8 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-from tests.broker_runtime.builtin.sinks.support import free_port, serving
+from tests.broker_runtime.builtin.sinks.support import serving
+from tests.support import free_port
 
 PASSWORD = "s3cret-word"
 PRIVATE = "1.3.6.1.4.1.8072.9999"  # Net-SNMP's range for experiments

@@ -12,7 +12,8 @@ from broker_runtime.builtin.net import http
 from broker_runtime.builtin.sinks.webhook import WebhookSink
 from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance, SinkConformance, records
-from tests.broker_runtime.builtin.sinks.support import free_port, make, read_all, start_sink, store, take
+from tests.broker_runtime.builtin.sinks.support import make, read_all, start_sink, store, take
+from tests.support import free_port
 
 ITEMS = records(0, 5)
 

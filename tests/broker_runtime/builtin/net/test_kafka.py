@@ -12,7 +12,8 @@ from broker_runtime.builtin.net import kafka
 from broker_runtime.builtin.sinks.kafka import KafkaSink
 from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance, SinkConformance, records
-from tests.broker_runtime.builtin.sinks.support import free_port, make, read_all, start_sink, store, take, wait_for
+from tests.broker_runtime.builtin.sinks.support import make, read_all, start_sink, store, take
+from tests.support import free_port, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,7 @@ def test_a_stopped_solution_goes_on_where_it_was(project, cluster, topic):
         send(cluster, topic, records(start, start + 50), partition=start // 50)
         with project.start("run", "solution.json") as run:
             try:
-                wait_for(
+                wait_until(
                     lambda n=start + 50: run.poll() is not None or (out.exists() and out.read_text().count("\n") >= n)
                 )
             finally:

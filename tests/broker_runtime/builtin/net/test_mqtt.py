@@ -9,7 +9,8 @@ from broker_runtime.builtin.brokers.mqtt import MqttBroker
 from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance, records
 from tests.broker_runtime.builtin.net.servers import PASSWORD, mosquitto, program
-from tests.broker_runtime.builtin.sinks.support import free_port, make, take
+from tests.broker_runtime.builtin.sinks.support import make, take
+from tests.support import free_port
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ from broker_runtime.builtin.brokers.snmp import SnmpBroker
 from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance
 from tests.broker_runtime.builtin.net.servers import PASSWORD, PRIVATE, program, snmpd
-from tests.broker_runtime.builtin.sinks.support import free_port, make, read_all, take
+from tests.broker_runtime.builtin.sinks.support import make, read_all, take
+from tests.support import free_port
 
 NAME = {"name": "1.3.6.1.2.1.1.5.0"}
 V3 = {"user": "tester", "auth": "sha256", "auth_password": PASSWORD, "privacy_password": PASSWORD}

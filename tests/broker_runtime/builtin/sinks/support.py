@@ -1,6 +1,5 @@
 """Plugins made as the runner makes them, and servers on this machine, for the tests of brokers and sinks."""
 
-import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager
@@ -8,6 +7,7 @@ from contextlib import closing, contextmanager
 from broker_runtime.api.plugin import Context
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.mapping import as_rows
+from tests.support import wait_until
 
 
 def make(kind, name, settings, **context):
@@ -45,26 +45,12 @@ def take(chunks, count):
     raise AssertionError("the broker ended")
 
 
-def free_port(kind=socket.SOCK_STREAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {condition}"
-        time.sleep(0.05)
-    return found
-
-
 @contextmanager
 def serving(command, log, ready, stop=15, **options):
     """Runs a server, from when `ready` stands in its log."""
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as server:
         try:
-            wait_for(lambda: ready in log.read_text() or server.poll() is not None)
+            wait_until(lambda: ready in log.read_text() or server.poll() is not None)
             assert server.poll() is None, log.read_text()
             yield server
         finally:

@@ -21,7 +21,7 @@ def installed(tmp_path_factory):
 def test_it_passes_the_conformance_suite(installed):
     command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", EXAMPLE]
     result = subprocess.run(command, env=os.environ | installed, capture_output=True, text=True)
-    assert result.returncode == 0 and "16 passed" in result.stdout, result.stdout
+    assert result.returncode == 0 and "15 passed, 1 skipped" in result.stdout, result.stdout
 
 
 def test_a_solution_finds_it_by_its_entry_points(project, installed):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from broker_runtime.builtin.sql.address import DatabaseSettings, address_of
 from broker_runtime.builtin.sql.database import connect
-from tests.broker_runtime.builtin.sinks.support import free_port, serving
+from tests.broker_runtime.builtin.sinks.support import serving
+from tests.support import free_port
 
 PASSWORD = "s3cret-word"
 

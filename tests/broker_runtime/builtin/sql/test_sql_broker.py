@@ -12,8 +12,9 @@ from broker_runtime.builtin.sql.script import statements
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import as_rows, table_rows
 from composer.testing.conformance import BrokerConformance, records
-from tests.broker_runtime.builtin.sinks.support import free_port, make, read_all, store, take
+from tests.broker_runtime.builtin.sinks.support import make, read_all, store, take
 from tests.broker_runtime.builtin.sql.servers import PASSWORD
+from tests.support import free_port
 
 
 def type_name(type_):
@@ -182,6 +183,33 @@ def test_every_sakila_table_gives_a_source_table(samples, dialect, url, url_is_k
     assert [field.name for field in tables["film_actor"].fields] == ["actor_id", "film_id", "last_update"]
     if dialect == "postgres":
         assert tables["payment_p2007_01"].fields == tables["payment"].fields
+
+
+DUMPS = {
+    "mysql://db/x": """
+        SET @OLD_SQL_MODE=@@SQL_MODE; /* CREATE TABLE hidden (id INT); */
+        CREATE TABLE `book` (`id` SMALLINT UNSIGNED NOT NULL AUTO_INCREMENT, title VARCHAR(80) NOT NULL,
+          blurb TEXT DEFAULT NULL, PRIMARY KEY (id), FULLTEXT KEY words (title, blurb)) ENGINE=InnoDB;
+    """,
+    "postgres://db/x": """
+        CREATE FUNCTION touch() RETURNS trigger AS $$ BEGIN RETURN NEW; END $$ LANGUAGE plpgsql;
+        CREATE TABLE item (id integer DEFAULT nextval('ids'::regclass) NOT NULL, title character varying(80) NOT NULL);
+        CREATE TABLE book (blurb text, CONSTRAINT positive CHECK ((id > 0))) INHERITS (item);
+    """,
+    "sqlite:///x": """
+        CREATE TABLE book (id INTEGER NOT NULL, title VARCHAR(80) NOT NULL, blurb TEXT, PRIMARY KEY (id));
+        CREATE TRIGGER tidy AFTER INSERT ON book BEGIN UPDATE book SET blurb = ';' WHERE rowid = new.rowid; END;
+    """,
+}
+
+
+@pytest.mark.parametrize("url", DUMPS)
+@pytest.mark.parametrize("url_is_known", [True, False])
+def test_a_dump_gives_a_source_table(project, url, url_is_known):
+    schema = project.write("dump.sql", DUMPS[url])
+    settings = {"url": url if url_is_known else "${URL}", "schema": str(schema), "table": "book"}
+    fields = [(field.name, type_name(field.type)) for field in make("broker", "sql", settings).describe().fields]
+    assert fields == [("id", "int"), ("title", "str"), ("blurb", "str | None")]
 
 
 def test_validation_checks_the_mapping_against_a_schema_file_with_no_connection(project):

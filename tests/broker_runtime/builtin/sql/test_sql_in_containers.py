@@ -6,9 +6,10 @@ from decimal import Decimal
 
 import psutil
 
-from tests.broker_runtime.builtin.sinks.support import store, wait_for
+from tests.broker_runtime.builtin.sinks.support import store
 from tests.broker_runtime.builtin.sql import servers
 from tests.containers.conftest import containers, engine  # noqa: F401
+from tests.support import wait_until
 
 ROWS = 3000
 BRICK = """
@@ -65,7 +66,7 @@ def test_values_pass_unchanged_and_once_though_the_sink_is_killed_as_it_publishe
 
         for gate, visible in (1, 0), (2, ROWS):
             waiting = f"SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = {gate} AND NOT granted"
-            wait_for(lambda waiting=waiting: keeper.run(waiting))
+            wait_until(lambda waiting=waiting: keeper.run(waiting))
             assert keeper.run("SELECT count(*) FROM b") == [(visible,)]
             containers.crash("b")
             keeper.run(f"SELECT pg_advisory_unlock({gate})")

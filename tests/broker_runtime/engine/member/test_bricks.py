@@ -3,6 +3,8 @@
 import csv
 from collections import Counter
 
+from tests.containers.weather import four_years
+
 NUMBERS = """
     def process(count: int = 10):
         for n in range(count):
@@ -21,7 +23,7 @@ def run_through(project, code, count=10, expect=0, **keys):
     return project.compose("run", "solution.json", expect=expect)
 
 
-def test_a_typed_selector_and_a_counting_class_match_a_direct_computation(project, samples):
+def test_a_typed_selector_and_a_counting_class_match_a_direct_computation(project):
     project.write(
         "grade.py",
         """
@@ -56,7 +58,7 @@ def test_a_typed_selector_and_a_counting_class_match_a_direct_computation(projec
                     self.adapter.emit_new_packet({"key": key, "count": count})
         """,
     )
-    data = samples / "seattle-weather.csv"
+    data = project.write("weather.csv", four_years())
     components = {
         "days": {"broker": "csv", "path": str(data), "mapping": {"high": "temp_max"}},
         "grade": {"brick": "grade.py", "options": {"limit": 30}, "replicas": 2},

@@ -3,9 +3,11 @@
 from collections import Counter
 
 BRICKS = """
-    import time
+    import os, time
     from collections import Counter
     from broker_runtime import BrickBase
+
+    DEADLINE = time.monotonic() + 60
 
     def numbers(count: int = 100):
         for n in range(count):
@@ -26,8 +28,15 @@ BRICKS = """
             yield from ({"key": key, "count": count} for key, count in self.counts.items())
 
     class Uneven(BrickBase):
+        handled = 0
+
         def process(self, packet):
-            time.sleep(0.5 if self.context["replica"] else 0.002)
+            '''The second replica is busy until the first has done most of the work, which it must do in a minute.'''
+            self.handled += 1
+            if self.handled > 80:
+                open("mostly-done", "w").close()
+            while self.context["replica"] and not os.path.exists("mostly-done") and time.monotonic() < DEADLINE:
+                time.sleep(0.02)
             return self.context["replica"]
 
     def names():

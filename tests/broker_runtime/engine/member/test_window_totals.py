@@ -6,8 +6,9 @@ import shutil
 from collections import Counter
 
 from composer.workflows.status import stored_status
-from tests.broker_runtime.engine.recovery.local import kill, running, wait_until
+from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.conftest import REPOSITORY
+from tests.support import wait_until
 
 EVENTS, LATENESS = 3000, 20
 GATE = """

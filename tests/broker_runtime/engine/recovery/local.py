@@ -1,17 +1,8 @@
 """Watches a local run, and finds its processes."""
 
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return result
 
 
 @contextmanager

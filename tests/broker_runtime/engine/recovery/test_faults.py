@@ -9,7 +9,8 @@ from random import Random
 import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, status_of, write_flow
-from tests.broker_runtime.engine.recovery.local import kill, running, wait_until
+from tests.broker_runtime.engine.recovery.local import kill, running
+from tests.support import wait_until
 
 KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "5"))
 SEED = int(os.environ.get("COMPOSER_TEST_SEED", "1"))

@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 
 from tests.broker_runtime.engine.recovery.chaos import status_of
-from tests.broker_runtime.engine.recovery.local import kill, process_of, running, wait_until
+from tests.broker_runtime.engine.recovery.local import kill, process_of, running
+from tests.support import wait_until
 
 SENSOR = """
     import time
@@ -271,7 +272,7 @@ def test_a_connector_on_a_cluster_waits_for_the_one_that_it_replaces(project):
         with psutil.Popen(first.cmdline(), env=first.environ() | {"COMPOSER_EVICTABLE": "1"}) as second:
             try:
                 waiting = f"-> FLOCK ADVISORY WRITE {second.pid} "
-                wait_until(lambda: waiting in " ".join(Path("/proc/locks").read_text().split()), 20)
+                wait_until(lambda: waiting in " ".join(Path("/proc/locks").read_text().split()), seconds=20)
             finally:
                 second.kill()
         assert run.poll() is None

@@ -7,8 +7,9 @@ import sys
 import psutil
 
 from composer.workflows.status import stored_status
-from tests.broker_runtime.engine.recovery.local import kill, wait_until
+from tests.broker_runtime.engine.recovery.local import kill
 from tests.containers.conftest import engine  # noqa: F401
+from tests.support import wait_until
 
 HEAD = """
     import os

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from composer.folders import home_of
-from tests.broker_runtime.engine.recovery.local import running, wait_until
+from tests.broker_runtime.engine.recovery.local import running
+from tests.support import wait_until
 
 
 class Answer(NamedTuple):

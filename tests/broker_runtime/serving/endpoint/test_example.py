@@ -4,11 +4,10 @@ import json
 import shutil
 import subprocess
 
-from tests.broker_runtime.engine.recovery.local import wait_until
 from tests.broker_runtime.serving.endpoint.calling import Caller, lines_of
-from tests.composer.build.images.support import free_port
 from tests.conftest import REPOSITORY
 from tests.containers.conftest import containers, engine  # noqa: F401
+from tests.support import free_port, wait_until
 
 
 def test_the_served_model_answers_in_containers(project, containers, require):  # noqa: F811
@@ -20,7 +19,7 @@ def test_the_served_model_answers_in_containers(project, containers, require):  
 
     containers.compose_up("--detach")
     call = Caller(port, project.compose("token", "solution.json").stdout.strip())
-    wait_until(call.is_up, 240)
+    wait_until(call.is_up, seconds=240)
 
     customer = {"id": "c7", "months": 3, "tickets": 2}
     assert call(customer) == (200, {"id": "c7", "churn": 0.538})

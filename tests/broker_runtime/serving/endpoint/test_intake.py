@@ -7,9 +7,9 @@ import ssl
 import psutil
 
 from composer.deploy.keys import ensure_keys
-from tests.broker_runtime.engine.recovery.local import kill, process_of, running, wait_until
+from tests.broker_runtime.engine.recovery.local import kill, process_of, running
 from tests.broker_runtime.serving.endpoint.calling import Caller, lines_of, serving
-from tests.composer.build.images.support import free_port
+from tests.support import free_port, wait_until
 
 
 def test_what_was_acknowledged_survives_the_death_of_every_process(project):

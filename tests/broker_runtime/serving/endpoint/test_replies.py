@@ -14,10 +14,10 @@ from openapi_spec_validator import validate
 
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from composer.folders import home_of
-from tests.broker_runtime.engine.recovery.local import kill, process_of, wait_until
+from tests.broker_runtime.engine.recovery.local import kill, process_of
 from tests.broker_runtime.serving.endpoint.calling import Caller, lines_of, serving
-from tests.composer.build.images.support import free_port
 from tests.conftest import Project
+from tests.support import free_port, wait_until
 
 BRICKS = """
     import time

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from tests.broker_runtime.engine.recovery.local import wait_until
 from tests.broker_runtime.serving.endpoint.calling import lines_of, serving
-from tests.composer.build.images.support import free_port
 from tests.conftest import Project
+from tests.support import free_port, wait_until
 
 BRICKS = """
     import time

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from composer.spec.proto_files import descriptors_of
-from tests.composer.build.images.support import free_port
+from tests.support import free_port
 
 HERE = Path(__file__).parent
 HOUSES = range(300)

@@ -6,6 +6,7 @@ from composer.build.codegen.render import render
 from composer.build.codegen.specification import Specification
 from composer.errors import UsageError
 from composer.spec.proto_files import message_type, messages_of, rpcs_of
+from tests.conftest import INPUTS
 
 DAYS = """
     syntax = "proto3";
@@ -75,10 +76,18 @@ def test_mistakes_name_the_file_and_the_line(days, project):
         messages_of(project.root / "none.proto")
 
 
-def test_every_message_of_the_samples_can_type_a_brick(samples):
+def test_every_message_can_type_a_brick():
+    check_messages([INPUTS / "shapes.proto"])
+
+
+def test_so_can_every_message_of_the_samples(samples):
     # Two of these files hold JSON and the path of a link.
     protos = [proto for proto in sorted(samples.rglob("*.proto")) if b"message " in proto.read_bytes()]
     assert len(protos) > 30
+    check_messages(protos)
+
+
+def check_messages(protos):
     for proto in protos:
         messages = messages_of(proto)
         assert messages and all({rpc.input, rpc.output} <= messages.keys() for rpc in rpcs_of(proto))

@@ -9,7 +9,6 @@ import socket
 import subprocess
 import tarfile
 import threading
-import time
 import zipfile
 from dataclasses import dataclass
 from http.server import ThreadingHTTPServer
@@ -18,26 +17,14 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import free_port, wait_until
+
 HOST_BASE = ("--base-image", "host")
 NO_ENGINE = {"DOCKER_HOST": "unix:///nowhere/docker.sock"}
 OWN_VERSION = "1.0+test"  # no public index may hold a local version, so none can answer for a test's package
 USER, PASSWORD = "ada", "open-sesame"
 LOGIN = {"COMPOSER_REGISTRY_USER": USER, "COMPOSER_REGISTRY_PASSWORD": PASSWORD}
 _HTPASSWD = f"{USER}:$2b$04$hiGzimwBHBtB/QLnnqIRJeJZ/FNN5hov8eJMV9DVa5kh88a6CFnf6\n"
-
-
-def wait_for(condition, what, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
-    return found
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def is_listening(port):
@@ -73,7 +60,7 @@ def serving_registry(folder, with_password=False):
     command = ["docker-registry", "serve", folder / "config.yml"]
     with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
-            wait_for(lambda: is_listening(port), "the registry")
+            wait_until(lambda: is_listening(port), "the registry")
             yield Registry(f"127.0.0.1:{port}", folder / "log")
         finally:
             server.kill()

@@ -16,7 +16,8 @@ from composer.build.images.pull import Repository
 from composer.build.images.push import Destination
 from composer.build.images.reference import Reference
 from composer.build.images.registry import RegistryError
-from tests.composer.build.images.support import HOST_BASE, LOGIN, PASSWORD, USER, free_port, one_brick, serving
+from tests.composer.build.images.support import HOST_BASE, LOGIN, PASSWORD, USER, one_brick, serving
+from tests.support import free_port
 
 BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 

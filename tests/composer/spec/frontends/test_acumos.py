@@ -85,6 +85,23 @@ def column(name, tag):
     return {"input_field": {"name": name, "checked": "YES" if tag else "NO", "mapped_to_field": tag or "null"}}
 
 
+def test_a_zip_is_told_which_protos_it_lacks_and_converts_with_them(project):
+    both = node("both", "all", ("price", "predict"))
+    both["operation_signature_list"] += node("both", "quote")["operation_signature_list"]
+    project.write("theirs/blueprint.json", {"nodes": [both, node("price", "predict", ("both", "quote"))]})
+    with pytest.raises(InvalidSolution) as raised:
+        convert(project.root / "theirs/blueprint.json", project.root / "out")
+    assert [it.message.partition(" lacks its .proto file")[0] for it in raised.value.mistakes] == ["both", "price"]
+    assert not (project.root / "out").exists()
+
+    for name in ("both", "price"):
+        project.write(f"theirs/microservice/{name}.proto", (HERE / "model.proto").read_bytes())
+    archive = shutil.make_archive(project.root / "solution", "zip", project.root / "theirs")
+    solution, _ = converted(project.root / archive, project.root / "out")
+    shared = [keys["rpc"] for keys in solution["components"].values() if keys.get("container") == "both"]
+    assert shared == ["all", "quote"]
+
+
 def test_a_converted_pipeline_runs_with_columns_by_position_and_fields_by_tag(project):
     proto = (HERE / "model.proto").read_text()
     broker_map = {

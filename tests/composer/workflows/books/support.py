@@ -3,8 +3,6 @@
 import json
 import sys
 
-import pytest
-
 from composer.books.status import book_status
 
 BOOK, CHANNEL = "book_structure.json", "channel_structure.json"
@@ -77,12 +75,47 @@ def write_channel(project, python=sys.executable):
     return write(project, {"name": "stream", "solution": "ticks.json", "backoff": "100ms"}, job, file=CHANNEL)
 
 
-def write_punchs_example(project, samples):
-    """The example of Punch's page on books, as it is written there."""
-    if not (file := samples.parent / "seeds" / "punch-books.txt").exists():
-        pytest.skip("Punch's page on books is not beside the sample files")
-    page = file.read_text()
-    return project.write(BOOK, page.partition("two punchlines:")[2].partition("Notice the")[0])
+def write_punch_book(project):
+    """In Punch's own spelling: HJSON, with its launcher, its placement keys and a topic."""
+    return project.write(
+        BOOK,
+        """
+        {
+          version: "6.0"
+          applications: [
+            {
+              name: first
+              runtime: shiva
+              cluster: common
+              shiva_runner_tags: ["local"]
+              command: punchlinectl
+              args: [
+                start
+                --punchline
+                first.json
+              ]
+            }
+            // It reads what the first has written.
+            {
+              name: second
+              runtime: shiva
+              command: punchlinectl
+              args: ["start", "--punchline", "second.json"]
+              after_success: ["first"]
+            }
+          ]
+          resources: [
+            {
+              type: kafka_topic
+              name: a_book_topic
+              cluster: local
+              partitions: 1
+              replication_factor: 1
+            }
+          ]
+        }
+        """,
+    )
 
 
 def records(project, file=BOOK):

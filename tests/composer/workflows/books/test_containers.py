@@ -4,10 +4,11 @@ import signal
 import pytest
 
 from composer.deploy.names import solution_id
-from tests.composer.build.images.support import HOST_BASE, wait_for
+from tests.composer.build.images.support import HOST_BASE
 from tests.composer.workflows.books import support
 from tests.composer.workflows.books.support import BOOK, CHANNEL, lines, records, states
 from tests.containers.conftest import Containers, engine  # noqa: F401
+from tests.support import wait_until
 
 
 class BookContainers(Containers):
@@ -34,9 +35,9 @@ def containers_of(project, engine):  # noqa: F811
     (project.root / "docker-compose.yml").unlink(missing_ok=True)
 
 
-def test_punchs_example_under_a_bare_up_where_no_earlier_verdict_counts(project, samples, containers_of):
+def test_a_punch_book_under_a_bare_up_where_no_earlier_verdict_counts(project, containers_of):
     support.write_first_and_second(project)
-    containers = containers_of(support.write_punchs_example(project, samples))
+    containers = containers_of(support.write_punch_book(project))
     project.compose("build", BOOK, *HOST_BASE)
 
     def starts_of_second():
@@ -60,15 +61,15 @@ def test_a_channel_survives_a_kill_of_either_and_stops_cleanly(project, containe
     containers = containers_of(support.write_channel(project, python="python3"))
     project.write("linger", "")
     project.compose("up", CHANNEL, *HOST_BASE, "--detach")
-    wait_for(lambda: lines(project, "out/ticks.jsonl") and lines(project, "job.log"), "both to work")
+    wait_until(lambda: lines(project, "out/ticks.jsonl") and lines(project, "job.log"), "both to work")
 
     for service in ("stream", "job"):
         os.kill(containers[service].attrs["State"]["Pid"], signal.SIGKILL)
-    wait_for(lambda: records(project, CHANNEL)["stream"].runs == 2, "a restart")
+    wait_until(lambda: records(project, CHANNEL)["stream"].runs == 2, "a restart")
     published = lines(project, "out/ticks.jsonl")
     (project.root / "linger").unlink()
-    wait_for(lambda: len(lines(project, "out/ticks.jsonl")) > len(published), "more ticks")
-    wait_for(lambda: len(lines(project, "job.log")) > 2, "more jobs")
+    wait_until(lambda: len(lines(project, "out/ticks.jsonl")) > len(published), "more ticks")
+    wait_until(lambda: len(lines(project, "job.log")) > 2, "more jobs")
     project.compose("stop", CHANNEL)
 
     assert set(containers.wait().values()) == {0}

@@ -4,10 +4,10 @@ import signal
 
 import psutil
 
-from tests.composer.build.images.support import wait_for
 from tests.composer.workflows.books import support
 from tests.composer.workflows.books.support import BOOK, CHANNEL, lines, records, shell, states, write
 from tests.conftest import REPOSITORY
+from tests.support import wait_until
 
 NUMBERS = [{"n": 0}, {"n": 1}, {"n": 2}]
 
@@ -21,12 +21,12 @@ def descendant(process, word):
         except psutil.NoSuchProcess:
             return None
 
-    return wait_for(find, word)
+    return wait_until(find, word)
 
 
-def test_punchs_example_runs_in_order_and_stops_at_a_failure(project, samples):
+def test_a_punch_book_runs_in_order_and_stops_at_a_failure(project):
     support.write_first_and_second(project)
-    support.write_punchs_example(project, samples)
+    support.write_punch_book(project)
 
     said = project.compose("run", BOOK).stderr
 
@@ -101,7 +101,7 @@ def has_gone(pid):
         except psutil.NoSuchProcess:
             return True
 
-    return wait_for(gone, f"process {pid} to end")
+    return wait_until(gone, f"process {pid} to end")
 
 
 def test_a_stopped_command_has_not_succeeded_and_a_killed_book_leaves_nothing(project):
@@ -110,7 +110,7 @@ def test_a_stopped_command_has_not_succeeded_and_a_killed_book_leaves_nothing(pr
     for stop, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
         project.write("pid", "")
         with project.start("run", BOOK) as process:
-            [pid] = wait_for(lambda: lines(project, "pid"), "the command")
+            [pid] = wait_until(lambda: lines(project, "pid"), "the command")
             process.send_signal(stop)
             assert process.wait() == status
         assert has_gone(int(pid))
@@ -121,7 +121,7 @@ def test_a_stop_is_heard_whichever_thread_gets_it(project):
     write(project, shell("a", "echo started > mark; sleep 30"))
 
     with project.start("run", BOOK) as process:
-        wait_for(lambda: lines(project, "mark"), "the command")
+        wait_until(lambda: lines(project, "mark"), "the command")
         # Linux offers the signal first to the thread whose id it is sent to.
         os.kill(next(it.id for it in psutil.Process(process.pid).threads() if it.id != process.pid), signal.SIGTERM)
         assert process.wait(20) == 130
@@ -152,13 +152,13 @@ def test_a_channel_survives_a_kill_of_either_and_stops_cleanly(project):
     project.write("linger", "")
     with project.start("run", CHANNEL) as process:
         try:
-            wait_for(lambda: lines(project, "out/ticks.jsonl") and lines(project, "job.log"), "both to work")
+            wait_until(lambda: lines(project, "out/ticks.jsonl") and lines(project, "job.log"), "both to work")
             descendant(process, "ticks.json").kill()
             descendant(process, "job.py").kill()
-            wait_for(lambda: records(project, CHANNEL)["stream"].runs == 2, "a restart")
+            wait_until(lambda: records(project, CHANNEL)["stream"].runs == 2, "a restart")
             published = lines(project, "out/ticks.jsonl")
-            wait_for(lambda: len(lines(project, "out/ticks.jsonl")) > len(published), "more ticks")
-            wait_for(lambda: len(lines(project, "job.log")) == 2, "the next job")
+            wait_until(lambda: len(lines(project, "out/ticks.jsonl")) > len(published), "more ticks")
+            wait_until(lambda: len(lines(project, "job.log")) == 2, "the next job")
             everyone = psutil.Process(process.pid).children(recursive=True)
             assert states(project, CHANNEL) == {"stream": "running", "job": "running"}
 
