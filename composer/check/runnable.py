@@ -3,12 +3,13 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Sink
+from broker_runtime.data.blueprint import Mount
 from broker_runtime.data.graph import reachable
 from broker_runtime.data.times import LATE_PORT
 from broker_runtime.system.wording import listed, quoted, suggestion
@@ -140,16 +141,17 @@ def _check_endless(drafts: Drafts, read_first: set[str], report: Report) -> None
             )
 
 
+def _local_paths(drafts: Drafts) -> Iterator[tuple[Draft, Mount, str]]:
+    for draft in drafts.values():
+        for mount in draft.node.mounts:
+            path = draft.node.settings.get(mount.setting)
+            # A service's folder is meant to be shared, and a database has many tables and its own locks.
+            if draft.node.kind != "service" and not mount.prefix and isinstance(path, str) and is_local(path):
+                yield draft, mount, path
+
+
 def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> None:
-    root = solution.root
-    paths = [
-        (draft, mount, path)
-        for draft in drafts.values()
-        for mount in draft.node.mounts
-        if draft.node.kind != "service"  # its folder is meant to be shared
-        if not mount.prefix  # a database has many tables, and its own locks
-        if isinstance(path := draft.node.settings.get(mount.setting), str) and is_local(path)
-    ]
+    root, paths = solution.root, list(_local_paths(drafts))
     read = {_identity(root, path): (draft, path) for draft, mount, path in paths if not mount.writable}
     wide = {key: found for key, found in read.items() if is_pattern(root, found[1]) or os.path.isdir(key)}  # noqa: PTH112 (it never raises)
     code = {str(file.resolve()) for draft in drafts.values() for file in (solution.file, *draft.part.sources.values())}

@@ -17,6 +17,7 @@ from composer.check.mounts import check_readable, has_variable, on_host
 from composer.errors import ComposerError
 from composer.folders import cache_folder
 from composer.generated import write_if_changed
+from composer.spec.document import Location
 from composer.spec.keys import ServiceKeys
 from composer.spec.proto_files import Rpc, descriptors_of, messages_of, rpcs_of
 from composer.spec.report import Report
@@ -108,13 +109,23 @@ def _take_contract(draft: Draft, keys: ServiceKeys, proto: Path, rpc: Rpc, repor
 
 
 def _check_form(draft: Draft, keys: ServiceKeys, rpc: Rpc, takes: Type, gives: Type, report: Report) -> None:
-    at, is_source = draft.at, _is_empty(takes) and not rpc.input_stream
+    is_source = _is_empty(takes) and not rpc.input_stream
+    _check_connections(draft, rpc, is_source, gives, report)
+    _check_keys(draft.at, keys, rpc, is_source, report)
+    _check_kept(draft.at, keys, rpc, takes, gives, report)
+
+
+def _check_connections(draft: Draft, rpc: Rpc, is_source: bool, gives: Type, report: Report) -> None:
+    at = draft.at
     if is_source and draft.inputs:
         report.refuse(draft.inputs[0].at, f"{rpc.name} takes {rpc.input}, so {draft.name} is a source. Turn the arrow.")
     elif not (is_source or draft.inputs or draft.miswired):
         report.refuse(at, f"{rpc.name} takes {rpc.input}, but nothing sends to {draft.name}. Connect a broker to it.")
     if _is_empty(gives) and draft.outputs:
         report.refuse(draft.outputs[0].at, f"{rpc.name} gives {rpc.output}, which is nothing. Remove this connection.")
+
+
+def _check_keys(at: Location, keys: ServiceKeys, rpc: Rpc, is_source: bool, report: Report) -> None:
     if keys.live and not is_source:
         report.refuse(at / "live", 'Only an rpc that takes Empty can be live. Remove "live".')
     if (keys.replicas or 1) > 1 and (is_source or keys.container):
@@ -122,6 +133,9 @@ def _check_form(draft: Draft, keys: ServiceKeys, rpc: Rpc, takes: Type, gives: T
     for key in ("keep", "in_flight") if is_source or rpc.input_stream else ():
         if getattr(keys, key):
             report.refuse(at / key, f"This needs a call for each packet, and {rpc.name} is not called so. Remove it.")
+
+
+def _check_kept(at: Location, keys: ServiceKeys, rpc: Rpc, takes: Type, gives: Type, report: Report) -> None:
     if keys.keep and not takes.kind == gives.kind == "record":
         report.refuse(at / "keep", f"{rpc.name} takes or gives a bare value, which has no room for fields. Remove it.")
     for name in {field.name for field in gives.fields}.intersection(keys.keep):

@@ -10,7 +10,7 @@ from pathlib import Path
 from broker_runtime.engine.step.loading import Entry
 from composer.check.mounts import no_such_file, on_host
 from composer.check.probe_format import CONFIG_NAMES
-from composer.check.python_source import Import, Source, read_source
+from composer.check.python_source import Import, ModuleFacts, read_source
 from composer.spec.own_files import files_under
 
 _DATA = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|feather|arrow|xlsx?|db|sqlite3?|zip|gz|tar|log|ipynb)", re.I)
@@ -29,7 +29,7 @@ class Code:
     entry: Entry
     home: Path | None = None  # the folder of the brick's file, or its package; None for an installed module
     files: set[Path] = field(default_factory=set)
-    reached: dict[Path, Source] = field(default_factory=dict)  # the modules that the brick's imports lead to
+    reached: dict[Path, ModuleFacts] = field(default_factory=dict)  # the modules that the brick's imports lead to
     foreign: list[tuple[Path | None, Import]] = field(default_factory=list)  # of neither the user nor Python
 
     @property
@@ -42,40 +42,68 @@ def staged_name(root: Path, path: Path) -> str:
     return "/".join("_up" if part == ".." else part for part in Path(os.path.relpath(path, root)).parts) or "."
 
 
-def find_code(root: Path, reference: str) -> Code:
-    where, _, name = reference.partition(":")
-    if ":" in reference and not name.isidentifier():
-        raise NotABrick('Write a path or a module, then any function or class, as in "bricks/grade.py:process".')
-    path = on_host(root, where.replace("${", "$${"))
-    is_module = all(part.isidentifier() for part in where.split(".")) and not where.endswith(".py")
-    if is_module and (file := _module_file(root, where)):
-        folders, module = [root], where
-    elif os.path.isfile(path / "__init__.py"):  # noqa: PTH113 (it never raises)
-        file, folders, module = path / "__init__.py", [path.parent, root], path.name
-    elif where.endswith(".py") and os.path.isfile(path):  # noqa: PTH113
-        file, folders, module = path, [path.parent, root], path.stem
-        if module == "__init__":
-            folders[0], module = path.parent.parent, path.parent.name
-    elif is_module and not os.path.lexists(root / where.partition(".")[0]):
-        return Code(root, Entry(where, name), foreign=[(None, Import(where, (), 0, 1, False))])
-    elif os.path.lexists(path):
-        raise NotABrick(f"{where} is neither a .py file nor a package, which is a folder with an __init__.py.")
-    else:
-        raise NotABrick(no_such_file(root, where.replace(".", "/") + ".py" if is_module else where))
+@dataclass(frozen=True)
+class _Module:
+    file: Path
+    name: str
+    search_path: list[Path]
 
-    if not is_module and "." in module:
-        raise NotABrick(f"Python cannot import {where}, as its name holds a dot. Rename it.")
-    imports = read_source(file.read_bytes()).imports
-    if not is_module and any(found.level > (file.name == "__init__.py") for found in imports):
-        # Its relative imports work only when it is imported as part of its package.
-        top = root if file.is_relative_to(root) and folders[0] != root else folders[0].parent
-        folders, module = [top, *folders], ".".join((*folders[0].relative_to(top).parts, module))
-    elif is_module and file.name != "__init__.py":
-        folders.append(file.parent)
-    folders = list(dict.fromkeys(folders))
-    code = Code(root, Entry(module, name, tuple(staged_name(root, folder) for folder in folders)), file.parent)
-    _follow_imports(code, file, folders)
+
+def find_code(root: Path, reference: str) -> Code:
+    where, colon, name = reference.partition(":")
+    if colon and not name.isidentifier():
+        raise NotABrick('Write a path or a module, then any function or class, as in "bricks/grade.py:process".')
+    module = _by_module_name(root, where) or _by_path(root, where)
+    if module is None:
+        _check_may_be_installed(root, where)
+        return Code(root, Entry(where, name), foreign=[(None, Import(where, (), 0, 1, False))])
+    folders = list(dict.fromkeys(module.search_path))
+    entry = Entry(module.name, name, tuple(staged_name(root, folder) for folder in folders))
+    code = Code(root, entry, module.file.parent)
+    _follow_imports(code, module.file, folders)
+    code.files = {*code.reached, *_files_of_packages(code, module.file)}
     return code
+
+
+def _is_module_name(where: str) -> bool:
+    return all(part.isidentifier() for part in where.split(".")) and not where.endswith(".py")
+
+
+def _path_of(root: Path, where: str) -> Path:
+    return on_host(root, where.replace("${", "$${"))
+
+
+def _by_module_name(root: Path, where: str) -> _Module | None:
+    file = _module_file(root, where) if _is_module_name(where) else None
+    if file is None:
+        return None
+    return _Module(file, where, [root] if file.name == "__init__.py" else [root, file.parent])
+
+
+def _by_path(root: Path, where: str) -> _Module | None:
+    path = _path_of(root, where)
+    file = path if where.endswith(".py") and not os.path.isdir(path) else path / "__init__.py"  # noqa: PTH112
+    if not os.path.isfile(file):  # noqa: PTH113 (these never raise)
+        return None
+    is_package = file.name == "__init__.py"
+    folder, name = (file.parent.parent, file.parent.name) if is_package else (file.parent, file.stem)
+    if "." in name:
+        raise NotABrick(f"Python cannot import {where}, as its name holds a dot. Rename it.")
+    if all(found.level <= is_package for found in read_source(file.read_bytes()).imports):
+        return _Module(file, name, [folder, root])
+    # Its relative imports work only when it is imported as part of its package.
+    top = root if file.is_relative_to(root) and folder != root else folder.parent
+    return _Module(file, ".".join((*folder.relative_to(top).parts, name)), [top, folder, root])
+
+
+def _check_may_be_installed(root: Path, where: str) -> None:
+    """None of the user's files goes by this name, so it is an installed module, or a mistake."""
+    is_module = _is_module_name(where)
+    if is_module and not os.path.lexists(root / where.partition(".")[0]):
+        return
+    if os.path.lexists(_path_of(root, where)):
+        raise NotABrick(f"{where} is neither a .py file nor a package, which is a folder with an __init__.py.")
+    raise NotABrick(no_such_file(root, where.replace(".", "/") + ".py" if is_module else where))
 
 
 def _follow_imports(code: Code, start: Path, folders: list[Path]) -> None:
@@ -86,23 +114,33 @@ def _follow_imports(code: Code, start: Path, folders: list[Path]) -> None:
             continue
         code.reached[file] = read_source(file.read_bytes())
         for found in code.reached[file].imports:
-            top = found.module.partition(".")[0]
-            bases = file.parents[found.level - 1 : found.level] if found.level else folders
-            modules = [".".join(filter(None, (found.module, name))) for name in ("", *found.names)]
-            for base in bases:
-                local = [path for module in modules for path in _modules_on_the_way(base, module)]
-                # A brick in random.py that imports random means Python's own.
-                if local and not (local == [file] and top in sys.stdlib_module_names):
-                    pending += local
-                    break
-            else:
-                if not found.level and top not in sys.stdlib_module_names:
-                    code.foreign.append((file, found))
-    code.files = set(code.reached)
-    for package in {file.parent for file in code.reached if file.name == "__init__.py"}:
+            own = _own_modules(found, file, folders)
+            pending += own
+            if not (own or found.level or _is_pythons(found)):
+                code.foreign.append((file, found))
+
+
+def _own_modules(found: Import, importer: Path, folders: list[Path]) -> list[Path]:
+    """The user's files that an import runs."""
+    bases = importer.parents[found.level - 1 : found.level] if found.level else folders
+    modules = [".".join(filter(None, (found.module, name))) for name in ("", *found.names)]
+    for base in bases:
+        files = [path for module in modules for path in _modules_on_the_way(base, module)]
+        # A brick in random.py that imports random means Python's own.
+        if files and not (files == [importer] and _is_pythons(found)):
+            return files
+    return []
+
+
+def _is_pythons(found: Import) -> bool:
+    return found.module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _files_of_packages(code: Code, start: Path) -> Iterator[Path]:
+    for marker in code.reached:
         # A package around the brick holds other bricks too, whose changes must not rebuild this one.
-        if package not in start.parents or (package == start.parent and start.name == "__init__.py"):
-            code.files.update(_package_files(package))
+        if marker.name == "__init__.py" and (marker == start or marker.parent not in start.parents):
+            yield from _package_files(marker.parent)
 
 
 def _module_file(folder: Path, module: str) -> Path | None:

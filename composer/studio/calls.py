@@ -10,7 +10,7 @@ from composer.studio import mapping_table, storage
 from composer.studio.changes import Change, changed
 from composer.studio.checking import Checked, check, model_of
 from composer.studio.drawing import drawing_of
-from composer.studio.jobs import Job, Order
+from composer.studio.jobs import Job, JobRequest
 from composer.studio.palette import palette
 from composer.studio.project import Project
 from composer.studio.watching import first_letters, run_of
@@ -71,7 +71,7 @@ class Calls:
     def letters(self, component: str) -> list[dict[str, str]]:
         return first_letters(self._beside(f"dead-letters/{component}.jsonl"))
 
-    def start(self, order: Order) -> None:
+    def start(self, order: JobRequest) -> None:
         with self._writing:
             if self._job and self._job.running:
                 raise UsageError(f"`compose {self._job.order.command}` is still running. Stop it first.")
@@ -82,7 +82,7 @@ class Calls:
         if self._job and self._job.running:
             self._job.stop()
         else:
-            self.start(Order("stop"))
+            self.start(JobRequest("stop"))
 
     def progress(self, started: float, seen: int) -> dict[str, Any]:
         job = self._job and self._job.report(started, seen)

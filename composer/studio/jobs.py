@@ -17,7 +17,7 @@ KEPT_LINES = 2000
 LONGEST_LINE = 4000
 
 
-class Order(Struct, forbid_unknown_fields=True):
+class JobRequest(Struct, forbid_unknown_fields=True):
     command: Literal["run", "build", "up", "export", "stop"]
     target: str = ""  # of an export
     base_image: str = ""
@@ -38,7 +38,7 @@ class Order(Struct, forbid_unknown_fields=True):
 
 
 class Job:
-    def __init__(self, order: Order, file: Path) -> None:
+    def __init__(self, order: JobRequest, file: Path) -> None:
         self.order, self.started = order, time.time()
         self._arguments = order.arguments(file)
         self._lines: deque[str] = deque(maxlen=KEPT_LINES)

@@ -18,6 +18,8 @@ MOST_FILES = 5000
 LARGEST_MODULE = 1 << 20
 UPLOADS = "data"
 
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
 
 class FoundBrick(NamedTuple):
     uses: str  # what to write as "brick"
@@ -81,13 +83,21 @@ class Project:
         return Path(os.path.realpath(path)).is_relative_to(self._real_root)
 
 
+def _likely_bricks(name: str, module: ast.Module) -> list[Definition]:
+    defined = [it for it in module.body if isinstance(it, Definition)]
+    conventional = [it for it in defined if it.name in CONVENTIONAL_NAMES][:1]
+    found = conventional + [it for it in defined if _derives_from_brick_base(it) and it not in conventional]
+    if found or "bricks" not in Path(name).parts:
+        return found
+    return [it for it in defined if not isinstance(it, ast.ClassDef) and not it.name.startswith("_")]
+
+
+def _derives_from_brick_base(defined: Definition) -> bool:
+    return isinstance(defined, ast.ClassDef) and any("BrickBase" in ast.unparse(base) for base in defined.bases)
+
+
 def _bricks_in(name: str, module: ast.Module) -> Iterator[FoundBrick]:
-    defined = [it for it in module.body if isinstance(it, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)]
-    found = [it for it in defined if it.name in CONVENTIONAL_NAMES][:1]
-    classes = [it for it in defined if any("BrickBase" in ast.unparse(base) for base in getattr(it, "bases", ()))]
-    found += [it for it in classes if it not in found]
-    if not found and "bricks" in Path(name).parts:
-        found = [it for it in defined if not isinstance(it, ast.ClassDef) and not it.name.startswith("_")]
+    found = _likely_bricks(name, module)
     for brick in found:
         chosen = "" if len(found) == 1 or brick.name in CONVENTIONAL_NAMES else f":{brick.name}"
         about = ast.get_docstring(brick) or ast.get_docstring(module) or ""

@@ -11,7 +11,7 @@ from composer.build.images import archive, store
 from composer.build.images.assemble import Assembled, Assembler
 from composer.build.images.context import write_context
 from composer.build.images.image import Image
-from composer.build.images.load import Loader
+from composer.build.images.load import ImageLoader
 from composer.build.images.lock import Lock
 from composer.build.images.platforms import parse_platforms
 from composer.build.images.recipe import Recipe, recipes
@@ -110,7 +110,7 @@ def write_compose_file(job: Build, images: Mapping[str, str]) -> Deployment:
 
 def load(job: Build) -> dict[str, str]:
     """Put the images in the engine, each while the next is still being assembled, and return their names."""
-    loader = Loader(job.local_prefix)
+    loader = ImageLoader(job.local_prefix)
     named = {}
     for component, _, native in job.assemble():
         named[component] = job.local_name(component, native.image)

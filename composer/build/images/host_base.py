@@ -13,7 +13,7 @@ from pathlib import Path
 from composer.build.images import store
 from composer.build.images.bytecode import HOST_PYTHON
 from composer.build.images.image import Image
-from composer.build.images.layers import Entry, Folder, Link, write_layer
+from composer.build.images.layers import Entry, Folder, Symlink, write_layer
 from composer.build.images.platforms import host_architecture
 from composer.errors import UsageError
 
@@ -31,8 +31,8 @@ _SYSTEM_FILES: dict[str, Entry] = {
     "etc/passwd": b"root:x:0:0:root:/tmp:/bin/sh\n",
     "etc/group": b"root:x:0:\n",
     "etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
-    f"{_PREFIX}/bin/python3": Link(f"python{HOST_PYTHON}"),
-    f"{_PREFIX}/bin/python": Link("python3"),
+    f"{_PREFIX}/bin/python3": Symlink(f"python{HOST_PYTHON}"),
+    f"{_PREFIX}/bin/python": Symlink("python3"),
 }
 _ENV = [
     f"PATH=/{_PREFIX}/bin:/usr/bin:/bin",

@@ -15,7 +15,7 @@ INDEX = "application/vnd.oci.image.index.v1+json"
 _EPOCH = "1970-01-01T00:00:00Z"
 
 
-class Document(Struct, frozen=True):
+class JsonBlob(Struct, frozen=True):
     media_type: str
     data: bytes
 
@@ -43,7 +43,7 @@ class Image(Struct, frozen=True):
     def compressed(self) -> "Image":
         return Image(self.architecture, self.settings, tuple(map(compressed, self.layers)))
 
-    def config(self) -> Document:
+    def config(self) -> JsonBlob:
         return _document(
             CONFIG,
             architecture=self.architecture,
@@ -54,23 +54,23 @@ class Image(Struct, frozen=True):
             history=[{"created": _EPOCH, "created_by": layer.title} for layer in self.layers],
         )
 
-    def manifest(self) -> Document:
+    def manifest(self) -> JsonBlob:
         layers = [{"mediaType": it.media_type, "digest": it.blob.digest, "size": it.blob.size} for it in self.layers]
         return _document(
             MANIFEST, schemaVersion=2, mediaType=MANIFEST, config=self.config().descriptor(), layers=layers
         )
 
 
-def top_document(images: Sequence[Image]) -> Document:
+def top_document(images: Sequence[Image]) -> JsonBlob:
     """What a name points to: the one image's manifest, or an index over the architectures."""
     if len(images) == 1:
         return images[0].manifest()
     return index([it.manifest().descriptor(platform={"os": "linux", "architecture": it.architecture}) for it in images])
 
 
-def index(manifests: list[dict[str, Any]]) -> Document:
+def index(manifests: list[dict[str, Any]]) -> JsonBlob:
     return _document(INDEX, schemaVersion=2, mediaType=INDEX, manifests=manifests)
 
 
-def _document(media_type: str, **fields: Any) -> Document:
-    return Document(media_type, msgspec.json.encode(fields, order="sorted"))
+def _document(media_type: str, **fields: Any) -> JsonBlob:
+    return JsonBlob(media_type, msgspec.json.encode(fields, order="sorted"))

@@ -21,7 +21,7 @@ _GZIP_LEVEL = 3  # three times as fast as the usual level, for a tenth more byte
 
 
 @dataclass(frozen=True)
-class Link:
+class Symlink:
     target: str
 
 
@@ -35,7 +35,7 @@ class Script:
     text: bytes
 
 
-Entry = Path | bytes | Script | Link | Folder
+Entry = Path | bytes | Script | Symlink | Folder
 Files = Mapping[str, Entry]  # by path in the image, without the leading slash
 
 
@@ -87,7 +87,7 @@ def tar_stream(files: Files) -> Iterator[bytes]:
         match entry:
             case Folder(mode):
                 header.type, header.mode = tarfile.DIRTYPE, mode
-            case Link(target):
+            case Symlink(target):
                 header.type, header.mode, header.linkname = tarfile.SYMTYPE, 0o777, target
             case Script(text):
                 header.size, header.mode, content = len(text), 0o755, [text]

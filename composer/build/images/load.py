@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from composer.build.images.engine import Engine
 
 
-class Loader:
+class ImageLoader:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         patterns = (f"{prefix}/*", LOCAL_BASES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from composer.build.images import credentials, store
-from composer.build.images.image import Document, Image, top_document
+from composer.build.images.image import Image, JsonBlob, top_document
 from composer.build.images.registry import Registry, retrying
 from composer.build.images.store import Blob
 
@@ -70,7 +70,7 @@ class Destination:
             self._put_manifest(repository, tag, top)
         return top.digest
 
-    def _put_manifest(self, repository: str, version: str, document: Document) -> None:
+    def _put_manifest(self, repository: str, version: str, document: JsonBlob) -> None:
         path, headers = f"{repository}/manifests/{version}", {"Content-Type": document.media_type}
         retrying(lambda: self._registry.request("PUT", path, _scopes(repository), data=document.data, headers=headers))
 

@@ -105,28 +105,39 @@ class ReadyDraft:
             return None
 
     def _check_ports(self) -> None:
-        draft, needed = self.draft, self.kind.inputs
-        for link in draft.inputs:
-            port = link.connection.target_port
-            if needed and port not in needed:
-                self.report.refuse(link.at, f"Write {' or '.join(f'{draft.name}.{name}' for name in needed)} here.")
-                draft.miswired = True
-            elif port == DEFAULT_PORT and isinstance(self.options, declared.CollatorOptions):
-                connection = link.connection
+        if isinstance(self.options, declared.CollatorOptions):
+            self._name_inputs_by_sender()
+        inputs = self.wiring.inputs = list(dict.fromkeys(link.connection.target_port for link in self.draft.inputs))
+        if self.kind.inputs:
+            self._check_fixed_inputs(inputs)
+        if isinstance(self.options, declared.CollatorOptions):
+            for name, field in self.options.fields.items():
+                self._check_port(name, field.partition(".")[0], inputs, "{} is not an input.")
+        elif isinstance(self.options, declared.SplitterOptions):
+            for port in self.options.fields:
+                self._check_port(port, port, self.wiring.outputs or [], "The port {} is not connected.")
+
+    def _name_inputs_by_sender(self) -> None:
+        for link in self.draft.inputs:
+            connection = link.connection
+            if connection.target_port == DEFAULT_PORT:
                 suffix = "" if connection.source_port == DEFAULT_PORT else f"_{connection.source_port}"
                 link.connection = replace(connection, target_port=(link.sender or connection.source) + suffix)
-        ports = self.wiring.inputs = list(dict.fromkeys(link.connection.target_port for link in draft.inputs))
-        for port in () if draft.miswired else (port for port in needed if port not in ports):
-            self.report.refuse(draft.at, f'Nothing feeds this port. Add "SENDER -> {draft.name}.{port}".')
-        at = draft.at / "options" / "fields"
-        if isinstance(self.options, declared.CollatorOptions):
-            for name, port in ((name, it.partition(".")[0]) for name, it in self.options.fields.items()):
-                if port not in ports:
-                    self.report.refuse(at / name, f"{quoted(port)} is not an input.{suggestion(port, ports)}")
-        elif isinstance(self.options, declared.SplitterOptions):
-            outputs = self.wiring.outputs or []
-            for port in (port for port in self.options.fields if port not in outputs):
-                self.report.refuse(at / port, f"The port {quoted(port)} is not connected.{suggestion(port, outputs)}")
+
+    def _check_fixed_inputs(self, connected: list[str]) -> None:
+        draft, needed = self.draft, self.kind.inputs
+        for link in draft.inputs:
+            if link.connection.target_port not in needed:
+                self.report.refuse(link.at, f"Write {' or '.join(f'{draft.name}.{name}' for name in needed)} here.")
+                draft.miswired = True
+        for port in needed:
+            if port not in connected and not draft.miswired:
+                self.report.refuse(draft.at, f'Nothing feeds this port. Add "SENDER -> {draft.name}.{port}".')
+
+    def _check_port(self, key: str, port: str, ports: list[str], complaint: str) -> None:
+        if port not in ports:
+            at = self.draft.at / "options" / "fields" / key
+            self.report.refuse(at, complaint.format(quoted(port)) + suggestion(port, ports))
 
     def _key(self, link: Link) -> list[str] | None:
         """None for a brick that keeps no state."""

@@ -13,7 +13,7 @@ from broker_runtime.foreign.erdos import graph as notes
 from composer.errors import InvalidSolution, Mistake, UsageError
 from composer.folders import RUNTIME
 from composer.spec.document import shown
-from composer.spec.frontends.driver_graph import Translation
+from composer.spec.frontends.driver_graph import DriverTranslation
 from composer.spec.frontends.solution import read_solution
 from composer.spec.model import Solution
 
@@ -47,7 +47,7 @@ def read_driver(file: Path) -> Solution:
 
 def solution_of(graph: notes.Graph, file: Path, local: bool) -> Solution:
     """`local` is for a run on this machine alone, which may use the packages that the driver has."""
-    solution = read_solution(file, Translation(graph, file, local).document())
+    solution = read_solution(file, DriverTranslation(graph, file, local).document())
     solution.local = local
     for vertex in (vertex for vertex in graph.vertices if vertex.kind in ("ingest", "extract")):
         solution.unbuildable = (

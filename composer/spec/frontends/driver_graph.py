@@ -35,7 +35,7 @@ def _local_modules():  # naming them here brings them along
 """
 
 
-class Translation:
+class DriverTranslation:
     def __init__(self, graph: Graph, file: Path, local: bool) -> None:
         self._file, self._local, self._keys = file, local, graph.keys
         self._document = Document(shown(file))

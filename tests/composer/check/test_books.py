@@ -21,9 +21,7 @@ def mistakes(file):
 def test_the_example_of_punchs_own_page_is_valid(project, samples):
     write_first_and_second(project)
     page = (samples.parent / "seeds" / "punch-books.txt").read_text()
-    project.compose(
-        "validate", project.write(BOOK, page.partition("two punchlines:")[2].partition("Notice")[0])
-    )
+    project.compose("validate", project.write(BOOK, page.partition("two punchlines:")[2].partition("Notice")[0]))
 
 
 def test_a_punch_file_is_told_exactly_what_is_missing_and_what_cannot_run(project, monkeypatch, tmp_path):

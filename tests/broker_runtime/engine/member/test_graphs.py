@@ -28,7 +28,7 @@ BRICKS = """
             yield from ({"key": key, "count": count} for key, count in self.counts.items())
 
     class Uneven(BrickBase):
-        handled = 0
+        TRANSIENT, handled = ["handled"], 0
 
         def process(self, packet):
             '''The second replica is busy until the first has done most of the work, which it must do in a minute.'''

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from composer.build.images import cache, store
-from composer.build.images.layers import Folder, Link, compressed, tar_stream, write_layer
+from composer.build.images.layers import Folder, Symlink, compressed, tar_stream, write_layer
 from composer.build.images.platforms import parse_platforms
 from composer.build.images.private import public_files
 from composer.build.images.reference import Reference
@@ -31,7 +31,7 @@ def test_tarfile_reads_back_any_names_and_contents(files):
 def test_a_layer_is_sorted_and_has_its_parents_but_no_owner_or_time(own_cache, tmp_path):
     (tmp_path / "script").write_text("x")
     (tmp_path / "script").chmod(0o700)
-    layer = write_layer("test", {"z": Link("a/b"), "a/b/c": tmp_path / "script", "tmp": Folder(0o1777), "a/d": b""})
+    layer = write_layer("test", {"z": Symlink("a/b"), "a/b/c": tmp_path / "script", "tmp": Folder(0o1777), "a/d": b""})
 
     with tarfile.open(compressed(layer).blob.path, "r:gz") as tar:
         modes = [("a", 0o755), ("a/b", 0o755), ("a/b/c", 0o755), ("a/d", 0o644), ("tmp", 0o1777), ("z", 0o777)]
