@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from broker_runtime.api.types import ANY, Field, Type
-from broker_runtime.data.convert.notation import loose
 from broker_runtime.mapping.tables import members
+from broker_runtime.system.wording import loose
 
 
 class Found(NamedTuple):

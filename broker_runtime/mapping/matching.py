@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from broker_runtime.api.types import ANY, REST, Field, Type
-from broker_runtime.data.convert.notation import loose
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.mapping.lookup import Found, Lookup
 from broker_runtime.mapping.tables import members, table_rows, unnamed_columns
-from broker_runtime.system.wording import closest, did_you_mean, listed
+from broker_runtime.system.wording import closest, did_you_mean, listed, loose
 
 Path = tuple[str, ...]
 

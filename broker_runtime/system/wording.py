@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 
@@ -42,6 +43,7 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "Choose from") 
     return f" {otherwise} {listed(known)}." if known else ""
 
 
+@lru_cache(maxsize=4096)
 def loose(name: str) -> str:
     """What two names share if they differ only in case, spaces, underscores, hyphens and dots."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from broker_runtime.builtin.files.files import MAX_RECORD
 from broker_runtime.builtin.files.settings import CsvSettings
 from broker_runtime.builtin.files.text import Text, count_lines, refuse_undecoded
-from broker_runtime.data.convert.notation import NULL_WORDS, loose
+from broker_runtime.data.convert.notation import NULL_WORDS
 from broker_runtime.data.convert.numbers import marks_that_fit
 from broker_runtime.data.convert.times import looks_like_date
 from broker_runtime.errors import RunError
 from broker_runtime.mapping.tables import unnamed_columns
+from broker_runtime.system.wording import loose
 
 DELIMITERS = "\t;|,"  # a tie goes to the one that is rarer in text
 SAMPLED_ROWS = 100

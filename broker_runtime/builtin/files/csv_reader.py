@@ -20,10 +20,11 @@ from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import CsvSettings
 from broker_runtime.builtin.files.text import Text, at_lines, open_text
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
-from broker_runtime.data.convert.notation import NULL_WORDS, Holds, loose
+from broker_runtime.data.convert.notation import NULL_WORDS, Holds
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Mapper, Pair, match, source_table, table_rows
+from broker_runtime.system.wording import loose
 
 SEARCHED_BLOCKS = 64  # for a value that settles an ambiguous column: about 8 MB
 HOPELESS_AFTER = 10  # values of a column, of which none can be read

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.types import Type
-from broker_runtime.data.convert.notation import MISSING, Unreadable, loose
+from broker_runtime.data.convert.notation import MISSING, Unreadable
 from broker_runtime.data.convert.numbers import float_unless_lossy
+from broker_runtime.system.wording import loose
 
 _JSON = msgspec.json.Decoder(float_hook=float_unless_lossy)
 

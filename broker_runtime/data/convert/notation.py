@@ -1,8 +1,5 @@
 """How a source writes its values, and the ways in which reading one can fail."""
 
-import re
-import unicodedata
-from functools import lru_cache
 from typing import Any, Literal, Self
 
 import msgspec
@@ -69,9 +66,3 @@ class Ambiguous(Unreadable):
 def shown(value: Any) -> str:
     text = "null" if value is None else f'"{value}"' if isinstance(value, str) else str(value)
     return text if len(text) <= 60 else text[:57] + "..."
-
-
-@lru_cache(maxsize=4096)
-def loose(name: str) -> str:
-    """What two names share if they differ only in case, spaces, underscores, hyphens and dots."""
-    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name

@@ -13,10 +13,11 @@ import msgspec
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.convert import numbers, times
-from broker_runtime.data.convert.notation import MISSING, Notation, Unreadable, loose
+from broker_runtime.data.convert.notation import MISSING, Notation, Unreadable
 from broker_runtime.data.convert.policy import Policy
 from broker_runtime.data.schema.annotations import SCALARS
 from broker_runtime.data.schema.fit import enum_values
+from broker_runtime.system.wording import loose
 
 Converter = Callable[[Any], Any]
 
