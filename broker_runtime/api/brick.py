@@ -15,12 +15,14 @@ def _refuse(packet: Any, cause: str) -> None:
 class Adapter:
     """A brick's line to the runner."""
 
-    def __init__(self, emit: Callable[[Any, str], None], log: logging.Logger) -> None:
+    def __init__(
+        self, emit: Callable[[Any, str], None], log: logging.Logger, set_aside: Callable[[Any, str], None] = _refuse
+    ) -> None:
         self._emit = emit
         self.log = log
         self.terminated = False
         self.stop_processing: Callable[[], None] | None = None
-        self.set_aside: Callable[[Any, str], None] = _refuse  # makes a dead letter of a packet, with its cause
+        self.set_aside = set_aside  # makes a dead letter of a packet, with its cause
 
     def emit_new_packet(self, value: Any, port: str | None = DEFAULT_PORT) -> None:
         """Send `value`, as it is now, from `port`. Any thread may call this."""

@@ -8,7 +8,7 @@ import msgspec
 
 from broker_runtime.data.codec.packets import Unencodable, decode, encode
 from broker_runtime.errors import RunError
-from broker_runtime.system.logs import fit_to_show
+from broker_runtime.system.logs import fit_to_show, users_traceback
 from broker_runtime.system.text import without_mark
 
 FORMAT_VERSION = 1
@@ -57,6 +57,12 @@ def dead_letter(
         port=port,
         exact=base64.b64encode(exact).decode() if port and exact != encode(shown) else "",
     )
+
+
+def letter_for_error(component: str, payload: Any, error: BaseException, where: str, port: str | None) -> DeadLetter:
+    if isinstance(error, Undeliverable):
+        return dead_letter(component, payload, str(error), where, port=port)
+    return dead_letter(component, payload, f"{type(error).__name__}: {error}", where, users_traceback(error), port)
 
 
 def summary(value: Any) -> str:

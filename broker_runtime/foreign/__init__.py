@@ -18,15 +18,6 @@ def install() -> None:
         sys.meta_path.insert(0, _ALIASES)
 
 
-def host_of(brick: Any) -> Any:
-    """The `bricks.host.Host` class that calls a brick written for another system; None for one of ours."""
-    if getattr(brick, "__name__", "") == "do_brick_processing":
-        from broker_runtime.foreign.titanfe.host import TitanHost
-
-        return TitanHost
-    return getattr(brick, "COMPOSER_HOST", None)
-
-
 class _Aliases:
     """`titanfe.brick` is the very module `broker_runtime.foreign.titanfe.brick`, so saved state loads under either."""
 

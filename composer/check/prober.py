@@ -21,10 +21,9 @@ import msgspec
 from broker_runtime.api.brick import BrickBase, output_streams
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.data.schema.annotations import result_type, type_of
-from broker_runtime.engine.step.loading import load_brick
-from broker_runtime.engine.step.shape import REQUIRED, Option, Shape, shape_of
+from broker_runtime.engine.step.shape import REQUIRED, Option, Shape, host_of, shape_of
 from broker_runtime.errors import RunError
-from broker_runtime.foreign import host_of
+from broker_runtime.foreign.loading import load_brick
 from broker_runtime.system.text import read_text
 
 if typing.TYPE_CHECKING:

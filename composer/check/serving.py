@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from broker_runtime.data.blueprint import GRPC_PORT, Blueprint
-from broker_runtime.serving.endpoint.paths import endpoints, is_reply, traced
+from broker_runtime.serving.endpoint.paths import endpoints, is_reply, on_request_paths
 from composer.check.draft import Draft
 from composer.check.mounts import has_variable
 from composer.spec.model import Link, Solution
@@ -19,7 +19,7 @@ def check_serving(solution: Solution, drafts: Mapping[str, Draft], links: list[L
         _publish_ports(drafts[node.name], used, report)
     if solution.unreadable or any(draft.miswired for draft in drafts.values()):
         return
-    on_the_way = traced(blueprint)
+    on_the_way = on_request_paths(blueprint)
     for node in nodes:
         if node.name in on_the_way and node.kind == "service" and node.settings.get("request_stream"):
             report.refuse(

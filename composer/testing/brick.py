@@ -8,22 +8,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
-from broker_runtime.data.blueprint import Blueprint, Connection, Node
+from broker_runtime.data.blueprint import Blueprint, Connection, Node, OnError
 from broker_runtime.data.codec.batches import columns_of
 from broker_runtime.data.codec.columns import to_rows
-from broker_runtime.data.dead_letters import DeadLetter, dead_letter
+from broker_runtime.data.codec.packets import encode
+from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.state.places import users_modules
-from broker_runtime.engine.step.direct import DirectCaller, as_it_travels
-from broker_runtime.engine.step.instance import Instance
-from broker_runtime.engine.step.loading import Entry, load_brick
-from broker_runtime.engine.step.results import hook_results
+from broker_runtime.engine.step.brick_state import Tracking
+from broker_runtime.engine.step.loading import Entry
+from broker_runtime.engine.step.output import ListOutput
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.shape import shape_of
-from broker_runtime.system.logs import users_traceback
+from broker_runtime.engine.step.step import Setting, Step
+from broker_runtime.errors import RunError
+from broker_runtime.foreign.loading import load_brick, with_host
 from broker_runtime.system.wording import suggestion
 from composer.check.probe_format import CONFIG_NAMES
 from composer.check.ready_made import is_ready_made
@@ -43,47 +48,46 @@ class BrickResult:
         return self.ports[DEFAULT_PORT]
 
 
-def run_brick(brick: Any, packets: Iterable[Any] | None = None, options: dict[str, Any] | None = None) -> BrickResult:
+def run_brick(
+    brick: Any,
+    packets: Iterable[Any] | None = None,
+    options: dict[str, Any] | None = None,
+    *,
+    batch_size: int | None = None,
+    retries: int = 0,
+) -> BrickResult:
     """Take a brick through its whole life.
 
     `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`,
     and a table such as a DataFrame stands for its rows.
-    With no packets, the brick is called as an inlet.
+    With no packets, the brick is called as an inlet. A retry does not wait.
     """
-    result, emitted = BrickResult(), []
-
-    def emit(value: Any, port: str) -> None:
-        emitted.append((port, as_it_travels(value)))
-
-    def emit_all(results: Iterable[tuple[Any, str]]) -> None:
-        for value, port in results:
-            emit(value, port)
-
-    with _imported(brick) as target:
-        instance = _instance(target, options or {}, packets is None, emit)
-        instance.adapter.set_aside = lambda packet, why: result.dead_letters.append(dead_letter("brick", packet, why))
-        if instance.host:
-            instance.host.set_aside = lambda payload, cause, port: result.dead_letters.append(
-                dead_letter("brick", payload, cause, port=port)
-            )
-        instance.set_up()
-        caller = DirectCaller(instance)
+    output = ListOutput()
+    with _imported(brick) as target, _own_exceptions():
+        step = Step(target, _setting(target, options or {}, packets is None, batch_size, retries), output)
         if packets is None:
-            emit_all(caller.generate())
-        for packet in _rows(packets):
-            payload, port = packet if type(packet) is tuple else (packet, DEFAULT_PORT)
-            before = len(emitted)
-            try:
-                emit_all(caller.call(payload, port))
-            except Exception as error:
-                del emitted[before:]
-                cause = f"{type(error).__name__}: {error}"
-                result.dead_letters.append(dead_letter("brick", payload, cause, "", users_traceback(error), port))
-        emit_all(hook_results(instance.call_hook("finish"), instance.shape.batch))
-        for port, value in emitted:
-            result.ports[port].append(value)
-        instance.call_hook("teardown")
+            step.produce()
+        for port, run in groupby(map(_addressed, _rows(packets)), key=itemgetter(1)):
+            step.consume(Parcel.of([encode(payload) for payload, _ in run], port))
+        step.finish()
+        step.close()
+    result = BrickResult(dead_letters=output.letters)
+    for port, value in output.results:
+        result.ports[port].append(value)
     return result
+
+
+@contextmanager
+def _own_exceptions() -> Iterator[None]:
+    """Where a run would fail with the traceback of a hook or an inlet, a test gets the exception itself."""
+    try:
+        yield
+    except RunError as error:
+        raise error.__cause__ or error from None
+
+
+def _addressed(packet: Any) -> tuple[Any, str]:
+    return packet if type(packet) is tuple else (packet, DEFAULT_PORT)
 
 
 def _rows(packets: Iterable[Any] | None) -> Iterable[Any]:
@@ -98,7 +102,7 @@ def _rows(packets: Iterable[Any] | None) -> Iterable[Any]:
 def _imported(brick: Any) -> Iterator[Any]:
     """A path is imported afresh each time, so that one test's state never reaches the next."""
     if not isinstance(brick, str | Path):
-        yield brick
+        yield with_host(brick)
         return
     if isinstance(brick, str) and is_ready_made(brick, Path.cwd()):
         yield getattr(importlib.import_module(READY_MADE[brick].entry.module), READY_MADE[brick].entry.name)
@@ -118,7 +122,7 @@ def _imported(brick: Any) -> Iterator[Any]:
                     del sys.modules[module_name]
 
 
-def _instance(brick: Any, options: dict[str, Any], inlet: bool, emit: Any) -> Instance:
+def _setting(brick: Any, options: dict[str, Any], inlet: bool, batch_size: int | None, retries: int) -> Setting:
     shape = shape_of(brick, inlet)
     configs = filter(Path.is_file, map(partial(Path, Path(inspect.getfile(brick)).parent), CONFIG_NAMES))
     defaults: dict[str, Any] = next((read_document(config).value for config in configs), {})
@@ -129,6 +133,12 @@ def _instance(brick: Any, options: dict[str, Any], inlet: bool, emit: Any) -> In
         raise UsageError(
             f'"{name}" is not an option of {brick.__name__}.{suggestion(name, declared, "Its options are")}'
         )
-    node = Node(container_name="brick", kind="brick", uses=brick.__name__)
+    node = Node(
+        container_name="brick", kind="brick", uses=brick.__name__, batch_size=batch_size, on_error=OnError(retries, 0)
+    )
     inputs = [] if inlet else [Connection(source="test", target="brick")]
-    return Instance(brick, Blueprint(name="test", nodes=[node], connections=inputs), node, defaults | options, 0, emit)
+    # A run would go back to a checkpoint to learn what a batch changes. Here, all is saved before each one.
+    tracking = Tracking(Path(inspect.getfile(brick)).parent, guarded=None) if shape.batch else None
+    return Setting(
+        Blueprint(name="test", nodes=[node], connections=inputs), node, defaults | options, tracking=tracking
+    )

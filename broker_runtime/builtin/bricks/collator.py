@@ -9,6 +9,7 @@ from broker_runtime.builtin.bricks.fields import key_fields, key_reader, read, r
 from broker_runtime.builtin.bricks.options import CollatorOptions, names
 from broker_runtime.data.codec.values import encode
 from broker_runtime.data.dead_letters import Undeliverable
+from broker_runtime.engine.step.call import current_request
 from broker_runtime.errors import RunError
 
 Queues = dict[str, deque[Any]]  # by input port; none is empty
@@ -28,14 +29,33 @@ class Collator(ReadyBrick[CollatorOptions]):
         self.key = names(self.settings.key)
         self.key_of = key_reader(self.key)
         self.state = Waiting()
+        # By order or key alone, two callers' packets could be put together.
+        self.by_request: dict[int, Waiting] = {}
 
     def process(self, packet: Any, port: str) -> Any:
-        state, key = self.state, self.key_of(packet)
+        if not (request := current_request()):
+            return self._collate(self.state, packet, port)
+        result = self._collate(self.by_request.setdefault(request, Waiting()), packet, port)
+        if not self.by_request[request].count:
+            del self.by_request[request]
+        return result
+
+    def finish(self) -> None:
+        self._give_up(self.state)
+        self.state.ended = True
+
+    def _on_drained(self) -> None:
+        """Nothing is on its way, so a request's packets that still wait will get no partner."""
+        while self.by_request:
+            self._give_up(self.by_request.popitem()[1])
+
+    def _collate(self, state: Waiting, packet: Any, port: str) -> Any:
+        key = self.key_of(packet)
         queues = state.by_key.setdefault(key, {})
         queues.setdefault(port, deque()).append(packet)
         state.count += 1
         if len(queues) < len(self.wiring.inputs):
-            return self._stay_bounded()
+            return self._stay_bounded(state)
         group = {port: queues[port].popleft() for port in self.wiring.inputs}
         state.count -= len(group)
         state.by_key[key] = {port: queue for port, queue in queues.items() if queue}
@@ -46,10 +66,9 @@ class Collator(ReadyBrick[CollatorOptions]):
         except Undeliverable as error:
             return self.adapter.set_aside(group, str(error))
 
-    def finish(self) -> None:
-        while self.state.by_key:
-            self._give_up_oldest()
-        self.state.ended = True
+    def _give_up(self, state: Waiting) -> None:
+        while state.by_key:
+            self._give_up_oldest(state)
 
     def _collated(self, key: Any, group: dict[str, Any]) -> dict[str, Any]:
         if self.settings.into:
@@ -67,21 +86,21 @@ class Collator(ReadyBrick[CollatorOptions]):
                 merged[name] = value
         return merged
 
-    def _stay_bounded(self) -> None:
-        if self.state.count <= self.settings.max_held:
+    def _stay_bounded(self, state: Waiting) -> None:
+        if state.count <= self.settings.max_held:
             return
         if self.wiring.endless and self.key:
-            return self._give_up_oldest()
+            return self._give_up_oldest(state)
         raise RunError(
             f"holds more than {self.settings.max_held:,} packets that wait for another input. "
             'Does one input drop packets? If it is only slow, raise "max_held".'
         )
 
-    def _give_up_oldest(self) -> None:
-        _, queues = self.state.by_key.popitem(last=False)
+    def _give_up_oldest(self, state: Waiting) -> None:
+        _, queues = state.by_key.popitem(last=False)
         absent = " or ".join(port for port in self.wiring.inputs if port not in queues)
         for queue in queues.values():
-            self.state.count -= len(queue)
+            state.count -= len(queue)
             for packet in queue:
                 self.divert(packet, UNMATCHED_PORT, f"No packet from {absent} came to go with it.")
 

@@ -39,6 +39,13 @@ class Partitioner:
             shares[replica].append(packet)
         return shares[:-1], [self._rejected(decode(packet)) for packet in shares[-1]]
 
+    def indices(self, packets: list[bytes]) -> list[list[int]]:
+        """Where each replica's packets are, and last those that have no key."""
+        shares: list[list[int]] = [[] for _ in range(self._replicas + 1)]
+        for index, replica in enumerate(self._route(_row_values(packets, self._fields))):
+            shares[replica].append(index)
+        return shares
+
     def columns(self, columns: Columns) -> tuple[list[Columns], list[Rejected]]:
         key = columns.get(self._fields[0]) if len(self._fields) == 1 else None
         if key is not None and not isinstance(key, list) and key.ndim == 1 and key.dtype.kind in "biuf":

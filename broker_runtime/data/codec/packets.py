@@ -1,11 +1,13 @@
 """Packets in rows: each is one MessagePack value, and a frame's body is an array of them."""
 
+from typing import Any
+
 import msgspec
 
 from broker_runtime.data.codec.reader import Reader
 from broker_runtime.data.codec.values import Unencodable, array_header, decode, encode, encoder_for
 
-__all__ = ["Reader", "Unencodable", "decode", "encode", "encoder_for", "join", "split"]
+__all__ = ["Reader", "Unencodable", "as_it_travels", "decode", "encode", "encoder_for", "join", "split"]
 
 _raw_items = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
@@ -17,3 +19,7 @@ def join(packets: list[bytes]) -> list[bytes]:
 
 def split(body: bytes | memoryview) -> list[bytes]:
     return list(map(bytes, _raw_items(body)))
+
+
+def as_it_travels(value: Any) -> Any:
+    return decode(encode(value))

@@ -2,7 +2,7 @@ import logging
 from pathlib import Path
 
 from broker_runtime.data.blueprint import CONNECTOR, read_blueprint
-from broker_runtime.engine.connector.service import Service
+from broker_runtime.engine.connector.service import ConnectorServer
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import start_logging
@@ -11,7 +11,7 @@ from broker_runtime.system.process import leave
 placement = Placement.from_environment()
 start_logging(CONNECTOR, placement.log_format)
 try:
-    Service(read_blueprint(Path(placement.blueprint)), placement).run()
+    ConnectorServer(read_blueprint(Path(placement.blueprint)), placement).run()
 except (RunError, OSError) as error:
     logging.error("%s", error)
     leave(1)

@@ -22,6 +22,7 @@ from broker_runtime.errors import RunError
 Phase = Literal["gathering", "running", "draining", "snapshotting", "publishing", "closed"]
 
 INTERVAL = 1.0
+LONGEST_INTERVAL = 30.0
 PAUSE_SHARE = 0.04
 MOST_CRASHES = 5  # of one member, with no checkpoint between them
 STOP_PATIENCE = 25.0
@@ -42,13 +43,13 @@ class Coordinator:
         self._stop: Verdict | None = None
         self._stop_announced = False
         self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
-        self._since = self._due = self._frozen_at = world.now()
-        self._absent_since = world.now() + 4 * launch.patience
+        self._since = self._due = self._frozen_at = world.monotonic()
+        self._absent_since = world.monotonic() + 4 * launch.patience
 
     @property
     def over(self) -> bool:
         """The verdict is out, and the members are gone."""
-        all_told = not self._awaited or self.world.now() > self._since + LINGER
+        all_told = not self._awaited or self.world.monotonic() > self._since + LINGER
         return self.phase == "closed" and not self.roster.seats and all_told
 
     def joined(self, hello: control.Hello) -> None:
@@ -88,11 +89,11 @@ class Coordinator:
                 seat.note(report, body)
 
     def stop(self, verdict: Verdict | None = None) -> None:
-        self._stop = self._stop or replace(verdict or Verdict("stopped"), at=self.world.now())
+        self._stop = self._stop or replace(verdict or Verdict("stopped"), at=self.world.monotonic())
 
     def advance(self) -> None:
         """Take the next step, if it is due. Called after every event, and as time passes."""
-        now = self.world.now()
+        now = self.world.monotonic()
         if self.phase == "closed":
             return
         if self._stop and now > self._stop.at + STOP_PATIENCE * (4 if self.endless else 1):
@@ -112,8 +113,8 @@ class Coordinator:
             self._after_checkpoint()
 
     def close(self, outcome: Outcome, message: str = "") -> None:
-        self.phase, self._since = "closed", self.world.now()
-        self.verdict = Verdict(outcome, message, self._since, delivered=outcome == "stopped")
+        self.phase, self._since = "closed", self.world.monotonic()
+        self.verdict = Verdict(outcome, message, self.world.now(), delivered=outcome == "stopped")
         try:
             self.ledger.store_verdict(self.verdict)
         finally:
@@ -149,7 +150,7 @@ class Coordinator:
                 self.world.send(member, own, checkpoint.states.get(member, b""))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
-        self.phase, self._due = "publishing" if start.publish else "running", self.world.now() + INTERVAL
+        self.phase, self._due = "publishing" if start.publish else "running", self.world.monotonic() + INTERVAL
 
     def _consider_checkpoint(self, now: float) -> None:
         beats = self.roster.beats
@@ -191,9 +192,9 @@ class Coordinator:
 
     def _schedule_next(self) -> None:
         """Draining is work that had to be done anyway; only from then on does everything stand still."""
-        now = self.world.now()
+        now = self.world.monotonic()
         self.paused_seconds += now - self._frozen_at
-        self._due = max(self._since + INTERVAL, now + (now - self._frozen_at) / PAUSE_SHARE)
+        self._due = max(self._since + INTERVAL, now + min((now - self._frozen_at) / PAUSE_SHARE, LONGEST_INTERVAL))
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final
@@ -231,7 +232,7 @@ class Coordinator:
             self._tell_all(control.Restart())
             self.roster.seats.clear()
             self.phase = "gathering"
-        self._absent_since = self.world.now()
+        self._absent_since = self.world.monotonic()
 
     def _give_up(self, member: str) -> None:
         cause = "A packet may be killing its process, or it runs out of memory."

@@ -35,7 +35,7 @@ MOST_QUEUED = 256
 Orders = SimpleQueue[bytes | None]
 
 
-class Service:
+class ConnectorServer:
     def __init__(self, blueprint: Blueprint, placement: Placement) -> None:
         self._placement = placement
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -57,6 +57,9 @@ class Service:
 
     def now(self) -> float:
         return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
 
     def new_id(self) -> str:
         return secrets.token_hex(8)
@@ -84,8 +87,8 @@ class Service:
         while not coordinator.over:
             self._step()
             phase = coordinator.phase if coordinator.phase in ("gathering", "closed") else "running"
-            if phase != shown_phase or self.now() > shown_at + SHOW_EVERY:
-                shown_at, shown_phase = self.now(), phase
+            if phase != shown_phase or self.monotonic() > shown_at + SHOW_EVERY:
+                shown_at, shown_phase = self.monotonic(), phase
                 self._show()
         self._conclude()
 

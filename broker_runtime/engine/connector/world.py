@@ -37,7 +37,11 @@ class World(Protocol):
     @property
     def letters(self) -> LetterBox: ...
 
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """The time of day, for what is stored or shown."""
+
+    def monotonic(self) -> float:
+        """For intervals and deadlines."""
 
     def new_id(self) -> str: ...
 

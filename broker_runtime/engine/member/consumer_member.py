@@ -2,216 +2,228 @@
 
 import math
 import time
-from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from queue import Empty
+from typing import Any, Literal
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.data.graph import carries_time, time_fields
+from broker_runtime.data.graph import time_fields
 from broker_runtime.data.times import time_of
 from broker_runtime.engine.member.event_time import joint_mark, level, without_stragglers
+from broker_runtime.engine.member.inputs import Inputs, ended
 from broker_runtime.engine.member.member import Given, Member
-from broker_runtime.engine.member.parcel import Parcel
 from broker_runtime.engine.member.role import Consumer
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire import control
-from broker_runtime.engine.wire.control import Beat, Start
-from broker_runtime.engine.wire.frames import Mark, links_of
+from broker_runtime.engine.wire.control import Beat, Order, Start
+from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 
 ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
 ASK_LOOP_AGAIN = 1.0  # there it takes a checkpoint
 
+# How far its inputs have come:
+#   first    it takes only those that are marked "first", until they have ended
+#   open     it takes all
+#   looping  only back edges are open, and the connector says when the loop has run empty
+#   ended    it has finished
+Intake = Literal["first", "open", "looping", "ended"]
+
 
 class ConsumerMember(Member[Consumer]):
-    _inputs: list[Subscription] = []
-    _steps = 0
-    _busy = False
-    _awaits_first = _awaits_loop = False
-    _ask_again_at = math.inf
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.inputs = Inputs(self.assignment)
+        self._intake: Intake = "first" if self.inputs.first else "open"
+        self._steps = 0  # pieces of work done
+        self._busy = False
+        self._stuck: tuple[object, float] = None, 0.0  # its progress, and since when that has stood still
+        self._tick_at = self._ask_again_at = math.inf
 
-    def work(self) -> None:
-        self._urgent: deque[Arrival] = deque()  # back edges and `first` inputs
-        self._ordinary: deque[Arrival] = deque()
-        self._stuck: tuple[object, float] = (None, 0.0)
-        self._next_tick = time.monotonic() + (self.assignment.node.tick or math.inf)
-        self.letters.succeeded = lambda: self.received > self.letters.count
-        self._subscribe()
-        start = self.begin()
-        self._start_inputs(start)
-        if not self.mark.end:
+    def begin(self, start: Start, body: bytes | memoryview) -> None:
+        super().begin(start, body)
+        self._tick_at = self._now() + (self.assignment.node.tick or math.inf)
+        if self._mark.end:
+            self._intake = "ended"
+
+    def work(self, start: Start) -> None:
+        def broken(sender: str) -> None:
+            self._reporter.report(control.Broken(sender))
+
+        self.inputs.connect(start.addresses, self.outbox.generation, self.events.put, broken)
+        if self._intake != "ended":
             self.role.start()
             self.outbox.flush()
         for port, packet in start.letters:
             self._consume(Parcel.of([packet], port))
-        while self._follow_orders():
-            if not self.frozen:
-                self._step()
+        while self.take_events(self._idle_time()):
+            self.step()
 
-    def activity(self) -> object:
-        return self._steps
-
-    def describe(self, beat: Beat) -> None:
-        progress, now = (self._steps, self.role.progress()), time.monotonic()
-        if not self._busy or self.outbox.blocked or progress != self._stuck[0]:
-            self._stuck = progress, now
-        beat.busy_for = int(now - self._stuck[1])
-        beat.can_checkpoint = not self._awaits_first
-        beat.awaits_loop = self._awaits_loop and not self.mark.end
-
-    def pulse(self) -> None:
-        if self._busy:
-            self.outbox.collect()  # a brick that has turned slow should not sit on its results
-
-    def _subscribe(self) -> None:
-        blueprint, member = self.assignment.blueprint, self.assignment.member
-        ends = [link for link in links_of(blueprint, self.assignment.node.name) if link.receiver == member]
-        self._inputs = [Subscription(link) for link in ends]
-        self._forward = [source for source in self._inputs if not source.ends.connection.back_edge]
-        self._timed = [source for source in self._forward if carries_time(blueprint, source.ends.connection.source)]
-        self._heads_loop = len(self._forward) < len(self._inputs)
-        self._awaits_first = any(link.connection.first for link in ends)
-
-    def _start_inputs(self, start: Start) -> None:
-        def broken(sender: str) -> None:
-            self.session.report(control.Broken(sender))
-
-        for source in self._inputs:
-            address = start.addresses[source.ends.sender]
-            source.start(self.assignment.placement, address, self.outbox.generation, self.events.put, broken)
-
-    def _follow_orders(self) -> bool:
-        """Take all that has come, waiting if there is nothing to do. Returns False once dismissed."""
-        wait = 0.0 if self._queue() and not self.frozen else self._time_to(min(self._next_tick, self._ask_again_at))
+    def take_events(self, wait: float = 0.0) -> bool:
+        """Take all that has come, waiting that long for the first. Returns False once dismissed."""
         while True:
             if wait:
-                self.report_quiet({source.ends.name: source.done for source in self._inputs})
+                self._report_quiet(self.inputs.frames_done())
             try:
                 event = self.events.get(wait > 0, None if wait == math.inf else wait)
             except Empty:
                 return True
             wait = 0.0
             if isinstance(event, Arrival):
-                connection = event.source.ends.connection
-                (self._urgent if connection.first or connection.back_edge else self._ordinary).append(event)
+                self.inputs.add(event)
             elif isinstance(event, Given):
                 if isinstance(event.order, control.Dismiss):
                     return False
-                if isinstance(event.order, control.CloseLoop):
-                    self._finish()
                 self.obey(event.order)
-                if self._heads_loop and isinstance(event.order, control.Commit | control.Abandon):
-                    self._pass_watermark_round_loop()
 
-    def _queue(self) -> deque[Arrival] | None:
-        return self._urgent or (None if self._awaits_first else self._ordinary)
-
-    def _time_to(self, moment: float) -> float:
-        idle = self.draining is not None or self.mark.end or self._awaits_first
-        return math.inf if idle else max(0.0, moment - time.monotonic())
-
-    def _step(self) -> None:
-        if queue := self._queue():
-            self._take(queue.popleft())
-        elif self.draining is None and not self.mark.end and self.role.release():
-            self._worked()
+    def step(self) -> None:
+        """One frame, or else what the brick's own threads have emitted; and then whatever is due."""
+        if self._phase == "frozen":
+            return
+        if waiting := self.inputs.waiting(first_only=self._intake == "first"):
+            self._take(waiting.popleft())
+        elif self._phase == "running" and self._intake != "ended" and self.role.release():
+            self._note_work()
         if not self._time_to(self._ask_again_at):
             self._ask_again_at = math.inf
             self._advance()
-        if not self._time_to(self._next_tick):
-            self.role.tick()
-            self._worked()
-            period = self.assignment.node.tick or math.inf
-            self._next_tick = max(self._next_tick + period, time.monotonic() + period / 2)
+        if not self._time_to(self._tick_at):
+            self._tick()
+
+    def obey(self, order: Order) -> None:
+        if isinstance(order, control.CloseLoop):
+            self._finish()
+        super().obey(order)
+        if isinstance(order, control.Commit | control.Abandon) and self.inputs.heads_loop:
+            self._pass_watermark_round_loop()
+
+    def pulse(self) -> None:
+        if self._busy:
+            self.outbox.collect()  # a brick that has turned slow should not sit on its results
+
+    def _activity(self) -> object:
+        return self._steps
+
+    def _describe(self, beat: Beat) -> None:
+        progress, now = (self._steps, self.role.progress()), self._now()
+        if not self._busy or self.outbox.blocked or progress != self._stuck[0]:
+            self._stuck = progress, now
+        beat.busy_for = int(now - self._stuck[1])
+        beat.can_checkpoint = self._intake != "first"
+        beat.awaits_loop = self._intake == "looping"
+
+    def _idle_time(self) -> float:
+        if self._phase != "frozen" and self.inputs.waiting(first_only=self._intake == "first"):
+            return 0.0
+        return self._time_to(min(self._tick_at, self._ask_again_at))
+
+    def _time_to(self, moment: float) -> float:
+        timers_run = self._phase == "running" and self._intake in ("open", "looping")
+        return max(0.0, moment - self._now()) if timers_run else math.inf
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        self._busy = True
+        yield
+        self._note_work()
+        self._busy = False
+
+    def _note_work(self) -> None:
+        self._steps += 1
+        self._output.flush()
+
+    def _tick(self) -> None:
+        self.role.tick()
+        self._note_work()
+        period = self.assignment.node.tick or math.inf
+        self._tick_at = max(self._tick_at + period, self._now() + period / 2)
 
     def _take(self, arrival: Arrival) -> None:
         source, frame, body = arrival
         if frame.count:
             started = time.perf_counter()
-            parcel = Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags)
-            self._admit(source, parcel)
+            self._admit(
+                source, Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags)
+            )
             self.role.pace.measure(frame.count, time.perf_counter() - started)
+        source.acknowledge(frame, self.role.pace)
         if frame.mark:
-            source.mark = frame.mark
             self._advance()
-        source.acknowledge(self.role.pace)
 
     def _admit(self, source: Subscription, parcel: Parcel) -> None:
         connection, count = source.ends.connection, parcel.count
-        if connection.back_edge and self.draining is not None and self.role.park(parcel):
-            self.received += count
-            return self._worked()
-        behind = level(source.mark) - self.role.lag < level(self.mark)
+        if connection.back_edge and self._phase == "draining" and self.role.park(parcel):
+            self._received += count
+            return self._note_work()
         # A request is never late here: its caller is waiting.
-        if behind and source in self._timed and self.assignment.node.kind == "brick" and not parcel.tags:
+        if self._is_behind(source) and self.assignment.node.kind == "brick" and not parcel.tags:
             fields = time_fields(self.assignment.blueprint, connection.source)
-            parcel = without_stragglers(parcel, fields, level(self.mark) + self.role.lag, self.outlets)
-            self.received += count - parcel.count
-        return self._consume(parcel) if parcel.count else self._worked()
+            parcel = without_stragglers(parcel, fields, level(self._mark) + self.role.lag, self._outlets)
+            self._received += count - parcel.count
+        return self._consume(parcel) if parcel.count else self._note_work()
+
+    def _is_behind(self, source: Subscription) -> bool:
+        return level(source.mark) - self.role.lag < level(self._mark) and source in self.inputs.timed
 
     def _consume(self, parcel: Parcel) -> None:
-        self._busy = True
-        if self.mark.end:
-            cause = "It came round the loop after this component had finished."
-            self.letters.rejected([Rejected(packet, cause) for packet in parcel.plain()])
-        else:
-            self.role.consume(parcel)
-        self.received += parcel.count
-        self._worked()
-        if self.letters.count:
-            self.letters.give_up_if_hopeless()
-
-    def _worked(self) -> None:
-        self._steps += 1
-        self.outbox.flush()
-        self._busy = False
+        with self._working():
+            if self._intake == "ended":
+                cause = "It came round the loop after this component had finished."
+                self._letters.rejected([Rejected(packet, cause) for packet in parcel.plain()])
+            else:
+                self.role.consume(parcel)
+            self._received += parcel.count
+        self._letters.give_up_if_hopeless(succeeded=self._received > self._letters.count)
 
     def _advance(self) -> None:
-        if self.mark.end:
-            self._awaits_first = False
+        """Some input has a new mark."""
+        inputs = self.inputs
+        if self._intake == "first" and ended(inputs.first):
+            self._intake = "open"
+        if self._intake == "ended":
             return
-        if self._awaits_first:
-            self._awaits_first = any(source.ends.connection.first and not source.mark.end for source in self._inputs)
-        if all(source.mark.end for source in self._inputs):
+        if ended(inputs.all):
             self._finish()
-        elif all(source.mark.end for source in self._forward):
-            self._awaits_loop = True
+        elif ended(inputs.forward):
+            self._intake = "looping"
             self.beat()
-        elif self._timed and self._heads_loop:
+        elif inputs.timed and inputs.heads_loop:
             self._steps += 1  # calls for a checkpoint
-        elif self._timed:
+        elif inputs.timed:
             self._pass_watermark()
 
     def _pass_watermark_round_loop(self) -> None:
         """Only a checkpoint, which drains the loop, shows that no earlier packet is still going round it."""
-        if self._timed and not (self.mark.end or self.stopping):
+        if self.inputs.timed and self._intake != "ended" and not self._pause.stopping:
             self._pass_watermark()
 
     def _pass_watermark(self) -> None:
-        joint = joint_mark(source.mark for source in self._timed)
-        if level(joint) - self.role.lag > level(self.mark):
-            self._busy = True
-            self.role.watermark(time_of(level(joint), joint.kind))
-            self.mark = Mark(level(joint) - self.role.lag, joint.kind, joint.idle)
-            self._worked()
-        elif joint.idle != self.mark.idle:
-            self.mark = Mark(self.mark.watermark, self.mark.kind, joint.idle)
+        joint = joint_mark(self.inputs.time_marks())
+        if level(joint) - self.role.lag > level(self._mark):
+            with self._working():
+                self.role.watermark(time_of(level(joint), joint.kind))
+                self._mark = Mark(level(joint) - self.role.lag, joint.kind, joint.idle)
+        elif joint.idle != self._mark.idle:
+            self._mark = Mark(self._mark.watermark, self._mark.kind, joint.idle)
         else:
             return
-        self.outbox.mark(self.mark)
+        self.outbox.mark(self._mark)
 
     def _finish(self) -> None:
-        if self.mark.end:
+        if self._intake == "ended":
             return
         if not self.role.may_finish():
-            self._awaits_loop = False
-            self._ask_again_at = time.monotonic() + (ASK_LOOP_AGAIN if self._heads_loop else ASK_AGAIN)
+            self._intake = "open"
+            self._ask_again_at = self._now() + (ASK_LOOP_AGAIN if self.inputs.heads_loop else ASK_AGAIN)
             return self.beat()
-        self._busy = True
-        self.letters.give_up_if_hopeless(at_end=True)
-        last = joint_mark(Mark(source.mark.watermark, source.mark.kind, end=True) for source in self._timed)
-        if last.watermark is not None and not self.assignment.placement.replay:
-            self.role.watermark(time_of(math.inf, last.kind))
-        self.role.finish()
-        self._worked()
-        self.mark = Mark(None if last.watermark is None else last.watermark - self.role.lag, last.kind, end=True)
-        self.outbox.mark(self.mark)
+        self._letters.give_up_if_hopeless(succeeded=self._received > self._letters.count, at_end=True)
+        last = joint_mark(Mark(mark.watermark, mark.kind, end=True) for mark in self.inputs.time_marks())
+        with self._working():
+            if last.watermark is not None and not self.assignment.placement.replay:
+                self.role.watermark(time_of(math.inf, last.kind))
+            self.role.finish()
+        self._mark = Mark(None if last.watermark is None else last.watermark - self.role.lag, last.kind, end=True)
+        self._intake = "ended"
+        self.outbox.mark(self._mark)
         self.beat()

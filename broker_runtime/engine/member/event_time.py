@@ -9,15 +9,15 @@ from typing import Any
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.arrays import to_list
 from broker_runtime.data.blueprint import EventTime
-from broker_runtime.data.codec.columns import decode_columns, take, to_rows
+from broker_runtime.data.codec.columns import to_rows
 from broker_runtime.data.codec.keys import field_values
-from broker_runtime.data.codec.packets import decode, encode, join, split
+from broker_runtime.data.codec.loads import Load
+from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.data.times import LATE_PORT, NUMBERS, not_a_time, seconds_of
-from broker_runtime.engine.member.parcel import Parcel
 from broker_runtime.engine.member.role import Outlets
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.frames import Mark
-from broker_runtime.engine.wire.lane import Load
-from broker_runtime.engine.wire.route import table_load
+from broker_runtime.engine.wire.outbox import Screened
 
 
 def joint_mark(marks: Iterable[Mark]) -> Mark:
@@ -53,13 +53,10 @@ def without_stragglers(parcel: Parcel, fields: set[str], watermark: float, outle
     else:
         cause = 'It is late: time went on while its source was idle. Allow a longer "idle_after", or connect "late".'
         outlets.letters.rejected([Rejected(decode(row), cause) for row in stragglers])
-    rest = Parcel.of([row for index, row in enumerate(rows) if index not in late], parcel.port)
-    if parcel.tags:
-        rest.tags = b"".join(join([tag for index, tag in enumerate(split(parcel.tags)) if index not in late]))
-    return rest
+    return parcel.without(late)
 
 
-class Clock:
+class Watermarker:
     """A source's watermark is its latest time less the lateness; a packet before it is late."""
 
     def __init__(self, settings: EventTime, outlets: Outlets, mark: Mark) -> None:
@@ -70,7 +67,7 @@ class Clock:
         self._lateness = int(settings.lateness) if settings.lateness % 1 == 0 else settings.lateness
         self._watermark = level(mark)  # exact, where a mark's float would round a large integer
 
-    def screen(self, port: str, load: Load) -> tuple[list[tuple[str, Load]], Mark | None]:
+    def screen(self, port: str, load: Load) -> Screened:
         if port == LATE_PORT:
             return [(port, load)], None
         late, timeless = self._advance(self._times(load))
@@ -79,11 +76,11 @@ class Clock:
         if not (late or timeless):
             return [(port, load)], self.mark
         dropped = {*late, *timeless}
-        shares = [(port, _part(load, [index for index in range(load.packets) if index not in dropped]))]
+        shares = [(port, load.select([index for index in range(load.packets) if index not in dropped]))]
         field = self._settings.field
         self._set_aside(load, timeless, not_a_time(field))
         if LATE_PORT in self._outlets.outbox.ports:
-            shares.append((LATE_PORT, _part(load, late)))
+            shares.append((LATE_PORT, load.select(late)))
         else:
             self._set_aside(load, late, f'It is late by its "{field}". Allow more "lateness", or connect "late".')
         return [(name, share) for name, share in shares if share.packets], self.mark
@@ -100,7 +97,7 @@ class Clock:
         field = self._settings.field
         if not load.columnar:
             return field_values(load.rows(), field)
-        columns = decode_columns(load.parts[0])
+        columns = load.columns()
         if field in columns:
             return to_list(columns[field])
         return field_values(list(map(encode, to_rows(columns))), field)
@@ -126,13 +123,4 @@ class Clock:
         return late, timeless
 
     def _set_aside(self, load: Load, indices: list[int], cause: str) -> None:
-        part = _part(load, indices)
-        packets = to_rows(decode_columns(part.parts[0])) if load.columnar else map(decode, part.rows())
-        self._outlets.letters.rejected([Rejected(packet, cause) for packet in packets])
-
-
-def _part(load: Load, indices: list[int]) -> Load:
-    if load.columnar:
-        return table_load(take(decode_columns(load.parts[0]), indices))
-    rows = load.rows()
-    return Load.of_rows([rows[index] for index in indices])
+        self._outlets.letters.rejected([Rejected(packet, cause) for packet in load.select(indices).plain()])

@@ -5,11 +5,10 @@ from typing import Any
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Broker, Chunk
 from broker_runtime.data.codec.columns import length, take, to_rows
+from broker_runtime.data.codec.loads import Load, load_of
 from broker_runtime.data.codec.packets import decode, encode
-from broker_runtime.engine.member.emitter import load_of
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
 from broker_runtime.engine.wire.control import Start
-from broker_runtime.engine.wire.lane import Load
 
 
 class HostedBroker(Source):
@@ -81,7 +80,7 @@ class HostedBroker(Source):
                     self.outbox.put(port, load)
                 if stop == count:
                     self.letters.rejected(chunk.rejected)
-                    self.letters.give_up_if_hopeless()
+                    self.letters.give_up_if_hopeless(succeeded=self.outbox.packets_sent > 0)
                     self._position, self._beyond = chunk.position, still_to_skip
                     self._named = self._anchored = chunk.position is not None
                     return

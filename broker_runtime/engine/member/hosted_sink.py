@@ -4,8 +4,8 @@ from typing import Any
 
 from broker_runtime.api.plugin import Sink
 from broker_runtime.data.codec.packets import decode, encode
-from broker_runtime.engine.member.parcel import Parcel
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.engine.wire.pace import Pace
 

@@ -8,12 +8,15 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 from broker_runtime.data.codec.columns import to_rows
-from broker_runtime.engine.member.hosted_brick import instance_for
+from broker_runtime.data.codec.packets import encode
 from broker_runtime.engine.member.role import Assignment
-from broker_runtime.engine.step.direct import DirectCaller, Misfit, as_it_travels
+from broker_runtime.engine.step.output import ListOutput
+from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.step import Step
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import fit_to_show
 
@@ -23,22 +26,22 @@ PULLED_AT_ONCE = 256
 class Copy:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        self._emitted: list[tuple[str, Any]] = []
+        self._output = ListOutput()
         self._passes: dict[int, Iterator[list[Any]]] = {}
-        self._caller: DirectCaller | None = None
+
+    @cached_property
+    def _step(self) -> Step:
+        return self._assignment.step(self._output)
 
     def call(self, packet: Any, port: str) -> list[tuple[str, Any]]:
-        if self._caller is None:
-            self._caller = DirectCaller(instance_for(self._assignment, self._emit), self._assignment.node.takes)
-        self._emitted = []
-        try:
-            for value, name in self._caller.call(packet, port):
-                self._emit(value, name)
-        except Misfit:
-            raise
-        except Exception as error:
-            raise RunError(fit_to_show(f"{type(error).__name__}: {error}")) from None
-        return self._emitted
+        parcel = Parcel.of([encode(packet)], port)
+        self._step.release()
+        self._output.take()  # what `setup` or a thread has emitted is no caller's
+        self._step.consume(parcel)
+        results, letters = self._output.take()
+        if letters:
+            raise (ValueError if parcel.misfits(self._step.calls.reader) else RunError)(letters[0].cause)
+        return results
 
     def more(self, number: int) -> list[Any] | None:
         if number not in self._passes:
@@ -47,9 +50,6 @@ class Copy:
 
     def forget(self, number: int) -> None:
         self._passes.pop(number, None)
-
-    def _emit(self, value: Any, port: str) -> None:
-        self._emitted.append((port, as_it_travels(value)))
 
     def _read(self) -> Iterator[list[Any]]:
         if self._assignment.node.live and self._assignment.placement.connector:
@@ -66,15 +66,21 @@ class Copy:
             broker.close()
 
     def _generate(self) -> Iterator[list[Any]]:
-        instance = instance_for(self._assignment, self._emit)
-        if self._assignment.node.live and (self._assignment.placement.connector or not instance.shape.yields):
+        output, node = ListOutput(), self._assignment.node
+        step = self._assignment.step(output)
+        if node.live and (self._assignment.placement.connector or not step.shape.yields):
             raise NotImplementedError("A live inlet's packets belong to its run, and cannot be pulled.")
-        self._emitted = []
-        results = DirectCaller(instance).generate()
-        values = (as_it_travels(value) for value, _ in results)
-        while some := list(itertools.islice(values, 1 if self._assignment.node.live else PULLED_AT_ONCE)):
-            yield some
-        yield [value for _, value in self._emitted]
+        for _ in step.produce_on_demand():
+            if node.live or len(output.results) >= PULLED_AT_ONCE:
+                yield from _pulled(output)
+        yield from _pulled(output)
+
+
+def _pulled(output: ListOutput) -> Iterator[list[Any]]:
+    results, letters = output.take()
+    yield [value for _, value in results]
+    if letters:
+        raise RunError(letters[0].cause)
 
 
 _copies: list[Copy] = []

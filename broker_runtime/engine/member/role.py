@@ -10,11 +10,14 @@ import msgspec
 
 from broker_runtime.api.plugin import Context, Plugin
 from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
-from broker_runtime.engine.member.parcel import Parcel
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import load_plugin
-from broker_runtime.engine.step.loading import Entry
+from broker_runtime.engine.step.brick_state import Tracking
+from broker_runtime.engine.step.output import Output
+from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.step import Setting, Step, failing_the_run
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.pace import Pace
@@ -29,11 +32,19 @@ class Assignment:
     node: Node
     placement: Placement
     app: Path
-    entry: Entry | None
+    load_brick: Callable[[], Any] | None = None  # None for a broker, a sink or a service
+    descriptors: bytes = b""  # of its typed RPC
 
     @property
     def member(self) -> str:
         return self.node.member(self.placement.replica)
+
+    def step(self, output: Output, tracking: Tracking | None = None) -> Step:
+        assert self.load_brick
+        with failing_the_run(f"importing {self.node.uses}"):
+            brick = self.load_brick()
+        options = self.placement.settings_of(self.node)
+        return Step(brick, Setting(self.blueprint, self.node, options, self.placement.replica, tracking), output)
 
     def plugin(self, run_id: str = "", published: bool = False) -> Any:
         kind = load_plugin("broker" if self.node.kind == "broker" else "sink", self.node.uses)
@@ -60,7 +71,7 @@ class Assignment:
 class Outlets:
     outbox: Outbox
     letters: Letters
-    wake: Callable[[], None]
+    output: Output  # to both of those, for a step
 
 
 class Declined(Exception):
@@ -77,6 +88,7 @@ class Role(ABC):
         self.node = assignment.node
         self.outbox = outlets.outbox
         self.letters = outlets.letters
+        self.output = outlets.output
 
     def fingerprint(self) -> str:
         return ""
@@ -122,7 +134,7 @@ class Source(Role):
 
     @property
     def urgent(self) -> bool:
-        """Someone waits for the next checkpoint. `Outlets.wake` has the connector told at once."""
+        """Someone waits for the next checkpoint. `Output.wake` has the connector told at once."""
         return False
 
     @abstractmethod
@@ -132,6 +144,10 @@ class Source(Role):
     def progress(self) -> object:
         """Changes when there is something new to checkpoint, besides packets."""
         return None
+
+    def departing(self, load: Load, timely: list[tuple[str, Load]]) -> list[tuple[str, Load]]:
+        """What leaves by which port. `timely` is how event time has sorted a `load` that the source has sent."""
+        return timely
 
     def pause(self, stopping: bool) -> None:
         self.outbox.pause(patience=0)

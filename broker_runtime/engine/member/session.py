@@ -48,7 +48,6 @@ class Session:
         self._hung_up.wait(2)
 
     def catch_up(self) -> None:
-        """Wait for the connector, so that reports do not pile up in memory."""
         while self.joined and self._reports.qsize() > MOST_QUEUED:
             time.sleep(0.002)
 

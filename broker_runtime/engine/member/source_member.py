@@ -1,66 +1,41 @@
 """A member without inputs. The source keeps the main thread, and orders are followed on another."""
 
 import threading
+from typing import Any
 
-from broker_runtime.engine.member.event_time import Clock
+from broker_runtime.data.codec.loads import Load
+from broker_runtime.engine.member.event_time import Watermarker
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Source
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Order, Start
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.journal import Journal
-from broker_runtime.engine.wire.lane import Load
+from broker_runtime.engine.wire.outbox import Screened
 from broker_runtime.system.process import start_over
 
 
 class SourceMember(Member[Source]):
-    _clock: Clock | None = None
-    _last_snapshot = -1
-    _journal_follows = 0  # the checkpoint
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._journal = Journal()  # stays empty unless the source outlives generations
+        self._watermarker: Watermarker | None = None
+        self._run_id = ""
+        self._durable = 0  # the checkpoint that the journal follows
+        self._handed_in: int | None = None  # a snapshot whose fate it has not heard
 
-    def work(self) -> None:
-        if self.role.outlives_generations:
-            self.outbox.journal, self.letters.unconfirmed = Journal(), []
-        self.letters.succeeded = lambda: self.outbox.packets_sent > 0
-        self._journal_follows = self.begin().checkpoint
-        if self.assignment.node.event_time:
-            self._clock = Clock(self.assignment.node.event_time, self.outlets, self.mark)
-            self.outbox.screen = self._screen
+    def begin(self, start: Start, body: bytes | memoryview) -> None:
+        super().begin(start, body)
+        self._run_id, self._durable = start.run_id, start.checkpoint
+        if event_time := self.assignment.node.event_time:
+            self._watermarker = Watermarker(event_time, self._outlets, self._mark)
+
+    def work(self, start: Start) -> None:
         threading.Thread(target=self.guarded, args=(self._follow_orders,), name="orders", daemon=True).start()
-        if not self.mark.end:
-            self._produce()
+        if not self._mark.end:
+            self.produce()
 
-    def activity(self) -> object:
-        return self.outbox.packets_sent, self.letters.count, self.mark.end, self.role.progress()
-
-    def describe(self, beat: Beat) -> None:
-        beat.can_checkpoint = self.mark.end or self.role.can_checkpoint
-        beat.urgent = self.role.urgent or bool(self.outbox.journal and self.outbox.journal.urgent)
-
-    def pulse(self) -> None:
-        self.outbox.collect()
-        if self._clock and not self.mark.end:
-            self._clock.notice_idleness()
-
-    def outlives_generations(self) -> bool:
-        return self.role.outlives_generations and not self.stopping
-
-    def obey(self, order: Order) -> None:
-        match order:
-            case control.Pause(stopping=stopping):
-                self.role.pause(stopping)
-            case control.TakeSnapshot(checkpoint):
-                self._last_snapshot = checkpoint
-            case control.Commit(checkpoint):
-                self._forget_sent(checkpoint)
-            case control.Restart():
-                self.draining = None
-                self.outbox.pause(patience=0)
-            case Start():
-                self._rejoin(order)
-        super().obey(order)
-
-    def _produce(self) -> None:
+    def produce(self) -> None:
         try:
             ended = self.assignment.placement.replay or self.role.produce()
         except Exception as error:
@@ -70,40 +45,75 @@ class SourceMember(Member[Source]):
         if ended:
             self.role.finish()
             with self.outbox.turn():
-                self.letters.give_up_if_hopeless(at_end=True)
-                self.mark = Mark(self.mark.watermark, self.mark.kind, end=True)
-                self.outbox.mark(self.mark)
+                self._letters.give_up_if_hopeless(succeeded=self.outbox.packets_sent > 0, at_end=True)
+                self._mark = Mark(self._mark.watermark, self._mark.kind, end=True)
+                self.outbox.mark(self._mark)
             self.beat()
 
-    def _screen(self, port: str, load: Load) -> tuple[list[tuple[str, Load]], Mark | None]:
-        assert self._clock
-        shares, mark = self._clock.screen(port, load)
-        self.mark = mark or self.mark
-        return shares, mark
+    def obey(self, order: Order) -> None:
+        match order:
+            case control.Pause(stopping=stopping):
+                self.role.pause(stopping)
+            case control.TakeSnapshot(checkpoint):
+                self._handed_in = checkpoint
+            case control.Commit(checkpoint):
+                self._forget_sent(checkpoint)
+            case control.Restart():
+                self._phase = "starting"
+                self.outbox.pause(patience=0)
+            case Start():
+                self._rejoin(order)
+        super().obey(order)
+
+    def pulse(self) -> None:
+        self.outbox.collect()
+        if self._watermarker and not self._mark.end:
+            self._watermarker.notice_idleness()
+
+    def outlives_generations(self) -> bool:
+        return self.role.outlives_generations and not self._pause.stopping
+
+    def screen(self, port: str, load: Load) -> Screened:
+        timely, mark = self._watermarker.screen(port, load) if self._watermarker else ([(port, load)], None)
+        self._mark = mark or self._mark
+        loads = self.role.departing(load, timely)
+        for name, share in loads:
+            super().screen(name, share)
+            if self.role.outlives_generations:
+                self._journal.record(name, share)
+        return loads, mark
+
+    def holds_back(self) -> bool:
+        return self._journal.full
+
+    def _activity(self) -> object:
+        return self.outbox.packets_sent, self._letters.count, self._mark.end, self.role.progress()
+
+    def _describe(self, beat: Beat) -> None:
+        beat.can_checkpoint = self._mark.end or self.role.can_checkpoint
+        beat.urgent = self.role.urgent or self._journal.urgent
 
     def _follow_orders(self) -> None:
         while True:
             if isinstance(event := self.events.get(), Given):
                 self.obey(event.order)
-            self.report_quiet({})
+            self._report_quiet({})
             if self.role.urgent:
                 self.beat()
 
     def _rejoin(self, start: Start) -> None:
-        assert self.start
-        if start.run_id != self.start.run_id:
+        if start.run_id != self._run_id:
             start_over()
-        if start.checkpoint == self._last_snapshot and self.frozen:
+        if start.checkpoint == self._handed_in:
             self._forget_sent(start.checkpoint)  # it became durable, and its Commit was lost
             self.role.checkpointed(start.notes)
-        if start.checkpoint != self._journal_follows:
+        if start.checkpoint != self._durable:
             start_over()  # another process has stood in for this one
-        self.letters.resend()
-        self.open(start)
+        self._letters.resend()
+        self._open(start, self._journal.entries)
         self.beat()
 
     def _forget_sent(self, checkpoint: int) -> None:
-        self._journal_follows = checkpoint
-        self.letters.confirm()
-        if self.outbox.journal:
-            self.outbox.journal.clear()
+        self._durable, self._handed_in = checkpoint, None
+        self._letters.confirm()
+        self._journal.clear()

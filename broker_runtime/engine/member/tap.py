@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from broker_runtime.data.codec.columns import decode_columns, take, to_rows
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.packets import decode
 from broker_runtime.engine.wire.control import PortView
-from broker_runtime.engine.wire.lane import Load
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.system.logs import fit_to_show
 
@@ -19,17 +19,15 @@ LONGEST_SAMPLE = 2000
 
 
 class Tap:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self) -> None:
         self._sent = Counter[str]()
         self._unread: dict[str, deque[Load]] = defaultdict(lambda: deque(maxlen=PACKETS))
         self._samples: dict[str, list[str]] = defaultdict(list)
-        outbox.tap = self._note
 
-    def views(self) -> dict[str, PortView]:
+    def views(self, outbox: Outbox) -> dict[str, PortView]:
         """Packets are decoded here, a few times a second, and not as they pass."""
         views = {}
-        for name, port in self._outbox.ports.items():
+        for name, port in outbox.ports.items():
             unread, fresh = self._unread[name], list[str]()
             loads = [unread.popleft() for _ in range(len(unread))]
             while loads and len(fresh) < PACKETS:
@@ -39,7 +37,7 @@ class Tap:
             views[name] = PortView(self._sent[name], backlog, self._samples[name])
         return views
 
-    def _note(self, port: str, load: Load) -> None:
+    def note(self, port: str, load: Load) -> None:
         self._sent[port] += load.packets
         self._unread[port].append(load)
 

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,10 @@ class StateTracker:
             if name not in values or self._differs(name, values[name]):
                 self._changed.add(name)
         return sorted(self._changed)
+
+    def names(self) -> list[str]:
+        """All that could change."""
+        return list(self._values())
 
     def save(self, names: list[str] | None = None) -> tuple[list[str], bytes]:
         """The given names, or else all that have changed."""
@@ -75,6 +80,12 @@ class StateTracker:
                 f"The saved state does not fit the code as it is now ({type(error).__name__}: {error}). "
                 "Put back what it refers to, or start with --fresh to discard it."
             ) from None
+        self._put(state, deleted)
+
+    def delete(self, names: Iterable[str]) -> None:
+        self._put({}, names)
+
+    def _put(self, state: dict[str, Any], deleted: Iterable[str]) -> None:
         by_label = {place.label: place for place in self._places()}
         for name in [*state, *deleted]:
             key = re.split("[.:]", name)[-1]

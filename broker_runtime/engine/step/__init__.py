@@ -1,1 +1,1 @@
-"""Finding a brick in the user's code, and reading how it wants to be called."""
+"""The one way to run a brick. A `Step` takes packets and writes to an `Output`, and knows no gRPC or process."""

@@ -18,6 +18,7 @@ class Surroundings:
     node: Node
     conf: dict[str, Any]
     context: dict[str, Any]
+    set_aside: Callable[[Any, str, str], None]  # given a payload, the cause and the input port
 
 
 class Host(ABC):
@@ -27,7 +28,6 @@ class Host(ABC):
 
     object: Any  # its attributes are the state
     fixtures: dict[str, Any]  # what that state may refer to, and is never saved
-    set_aside: Callable[[Any, str, str], None]  # given a payload, the cause and the input port; the runner sets it
 
     @abstractmethod
     def __init__(self, brick: Any, around: Surroundings) -> None: ...
@@ -53,6 +53,15 @@ class Host(ABC):
 
     def checkpointed(self, notes: list[bytes]) -> None:  # noqa: B027
         """As `Role.checkpointed`."""
+
+
+def storm_settings(blueprint: Blueprint, node: Node, replica: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `conf` and the `context` that every brick is given, in Storm's words."""
+    tasks = dict(enumerate((each.name for each in blueprint.nodes for _ in range(each.replicas)), start=1))
+    first_task = min(task for task, name in tasks.items() if name == node.name)
+    conf = {"storm.id": blueprint.name, "topology.name": blueprint.name, "topology.tick.tuple.freq.secs": node.tick}
+    place = {"component": node.name, "replica": replica, "replicas": node.replicas}
+    return conf, {"taskid": first_task + replica, "task->component": tasks, **place}
 
 
 def hosted_shape(options: Any = (), any_option: bool = False, ports: Any = ()) -> Shape:

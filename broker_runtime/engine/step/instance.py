@@ -4,51 +4,58 @@ import inspect
 import logging
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from broker_runtime.api.brick import Adapter, BrickBase
 from broker_runtime.data.blueprint import Blueprint, Node
-from broker_runtime.engine.step.host import Host, Surroundings
-from broker_runtime.engine.step.shape import Shape, shape_of
+from broker_runtime.engine.step.emitter import Emitter
+from broker_runtime.engine.step.host import Host, Surroundings, storm_settings
+from broker_runtime.engine.step.shape import Shape
 from broker_runtime.errors import RunError
-from broker_runtime.foreign import host_of
+
+if TYPE_CHECKING:
+    from broker_runtime.engine.step.loop import Loop
+from broker_runtime.engine.step.shape import host_of
 
 
 class Instance:
     def __init__(
         self,
         brick: Any,
+        shape: Shape,
         blueprint: Blueprint,
         node: Node,
         options: dict[str, Any],
         replica: int,
-        emit: Callable[[Any, str], None],
+        emitter: Emitter,
     ) -> None:
-        self.brick = brick
-        self.shape = shape_of(brick, inlet=not blueprint.inputs(node.name))
-        self.adapter = Adapter(emit, logging.getLogger(node.name))
+        self.brick, self.shape = brick, shape
+        self.adapter = adapter = Adapter(emitter.emit, logging.getLogger(node.name), emitter.set_aside)
         self.object: Any = None
-        self._loop: Any = None
         self.host: Host | None = None
+        around = Surroundings(
+            adapter, options, blueprint, node, *storm_settings(blueprint, node, replica), emitter.set_aside
+        )
         if host := host_of(brick):
-            around = Surroundings(self.adapter, options, blueprint, node, *_surroundings(blueprint, node, replica))
             self.host = hosting = host(brick, around)
             self.object, process = hosting.object, hosting.process
-        elif self.shape.is_class:
-            if isinstance(defaults := getattr(brick, "OPTIONS", None), Mapping):
-                options = deepcopy(dict(defaults)) | options
-            self.object = _construct(brick, self.adapter, options, *_surroundings(blueprint, node, replica))
-            process = self.object.process_batch if self.shape.batch else self.object.process
+        elif shape.is_class:
+            self.object = _construct(brick, around)
+            process = self.object.process_batch if shape.batch else self.object.process
         else:
-            adapter = {"adapter": self.adapter} if self.shape.takes_adapter else {}
-            process = _with_defaults(brick, _converted(options, self.shape) | adapter)
+            process = _bound(brick, _converted(options, shape), adapter if shape.takes_adapter else None)
         self.process: Callable[..., Any] = self._synchronous(process)
+
+    @property
+    def fixtures(self) -> dict[str, Any]:
+        """What the state may refer to, and is never saved."""
+        return {"adapter": self.adapter, **(self.host.fixtures if self.host else {})}
 
     @property
     def transient(self) -> set[str]:
@@ -81,43 +88,44 @@ class Instance:
         if not self.adapter.terminated:
             self.adapter.terminated = True
             if self.adapter.stop_processing:
-                self.adapter.stop_processing()
+                self._synchronous(self.adapter.stop_processing)()
             self.call_hook("stop_processing")
+
+    @cached_property
+    def _loop(self) -> "Loop":
+        from broker_runtime.engine.step.loop import Loop  # asyncio is slow to import
+
+        return Loop()
 
     def _synchronous(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if inspect.iscoroutinefunction(function):
-            return lambda *arguments: self._await(function(*arguments))
+            return lambda *arguments, run=self._loop.run: run(function(*arguments))
         if inspect.isasyncgenfunction(function):
-            return lambda *arguments: self._iterate(function(*arguments))
+            return lambda *arguments, iterate=self._loop.iterate: iterate(function(*arguments))
         return function
 
-    def _await(self, awaitable: Any) -> Any:
-        import asyncio
 
-        self._loop = self._loop or asyncio.new_event_loop()
-        return self._loop.run_until_complete(awaitable)
-
-    def _iterate(self, generator: Any) -> Iterator[Any]:
-        while (value := self._await(anext(generator, self))) is not self:
-            yield value
-
-
-def _construct(brick: Any, adapter: Adapter, options: dict[str, Any], conf: Any, context: Any) -> Any:
+def _construct(brick: Any, around: Surroundings) -> Any:
+    defaults = getattr(brick, "OPTIONS", None)
+    options = deepcopy(dict(defaults)) | around.options if isinstance(defaults, Mapping) else around.options
     instance = brick.__new__(brick)
-    instance.adapter, instance.parameters, instance.conf, instance.context = adapter, options, conf, context
+    instance.adapter, instance.parameters = around.adapter, options
+    instance.conf, instance.context = around.conf, around.context
     if not hasattr(brick, "options"):
         instance.options = options
     takes_arguments = brick.__init__ is not object.__init__ and inspect.signature(instance.__init__).parameters
-    instance.__init__(*((adapter, options) if takes_arguments else ()))
+    instance.__init__(*((around.adapter, options) if takes_arguments else ()))
     return instance
 
 
-def _surroundings(blueprint: Blueprint, node: Node, replica: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    tasks = dict(enumerate((each.name for each in blueprint.nodes for _ in range(each.replicas)), start=1))
-    first_task = min(task for task, name in tasks.items() if name == node.name)
-    conf = {"storm.id": blueprint.name, "topology.name": blueprint.name, "topology.tick.tuple.freq.secs": node.tick}
-    place = {"component": node.name, "replica": replica, "replicas": node.replicas}
-    return conf, {"taskid": first_task + replica, "task->component": tasks, **place}
+def _bound(function: Any, options: dict[str, Any], adapter: Adapter | None) -> Any:
+    """The function, with nothing left to give but its packet."""
+    if adapter is None:
+        return _with_defaults(function, options)
+    first = next(iter(inspect.signature(function).parameters.values()))
+    if first.name == "adapter" and first.kind is not first.KEYWORD_ONLY:
+        return partial(_with_defaults(function, options), adapter)
+    return _with_defaults(function, options | {"adapter": adapter})
 
 
 def _converted(options: dict[str, Any], shape: Shape) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime import foreign as dialects
 from broker_runtime.api.brick import BrickBase
 from broker_runtime.errors import RunError
 
@@ -25,12 +24,10 @@ class Entry(msgspec.Struct, frozen=True):
     search: tuple[str, ...] = (".",)  # folders to import from
 
 
-def load_brick(entry: Entry, folder: Path) -> Any:
-    """The brick's function or class. What the user's module raises is passed on."""
-    dialects.install()
+def import_entry(entry: Entry, folder: Path) -> ModuleType:
     folders = [(folder / search).resolve() for search in entry.search]
     sys.path[:0] = [str(path) for path in folders if str(path) not in sys.path]
-    return pick_brick(_import(entry.module, folders[0]), entry.name)
+    return _import(entry.module, folders[0])
 
 
 def pick_brick(module: ModuleType, name: str = "") -> Any:
@@ -38,11 +35,6 @@ def pick_brick(module: ModuleType, name: str = "") -> Any:
         if not callable(getattr(module, name, None)):
             raise RunError(f'The module {module.__name__} has no function or class "{name}".')
         return getattr(module, name)
-    if "pyleus" in sys.modules:
-        from broker_runtime.foreign.pyleus.main_block import component_in
-
-        if component := component_in(module):
-            return component
     for conventional in CONVENTIONAL_NAMES:
         if callable(getattr(module, conventional, None)):
             return getattr(module, conventional)

@@ -39,6 +39,23 @@ def batch_results(result: Any) -> Iterator[tuple[Any, str]]:
             yield value, name if port == DEFAULT_PORT else port
 
 
+def aligned_results(result: Any, count: int) -> list[list[tuple[Any, str]]]:
+    """What an ALIGNED brick gave for each of the `count` packets of its batch."""
+    batches = list(addressed(result))
+    batch, port = batches[0] if len(batches) == 1 else ([], "")
+    if isinstance(batch, list):
+        entries = [list(batch_results(([entry], port))) for entry in batch]
+    else:
+        entries = [[row] for row in batch_results((batch, port))]
+    if len(entries) != count:
+        gave = f"{len(batches)} batches" if len(batches) > 1 else f"{len(entries)} results"
+        raise ValueError(
+            f"The brick is ALIGNED, but gave {gave} for {count} packets, which cannot be matched to their callers. "
+            "Give one batch with an entry for each packet (in a list, None for no result), or remove ALIGNED."
+        )
+    return entries
+
+
 def hook_results(result: Any, batch_brick: bool) -> Iterator[tuple[Any, str]]:
     """A batch brick's `finish` may give a batch, or one packet that sums up."""
     for payload, port in addressed(result):

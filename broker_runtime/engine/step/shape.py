@@ -8,7 +8,6 @@ from typing import Any
 
 from broker_runtime.api.brick import output_streams
 from broker_runtime.errors import RunError
-from broker_runtime.foreign import host_of
 
 REQUIRED = inspect.Parameter.empty
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -33,6 +32,12 @@ class Shape:
     options: dict[str, Option]
     any_option: bool  # a function with **kwargs
     ports: tuple[str, ...]
+    aligned: bool = False  # a batch's results match its packets by position
+
+
+def host_of(brick: Any) -> Any:
+    """The `Host` class that calls a brick written for another system; None for one of ours."""
+    return getattr(brick, "COMPOSER_HOST", None)
 
 
 def shape_of(brick: Any, inlet: bool) -> Shape:
@@ -40,42 +45,47 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
         return typing.cast(Shape, host.shape(brick, inlet))
     is_class = inspect.isclass(brick)
     function = _processing_method(brick) if is_class else brick
-    hints = _hints(function)
-    parameters = list(inspect.signature(function).parameters.values())[is_class:]
-
-    takes_adapter = not is_class and any(parameter.name == "adapter" for parameter in parameters)
-    parameters = [parameter for parameter in parameters if parameter.name != "adapter"]
-    takes_packet = bool(parameters) and parameters[0].kind in _POSITIONAL
-    if inlet and not is_class and takes_packet:
-        # An inlet function has options alone, unless it keeps the name of the packet that it ignores.
-        takes_packet = parameters[0].name in ("packet", "input", "_")
+    hints, signature = _hints(function), inspect.signature(function)
+    parameters = [it for it in list(signature.parameters.values())[is_class:] if it.name != "adapter"]
+    takes_packet = _takes_packet(parameters, inlet and not is_class)
     rest = parameters[takes_packet:]
     declaring = brick if is_class else sys.modules[brick.__module__]
-
-    options = {name: Option() for name in getattr(brick, "OPTIONS", None) or ()}
-    if not is_class:
-        for parameter in rest:
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                options[parameter.name] = Option(hints.get(parameter.name, Any), parameter.default)
+    batch = getattr(function, "__name__", "") == "process_batch"
     return Shape(
         is_class=is_class,
-        batch=getattr(function, "__name__", "") == "process_batch",
+        batch=batch,
         takes_packet=takes_packet,
         takes_port=is_class and bool(rest) and rest[0].kind in _POSITIONAL,
-        takes_adapter=takes_adapter,
+        takes_adapter=not is_class and "adapter" in signature.parameters,
         yields=inspect.isgeneratorfunction(inspect.unwrap(function)) or inspect.isasyncgenfunction(function),
         packet=hints.get(parameters[0].name, Any) if takes_packet else Any,
         returns=hints.get("return", Any),
-        options=options,
+        options=_options(brick, [] if is_class else rest, hints),
         any_option=not is_class and any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest),
         ports=(*getattr(declaring, "PORTS", ()), *output_streams(getattr(declaring, "OUTPUT_FIELDS", None))),
+        aligned=batch and bool(getattr(declaring, "ALIGNED", False)),
     )
+
+
+def _takes_packet(parameters: list[inspect.Parameter], inlet_function: bool) -> bool:
+    if not parameters or parameters[0].kind not in _POSITIONAL:
+        return False
+    # An inlet function has options alone, unless it keeps the name of the packet that it ignores.
+    return not inlet_function or parameters[0].name in ("packet", "input", "_")
+
+
+def _options(brick: Any, parameters: list[inspect.Parameter], hints: dict[str, Any]) -> dict[str, Option]:
+    named = (it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD))
+    listed = {name: Option() for name in getattr(brick, "OPTIONS", None) or ()}
+    return listed | {it.name: Option(hints.get(it.name, Any), it.default) for it in named}
 
 
 def _processing_method(brick: type) -> Any:
     method = getattr(brick, "process_batch", None) or getattr(brick, "process", None)
     if method is None:
         raise RunError(f"The class {brick.__name__} has no method process(self, packet). Define one.")
+    if (adapter := inspect.signature(method).parameters.get("adapter")) and adapter.default is REQUIRED:
+        raise RunError(f'{method.__qualname__} is not given "adapter". Remove that parameter, and use self.adapter.')
     return method
 
 

@@ -1,6 +1,8 @@
 """What members report to the connector, and what it orders them to do."""
 
 import hashlib
+from collections.abc import Sequence
+from typing import Protocol
 
 import msgspec
 from msgspec import Struct, field
@@ -147,6 +149,14 @@ class Dismiss(Struct, tag=True):
 
 Report = Hello | Ready | Beat | Quiet | Snapshot | Published | SetAside | Broken | Failed | StopAsked | Farewell
 Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss
+
+
+class Reporter(Protocol):
+    def report(self, report: Report, body: Sequence[bytes] = ()) -> None: ...
+
+    def catch_up(self) -> None:
+        """Wait for the connector, so that reports do not pile up in memory."""
+
 
 REPORTS = msgspec.msgpack.Decoder(Report)
 ORDERS = msgspec.msgpack.Decoder(Order)

@@ -1,15 +1,14 @@
 """What travels on a link, and which links a blueprint has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from broker_runtime.data.blueprint import Blueprint, Connection
+from broker_runtime.data.codec.loads import Tag
 from broker_runtime.data.times import TimeKind
-
-PACKET_LIMIT = 64 << 20
 
 
 class Subscribe(Struct, array_like=True):
@@ -38,7 +37,7 @@ class Frame(Struct, array_like=True):
     count: int = 0
     columnar: bool = False
     mark: Mark | None = None
-    tags: bytes = b""  # an array with one for each packet, between an endpoint and a reply
+    tags: Sequence[Tag] = ()  # one for each packet, between an endpoint and a reply
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

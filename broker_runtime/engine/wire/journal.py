@@ -1,6 +1,6 @@
 """What a live source has sent since the last checkpoint, to be sent again after another member's crash."""
 
-from broker_runtime.engine.wire.lane import Load
+from broker_runtime.data.codec.loads import Load
 
 URGENT_BYTES = 64 << 20
 FULL_BYTES = 256 << 20
@@ -21,7 +21,7 @@ class Journal:
         return self._size > FULL_BYTES
 
     def record(self, port: str, load: Load) -> None:
-        self.entries.append((port, load if load.tagged else load._replace(parts=[b"".join(load.parts)])))
+        self.entries.append((port, load._replace(parts=[b"".join(load.parts)])))
         self._size += load.size + ENTRY_BYTES
 
     def clear(self) -> None:

@@ -8,53 +8,13 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from typing import NamedTuple
 
-from broker_runtime.data.codec.packets import split
-from broker_runtime.data.codec.values import array_header
+from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 
 FRAME_BYTES = 512 << 10
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
-
-Tag = tuple[int, int]  # a request's number, and into how many such shares it is divided
-NO_REQUEST: Tag = (0, 1)
-
-
-class Tagged(bytes):
-    """A packet on its way from an endpoint to a reply. A member sends such packets alone, or none."""
-
-    tag = NO_REQUEST
-
-
-class Load(NamedTuple):
-    """Encoded packets, one a part or run together; or one encoded table of columns."""
-
-    parts: list[bytes]
-    packets: int
-    size: int
-    columnar: bool = False
-
-    @classmethod
-    def of_rows(cls, rows: list[bytes]) -> Load:
-        return cls(rows, len(rows), sum(map(len, rows)))
-
-    @classmethod
-    def joining(cls, rows: list[bytes]) -> Load:
-        """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
-        if rows and type(rows[0]) is Tagged:
-            return cls.of_rows(rows)
-        joined = b"".join(rows)
-        return cls([joined], len(rows), len(joined))
-
-    @property
-    def tagged(self) -> bool:
-        return bool(self.parts) and type(self.parts[0]) is Tagged
-
-    def rows(self) -> list[bytes]:
-        whole = len(self.parts) == self.packets
-        return self.parts if whole else split(b"".join([array_header(self.packets), *self.parts]))
 
 
 class Link:
@@ -79,12 +39,12 @@ class Lane:
         return self.links[-1]
 
     @property
-    def appetite(self) -> int:
+    def demand(self) -> int:
         return sum(link.ack.limit for link in self.links)
 
     @property
     def full(self) -> bool:
-        return self.packets > self.appetite or self.size > LANE_BYTES
+        return self.packets > self.demand or self.size > LANE_BYTES
 
     @property
     def empty(self) -> bool:
@@ -102,6 +62,7 @@ class Lane:
     def take(self, link: Link) -> tuple[Frame, Load] | None:
         """The next frame for `link`: all that waits, up to what its receiver asked for."""
         parts: list[bytes] = []
+        tags: list[Tag] = []
         packets = size = 0
         columnar, limit = False, link.ack.limit
         while self.items:
@@ -113,10 +74,13 @@ class Lane:
             else:
                 load = self._take_load(item, limit)
                 parts += load.parts
+                if tags or load.tags:
+                    tags += [NO_REQUEST] * (packets - len(tags))
+                    tags += load.tags or [NO_REQUEST] * load.packets
                 packets, size, columnar = packets + load.packets, size + load.size, load.columnar
         if not packets and not link.mark:
             return None
-        frame, link.mark = Frame(packets, columnar, link.mark), None
+        frame, link.mark = Frame(packets, columnar, link.mark, tags), None
         link.sent += 1
         return frame, Load(parts, packets, size, columnar)
 
@@ -124,9 +88,9 @@ class Lane:
         if load.columnar or load.packets <= most * LEEWAY:
             self.items.popleft()
         else:
-            rows, size = load.rows(), load.size
-            load = Load.of_rows(rows[:most])
-            self.items[0] = Load(rows[most:], len(rows) - most, size - load.size)
+            rows, size, tags = load.rows(), load.size, load.tags
+            load = Load.of_rows(rows[:most], tags[:most])
+            self.items[0] = Load(rows[most:], len(rows) - most, size - load.size, False, tags[most:])
         self.packets -= load.packets
         self.size -= load.size
         return load

@@ -8,35 +8,61 @@ So a frame leaves as soon as its link is free, and grows only while the link is 
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Literal, Protocol
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.data.blueprint import Blueprint, Connection
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
+from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
-from broker_runtime.engine.wire.journal import Journal
-from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, Link, Load
+from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, Link
 from broker_runtime.engine.wire.route import Route
 
 FLUSH_NEXT = -1
 
 
-class Screen(Protocol):
-    def __call__(self, port: str, load: Load) -> tuple[list[tuple[str, Load]], Mark | None]:
-        """Sorts a source's packets by event time: what goes to which port, and the new watermark."""
+Screened = tuple[list[tuple[str, Load]], Mark | None]  # what goes to which port, and any new watermark
+
+#   flowing   packets pass
+#   draining  they still do, and the owner is woken whenever a lane runs empty
+#   pausing   a source waits at its next packet
+#   paused    and whatever it still puts in a buffer stays there
+#   shut      the run is over; what `teardown` emits goes nowhere, and never waits
+Phase = Literal["flowing", "draining", "pausing", "paused", "shut"]
+
+
+class Owner(Protocol):
+    """Each is called with the outbox's lock held."""
+
+    def screen(self, port: str, load: Load) -> Screened:
+        """Sees every load once, before it is routed."""
+
+    def holds_back(self) -> bool:
+        """Whether the producer must wait, however empty the lanes are."""
+
+    def reject(self, rejected: list[Rejected]) -> None: ...
+
+    def wake(self) -> None: ...
 
 
 class Port:
-    __slots__ = ("budget", "buffer", "last", "name", "routes", "size")
+    __slots__ = ("budget", "buffer", "last", "name", "routes", "size", "tags")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.buffer: list[bytes] = []
+        self.tags: list[Tag] = []  # on a request's path, one for each packet, appended before it
         self.size = 0
         self.budget = FLUSH_NEXT
         self.routes: list[Route] = []
         self.last = b""
+
+    def append(self, packet: bytes) -> bool:
+        """Returns whether it is time to flush."""
+        self.buffer.append(packet)
+        self.size += len(packet)
+        return self.size > self.budget
 
     @property
     def portion(self) -> int:
@@ -44,32 +70,30 @@ class Port:
 
 
 class Outbox:
-    def __init__(self, blueprint: Blueprint, component: str, member: str, reject: Callable[[list[Rejected]], None]):
-        self.ports = {
-            connection.source_port: Port(connection.source_port) for connection in blueprint.outputs(component)
-        }
+    def __init__(self, blueprint: Blueprint, node: Node, member: str, owner: Owner) -> None:
+        self.ports = {output.source_port: Port(output.source_port) for output in blueprint.outputs(node.name)}
         self.generation = ""
         self.packets_sent = 0
-        self.journal: Journal | None = None
-        self.screen: Screen | None = None
-        self.tap: Callable[[str, Load], None] | None = None
-        self.on_empty: Callable[[], None] | None = None
         self.blocked = False
-        self._eager = not blueprint.inputs(component)  # a brick with inputs flushes after each of their frames
-        self._reject = reject
+        self._owner = owner
+        self._phase: Phase = "flowing"
+        self._eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
+        self._timed = node.event_time is not None
         self._link_names: dict[Connection, list[str]] = defaultdict(list)
-        for link in links_of(blueprint, component):
-            if link.sender == member and link.connection.source == component:
+        for link in links_of(blueprint, node.name):
+            if link.sender == member and link.connection.source == node.name:
                 self._link_names[link.connection].append(link.name)
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._links: dict[str, Link] = {}
         self._lanes: list[Lane] = []
         self._mark: Mark | None = None
-        self._pausing = self._held = False
 
-    def open(self, generation: str) -> None:
-        """Begin a generation with empty lanes, and with all that the journal holds."""
+    def count_from(self, packets_sent: int) -> None:
+        self.packets_sent = packets_sent
+
+    def open(self, generation: str, resent: list[tuple[str, Load]]) -> None:
+        """Begin a generation with empty lanes, but for what is sent again from the last one."""
         with self._lock:
             for lane in self._lanes:
                 lane.filled.notify_all()
@@ -79,7 +103,7 @@ class Outbox:
             self._links = {name: link for route in routes for name, link in route.links.items()}
             self._lanes = [lane for route in routes for lane in route.lanes]
             self.generation = generation
-            for name, load in self.journal.entries if self.journal else ():
+            for name, load in resent:
                 for route in self.ports[name].routes:
                     route.put(load)
             if self._mark:
@@ -90,7 +114,7 @@ class Outbox:
         """Hand the buffers to the links, and wait while a receiver is behind or a checkpoint is being taken."""
         with self._lock:
             self.collect()
-            while self._pausing or self._full():
+            while self._holds_producer() or self._full():
                 if not self.blocked:
                     self.blocked = True
                     self._changed.notify_all()
@@ -117,44 +141,38 @@ class Outbox:
     def mark_idle(self) -> None:
         with self._lock:
             mark = self._mark or Mark()
-            if not (self._pausing or mark.idle or mark.end):
+            if not (self._holds_producer() or mark.idle or mark.end):
                 self._put_mark(Mark(mark.watermark, mark.kind, idle=True))
 
     def collect(self) -> None:
         with self._lock:
-            for port in () if self._held else self.ports.values():
-                if count := len(port.buffer):
-                    rows = port.buffer[:count]
-                    del port.buffer[:count]
-                    one_by_one = self.screen or any(route.partitioner for route in port.routes)
-                    load = Load.of_rows(rows) if one_by_one else Load.joining(rows)
-                    port.size, port.last = 0, rows[-1]
-                    appetite = min((route.appetite for route in port.routes), default=1)
-                    port.budget = FLUSH_NEXT if self._pausing else min(FRAME_BYTES, load.size * appetite // count)
-                    self._dispatch(port, load)
+            for port in () if self._phase == "paused" else self.ports.values():
+                if port.buffer:
+                    self._dispatch(port, self._take_buffer(port))
+
+    def drain(self) -> None:
+        with self._lock:
+            self._enter("draining" if self._phase == "flowing" else self._phase)
 
     def pause(self, patience: float) -> None:
         """Stop a source at its next packet. One that sends none within `patience` is stopped where it is."""
         with self._lock:
-            self._pausing = True
+            self._enter("paused" if self._phase == "paused" else "pausing")
             self._cut_budgets()
             self._changed.wait_for(lambda: self.blocked, patience)
             self.collect()
-            self._held = True
+            self._enter("paused")
 
     def resume(self) -> None:
         with self._lock:
-            self._pausing = self._held = False
+            self._enter("flowing")
             self.collect()
             self._changed.notify_all()
 
     def shut(self) -> None:
-        """The run is over. What `teardown` still emits goes nowhere, and must not wait."""
         with self._lock:
-            self.journal = self.screen = self._mark = None
-            for port in self.ports.values():
-                port.routes = []
-            self.resume()
+            self._enter("shut")
+            self._changed.notify_all()
 
     def frames_sent(self) -> dict[str, int] | None:
         """By link; None while something still waits."""
@@ -185,12 +203,29 @@ class Outbox:
                 if taken := link.lane.take(link):
                     if not link.lane.full:
                         self._changed.notify_all()
-                    if self.on_empty and link.lane.empty:
-                        self.on_empty()
+                    if self._phase != "flowing" and link.lane.empty:
+                        self._owner.wake()
                     return taken
-                if not (self._eager and not self._held and self._cut_budgets()):
+                if not (self._eager and self._phase != "paused" and self._cut_budgets()):
                     link.lane.filled.wait()
             return None
+
+    def _enter(self, phase: Phase) -> None:
+        self._phase = "shut" if self._phase == "shut" else phase
+
+    def _holds_producer(self) -> bool:
+        return self._phase in ("pausing", "paused")
+
+    def _take_buffer(self, port: Port) -> Load:
+        count = len(port.buffer)  # the producer may be appending
+        rows, tags = port.buffer[:count], port.tags[:count]
+        del port.buffer[:count], port.tags[: len(tags)]
+        one_by_one = self._timed or tags or any(route.partitioner for route in port.routes)
+        load = Load.of_rows(rows, tags) if one_by_one else Load.joining(rows)
+        demand = min((route.demand for route in port.routes), default=1)
+        port.size, port.last = 0, rows[-1]
+        port.budget = FLUSH_NEXT if self._holds_producer() else min(FRAME_BYTES, load.size * demand // count)
+        return load
 
     def _cut_budgets(self) -> bool:
         """Returns whether a packet slipped in before the cut."""
@@ -199,24 +234,22 @@ class Outbox:
         return any(port.buffer for port in self.ports.values())
 
     def _full(self) -> bool:
-        if self.journal and self.journal.full:
-            return True
-        return any(route.full for port in self.ports.values() for route in port.routes)
+        if self._phase == "shut":
+            return False
+        return self._owner.holds_back() or any(route.full for port in self.ports.values() for route in port.routes)
 
     def _dispatch(self, port: Port, load: Load) -> None:
+        if self._phase == "shut":
+            return
         if self._mark and self._mark.end:
             logging.warning("%d packets were emitted after the stream had ended, and go nowhere.", load.packets)
             return
-        sorted_loads, mark = self.screen(port.name, load) if self.screen else ([(port.name, load)], None)
+        sorted_loads, mark = self._owner.screen(port.name, load)
         for name, share in sorted_loads:
             self.packets_sent += share.packets
-            if self.tap:
-                self.tap(name, share)
-            if self.journal:
-                self.journal.record(name, share)
             for route in self.ports[name].routes:
                 if rejected := route.put(share):
-                    self._reject(rejected)
+                    self._owner.reject(rejected)
         if mark:
             self._put_mark(mark)
 

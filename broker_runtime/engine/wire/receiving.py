@@ -53,8 +53,8 @@ class Subscription:
 
         threading.Thread(target=receive, name=f"link {self.ends.name}", daemon=True).start()
 
-    def acknowledge(self, pace: Pace) -> None:
-        self.done += 1
+    def acknowledge(self, frame: Frame, pace: Pace) -> None:
+        self.done, self.mark = self.done + 1, frame.mark or self.mark
         if self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2 and not self.mark.end:
             self._ack = Ack(self.done, pace.limit, LOOP_WINDOW if self.ends.connection.back_edge else pace.window)
             self._requests.put(seal(self._ack))

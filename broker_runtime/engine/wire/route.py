@@ -2,19 +2,14 @@
 
 import threading
 
-from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Connection
-from broker_runtime.data.codec.columns import decode_columns, encode_columns, length
 from broker_runtime.data.codec.keys import Partitioner
-from broker_runtime.engine.wire.lane import Lane, Link, Load
+from broker_runtime.data.codec.loads import Load, table_load
+from broker_runtime.engine.wire.lane import Lane, Link
 from broker_runtime.errors import RunError
 
 LOOP_BYTES = 256 << 20
-
-
-def table_load(columns: Columns) -> Load:
-    body = encode_columns(columns)
-    return Load([body], length(columns), len(body), columnar=True)
 
 
 class Route:
@@ -30,14 +25,14 @@ class Route:
         self.partitioner = Partitioner(connection.fields, len(link_names)) if keyed else None
 
     @property
-    def appetite(self) -> int:
-        appetites = [lane.appetite for lane in self.fed]
-        return sum(appetites) if self.partitioner else min(appetites)
+    def demand(self) -> int:
+        demands = [lane.demand for lane in self.fed]
+        return sum(demands) if self.partitioner else min(demands)
 
     @property
     def portion(self) -> int:
         """The rows in one table, which is never split between the replicas of a shared lane."""
-        return max(1, self.appetite // len(self.fed[0].links))
+        return max(1, self.demand // len(self.fed[0].links))
 
     @property
     def full(self) -> bool:
@@ -60,7 +55,10 @@ class Route:
         if self.partitioner is None:
             return [load] * len(self.fed), []
         if load.columnar:
-            tables, rejected = self.partitioner.columns(decode_columns(load.parts[0]))
+            tables, rejected = self.partitioner.columns(load.columns())
             return [table_load(table) for table in tables], rejected
+        if load.tags:
+            *tagged, keyless = map(Load.of_rows(load.rows(), load.tags).select, self.partitioner.indices(load.rows()))
+            return tagged, self.partitioner.rows(keyless.rows())[1] if keyless.packets else []
         shares, rejected = self.partitioner.rows(load.rows())
         return [Load.joining(share) for share in shares], rejected

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from broker_runtime.data.codec.values import array_header, encode
+from broker_runtime.data.codec.loads import Load
+from broker_runtime.data.codec.values import array_header
 from broker_runtime.engine.wire.channels import LINK, stream_handler
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Frame
-from broker_runtime.engine.wire.lane import Load
 from broker_runtime.engine.wire.outbox import Outbox
 
 START_PATIENCE = 30.0
@@ -47,7 +47,5 @@ def _frames(outbox: Outbox, requests: Iterator[bytes]) -> Iterator[bytes]:
 def _seal(frame: Frame, load: Load) -> bytes:
     if load.columnar:
         return seal(frame, load.parts, load.size)
-    if load.tagged:
-        frame.tags = encode([row.tag for row in load.parts])  # type: ignore[attr-defined]
     header = array_header(load.packets)
     return seal(frame, [header, *load.parts], len(header) + load.size)

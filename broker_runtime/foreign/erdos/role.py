@@ -1,33 +1,32 @@
 """What an operator with inputs needs of the runner beyond what a brick does: a `run` of its own, and endless loops."""
 
-from broker_runtime.engine.member.parcel import Parcel
-from broker_runtime.engine.member.processor import Processor
+from broker_runtime.engine.member.hosted_brick import Processor
 from broker_runtime.engine.member.role import Assignment, Outlets
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.foreign.erdos.host import OperatorHost
 
 
 class OperatorRole(Processor):
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
-        assert isinstance(self.instance.host, OperatorHost)
-        self._host, self._wake = self.instance.host, outlets.wake
+        assert isinstance(self.host, OperatorHost)
+        self._host, self._wake = self.host, outlets.output.wake
         self._loops = any(connection.back_edge for connection in assignment.blueprint.inputs(self.node.name))
         self._circling = False
 
     def start(self) -> None:
-        self.emitter.release_loose()
+        self.step.release()
         self._host.start(self._wake)
         self._wake()
 
     def consume(self, parcel: Parcel) -> None:
-        self.emitter.release_loose()  # what `run` sent comes before what callbacks send
+        self.step.release()  # what `run` sent comes before what callbacks send
         super().consume(parcel)
 
     def release(self) -> bool:
-        sent = self.emitter.release_loose()
-        self.emitter.calling, self.emitter.holding = True, False
-        caught_up = self._host.catch_up()
-        self.emitter.calling = False
+        sent = self.step.release()
+        with self.step.outside_packets():
+            caught_up = self._host.catch_up()
         return sent or caught_up
 
     def park(self, parcel: Parcel) -> bool:
@@ -38,7 +37,7 @@ class OperatorRole(Processor):
     def snapshot(self, finished: bool) -> bytes:
         inbox = self._host.inbox
         busy = inbox.waiting if inbox.progress.ran else not inbox.at_rest()
-        self._circling = self._loops and bool(busy or self.emitter.loose)
+        self._circling = self._loops and bool(busy or self.step.unsent())
         return super().snapshot(finished)
 
     def may_finish(self) -> bool:

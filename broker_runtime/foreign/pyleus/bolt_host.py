@@ -22,6 +22,7 @@ class BoltHost(ComponentHost):
         self._serials = itertools.count(time.time_ns())
         self._failed: list[int] = []
         self._noted = 0
+        self._set_aside = around.set_aside
         first_task = {name: task for task, name in reversed(around.context["task->component"].items())}
         self._origins: dict[str, tuple[str, str, int]] = {}
         for connection in around.blueprint.inputs(around.node.name):
@@ -57,7 +58,7 @@ class BoltHost(ComponentHost):
             self.ack(tup)
             self._failed += roots_of(tup)
             port = next((port for port, origin in self._origins.items() if origin == tup[1:4]), DEFAULT_PORT)
-            self.set_aside(list(tup.values), "The bolt failed this tuple.", port)
+            self._set_aside(list(tup.values), "The bolt failed this tuple.", port)
 
     def setting_aside(self, packet: Any) -> Any:
         if packet.__class__ is dict:

@@ -7,8 +7,8 @@ from pathlib import Path
 from broker_runtime.builtin.brokers.endpoint import EndpointSettings
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
-from broker_runtime.serving.endpoint.desk import Refusal
 from broker_runtime.serving.endpoint.paths import TOKEN_FILE
+from broker_runtime.serving.endpoint.pending import Refusal
 
 
 class Access:

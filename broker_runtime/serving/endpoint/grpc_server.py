@@ -14,8 +14,8 @@ from broker_runtime.engine.rpc.service import handler
 from broker_runtime.engine.rpc.typed import Status
 from broker_runtime.errors import RunError
 from broker_runtime.serving.endpoint.access import Access
-from broker_runtime.serving.endpoint.desk import Desk, Refusal
 from broker_runtime.serving.endpoint.payloads import encoded
+from broker_runtime.serving.endpoint.pending import PendingRequests, Refusal
 
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 SPARE_THREADS = 16  # which refuse, while all the others wait for answers
@@ -29,14 +29,14 @@ _CODES = {
 
 
 class Flow:
-    """The Backend of the service. Each caller has a thread, which waits on the desk's loop."""
+    """The Backend of the service. Each caller has a thread, which waits on the endpoint's loop."""
 
-    def __init__(self, desk: Desk, loop: asyncio.AbstractEventLoop, takes: Type, gives: Type) -> None:
+    def __init__(self, pending: PendingRequests, loop: asyncio.AbstractEventLoop, takes: Type, gives: Type) -> None:
         self.takes, self.gives = takes, gives
-        self._desk, self._loop = desk, loop
+        self._pending, self._loop = pending, loop
 
     def ready(self) -> bool:
-        return not self._desk.closed
+        return not self._pending.closed
 
     def call(self, packet: Any, port: str) -> list[tuple[str, Any]]:
         try:
@@ -49,8 +49,8 @@ class Flow:
         raise NotImplementedError
 
     async def _ask(self, packet: bytes) -> list[Any]:
-        with self._desk.admit(len(packet)):
-            return await self._desk.ask(packet)
+        with self._pending.admit(len(packet)):
+            return await self._pending.ask(packet)
 
 
 class _TokenCheck(grpc.ServerInterceptor):
@@ -70,8 +70,8 @@ class _TokenCheck(grpc.ServerInterceptor):
         return continuation(handler_call_details)
 
 
-def start_grpc(desk: Desk, access: Access, descriptors: bytes, flow: Flow) -> grpc.Server:
-    settings, address = desk.settings, access.address(desk.settings.grpc_port)
+def start_grpc(pending: PendingRequests, access: Access, descriptors: bytes, flow: Flow) -> grpc.Server:
+    settings, address = pending.settings, access.address(pending.settings.grpc_port)
     threads = settings.max_pending + SPARE_THREADS
     options = [("grpc.max_receive_message_length", int(settings.max_body)), ("grpc.so_reuseport", 0)]
     server = grpc.server(

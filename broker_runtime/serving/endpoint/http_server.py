@@ -13,8 +13,8 @@ from aiohttp.http import HttpProcessingError
 from broker_runtime.encoding.json_text import encode
 from broker_runtime.errors import RunError
 from broker_runtime.serving.endpoint.access import Access
-from broker_runtime.serving.endpoint.desk import STOPPING, Desk, Refusal
 from broker_runtime.serving.endpoint.payloads import Payloads
+from broker_runtime.serving.endpoint.pending import STOPPING, PendingRequests, Refusal
 
 BACKLOG = 1024
 IDLE_SECONDS = 620  # longer than load balancers keep a connection, which they would otherwise find closed
@@ -26,9 +26,11 @@ Route = tuple[tuple[str, ...], Callable[[web.BaseRequest], Awaitable[web.Respons
 
 
 class HttpServer:
-    def __init__(self, desk: Desk, access: Access, payloads: Payloads, openapi: dict[str, Any], replies: bool) -> None:
-        self._desk, self._access, self._payloads, self._openapi = desk, access, payloads, openapi
-        self._settings = desk.settings
+    def __init__(
+        self, pending: PendingRequests, access: Access, payloads: Payloads, openapi: dict[str, Any], replies: bool
+    ) -> None:
+        self._pending, self._access, self._payloads, self._openapi = pending, access, payloads, openapi
+        self._settings = pending.settings
         posts = {"/": self._one, "/all": self._all} if replies else {"/": self._hand_in}
         self._routes: dict[str, Route] = {path: (("POST",), handler) for path, handler in posts.items()}
         self._routes |= {"/openapi.json": (_READS, self._contract), "/health": (_READS, self._health)}
@@ -93,7 +95,7 @@ class HttpServer:
         return _json(self._openapi)
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
-        if self._desk.closed:
+        if self._pending.closed:
             raise Refusal(503, STOPPING)
         return _json({"status": "serving"})
 
@@ -101,8 +103,8 @@ class HttpServer:
         size = request.content_length
         if size and size > self._settings.max_body:
             raise self._too_large()
-        with self._desk.admit(self._settings.max_body if size is None else size):
-            return await self._desk.ask(self._payloads.packet(await self._body(request)))
+        with self._pending.admit(self._settings.max_body if size is None else size):
+            return await self._pending.ask(self._payloads.packet(await self._body(request)))
 
     async def _body(self, request: web.BaseRequest) -> bytes:
         try:

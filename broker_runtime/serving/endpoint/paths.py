@@ -19,7 +19,7 @@ def endpoints(blueprint: Blueprint) -> list[Node]:
     return list(filter(is_endpoint, blueprint.nodes))
 
 
-def traced(blueprint: Blueprint) -> set[str]:
+def on_request_paths(blueprint: Blueprint) -> set[str]:
     """The components that a request may pass on its way to a reply, with both ends."""
     reached = {name for node in endpoints(blueprint) for name in (node.name, *downstream(blueprint, node.name))}
     replies = filter(is_reply, blueprint.nodes)

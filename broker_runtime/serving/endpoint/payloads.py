@@ -11,7 +11,7 @@ from broker_runtime.data.codec.packets import Unencodable, encode
 from broker_runtime.data.convert import REQUEST, Unreadable, converter
 from broker_runtime.encoding.json_values import decode_json
 from broker_runtime.mapping import REST, Mapper, as_rows
-from broker_runtime.serving.endpoint.desk import Refusal
+from broker_runtime.serving.endpoint.pending import Refusal
 from broker_runtime.system.text import without_mark
 
 MAX_DEPTH = 64

@@ -1,4 +1,4 @@
-"""The way back: a stream from each traced member to each endpoint, for the shares that go no further."""
+"""The way back: a stream from each member on a request's path to each endpoint, for the shares that go no further."""
 
 import threading
 import time
@@ -9,12 +9,12 @@ from queue import SimpleQueue
 import grpc
 import msgspec
 
+from broker_runtime.data.codec.loads import Tag
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.wire.channels import converse, open_channel, stream_handler
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.engine.wire.envelope import seal, unseal
-from broker_runtime.engine.wire.lane import Tag
 from broker_runtime.serving.endpoint.paths import endpoints
 
 RETURN = "/composer.Endpoint/Return"
@@ -66,7 +66,7 @@ class Returns:
             time.sleep(RECONNECT_AFTER)
 
 
-def returns_handler(receive: Callable[[str, list[Share]], None]) -> grpc.GenericRpcHandler:
+def returns_handler(receive: Callable[[str, list[Share]], object]) -> grpc.GenericRpcHandler:
     def take(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         with suppress(grpc.RpcError):
             for message in messages:

@@ -9,13 +9,14 @@ from typing import Any
 import grpc
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.engine.member.parcel import Parcel
-from broker_runtime.engine.member.processor import LONGEST_BACKOFF
+from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
 from broker_runtime.serving.models.model import CallFailed
-from broker_runtime.serving.models.role import ServiceRole
+from broker_runtime.serving.models.role import Request, ServiceRole
+from broker_runtime.system.retry import backoff
 
 MOST_DEATHS = 3  # of the model, each with the same packet alone in its hands
 REPLY_BYTES = 256 << 20  # of one call that streams
@@ -34,19 +35,25 @@ class Caller(ServiceRole, Consumer):
         waiting = deque(self.requests_in(parcel))
         while waiting:
             # Calls stop when the model is gone, so that each open one is tried again with no other in flight.
-            for outcome in self._run(self._call_until_failure([request for _, request in waiting])):
-                packet, request = waiting.popleft()
-                replies = self._mend(request, outcome) if isinstance(outcome, CallFailed) else outcome
-                self._pass_on(packet, replies, parcel.port)
+            for outcome in self._run(self._call_until_failure([request.message for request in waiting])):
+                request = waiting.popleft()
+                replies = self._retry(request.message, outcome) if isinstance(outcome, CallFailed) else outcome
+                self._pass_on(request, replies, parcel.port)
 
     def progress(self) -> int:
         return self._answered
 
-    def _pass_on(self, packet: Any, replies: Outcome, port: str) -> None:
+    def _pass_on(self, request: Request, replies: Outcome, port: str) -> None:
         if isinstance(replies, Exception):
-            return self.letters.rejected([Rejected(packet, str(replies))], port)
-        for reply in replies:
-            self.send(reply, packet)
+            return self.emitter.reject([Rejected(request.packet, str(replies))], port, [request.tag])
+        with self.emitter.calling():
+            call = self.emitter.begin(request.tag)
+            try:
+                for reply in replies:
+                    self.send(reply, request.packet)
+            except Undeliverable as error:
+                return self._pass_on(request, error, port)
+            self.emitter.conclude(call)
 
     async def _call_until_failure(self, requests: list[bytes]) -> list[Outcome]:
         """The outcomes of the first so many requests."""
@@ -72,27 +79,28 @@ class Caller(ServiceRole, Consumer):
         finally:
             self._answered += 1
 
-    def _mend(self, request: bytes, failure: CallFailed) -> Outcome:
+    def _retry(self, request: bytes, failure: CallFailed) -> Outcome:
         policy = self.node.on_error
         outcome = self._outlast_absence(request) if failure.is_down else failure
         for attempt in range(policy.retries):
             if not isinstance(outcome, CallFailed):
                 break
-            time.sleep(min(policy.backoff * 2**attempt, max(LONGEST_BACKOFF, policy.backoff)))
+            time.sleep(backoff(attempt, policy.backoff))
             outcome = self._outlast_absence(request)
         return outcome
 
     def _outlast_absence(self, request: bytes) -> Outcome:
-        deadline, deaths, pause = time.monotonic() + self.model.patience, 0, 0.05
+        deadline, deaths, tries = time.monotonic() + self.model.patience, 0, 0
         while isinstance(outcome := self._run(self._call(request)), CallFailed) and outcome.is_down:
             if (deaths := deaths + outcome.cut_off) == MOST_DEATHS:
                 self.model.connect(deadline)
                 return ValueError(f"The model died {MOST_DEATHS} times on this packet.")
             if time.monotonic() > deadline:
                 raise RunError(f"The model at {self.model.address} stays unavailable. {outcome}")
-            if pause == 0.05:
+            if not tries:
                 logging.warning("The model is gone; calling again once it is back.")
-            time.sleep(pause := min(2 * pause, 2.0))
+            time.sleep(backoff(tries, 0.1, 2.0))
+            tries += 1
             self.model.connect(deadline)
         return outcome
 

@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -21,15 +21,16 @@ import msgspec
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.codec.columns import to_rows
-from broker_runtime.data.dead_letters import dead_letter
-from broker_runtime.engine.member.hosted_brick import failing_the_run, instance_for
+from broker_runtime.data.codec.loads import Tag
+from broker_runtime.data.codec.packets import as_it_travels, decode, encode
+from broker_runtime.data.dead_letters import DeadLetter, dead_letter
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
-from broker_runtime.engine.step.direct import DirectCaller, as_it_travels
-from broker_runtime.errors import RunError
+from broker_runtime.engine.step.output import Output, Result
+from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.step import failing_the_run
 from broker_runtime.serving.models.face import Face, Inlet, Outlet
-from broker_runtime.system.logs import users_traceback
 from broker_runtime.system.process import leave
 from broker_runtime.system.signals import heed
 from broker_runtime.system.variables import fill
@@ -55,7 +56,9 @@ def serve_graphene(assignment: Assignment) -> NoReturn:
     leave(0)
 
 
-class _Component:
+class _Component(Output):
+    """A brick's results come here, as do a broker's records."""
+
     def __init__(self, assignment: Assignment, face: Face) -> None:
         self.face, self._node = face, assignment.node
         self._classes = Descriptors(face.descriptors).message_class
@@ -63,8 +66,7 @@ class _Component:
         self._lock = threading.Lock()
         self._in_call = threading.local()
         if self._node.kind == "brick":
-            self._instance = instance_for(assignment, self._emit)
-            self._caller = DirectCaller(self._instance, self._node.takes)
+            self._step = assignment.step(self)
             return
         self._plugin = plugin = assignment.plugin(os.urandom(8).hex())
         if self._node.kind == "sink":
@@ -81,23 +83,29 @@ class _Component:
         return found
 
     def produce(self) -> None:
-        if self.face.inlets:
-            return
         if self._node.kind == "brick":
-            with failing_the_run("process"):
-                for value, port in self._caller.generate():
-                    self._emit(value, port)
-        else:
+            self._step.stream() if self.face.inlets else self._step.produce()
+        elif self._node.kind == "broker":
             for chunk in self._plugin.read(None):
-                self._set_aside(chunk.rejected)
+                self._reject(chunk.rejected)
                 for record in to_rows(chunk.packets) if isinstance(chunk.packets, dict) else chunk.packets:
-                    self._emit(record, DEFAULT_PORT)
-        for queue in self._queues.values():
+                    self._route(as_it_travels(record), DEFAULT_PORT)
+        for queue in () if self.face.inlets else self._queues.values():
             queue.put(None)
 
     def close(self) -> None:
         with self._lock, failing_the_run("teardown"):
-            self._instance.call_hook("teardown") if self._node.kind == "brick" else self._plugin.close()
+            (self._step if self._node.kind == "brick" else self._plugin).close()
+
+    def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
+        for port, packet in results:
+            assert isinstance(packet, bytes)
+            self._route(decode(packet), port)
+        return tag
+
+    def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
+        for letter in letters:
+            logging.warning("A packet is set aside: %s", msgspec.json.encode(letter).decode())
 
     def _next(self, queue: Queue[bytes | None], _: bytes, context: grpc.ServicerContext) -> bytes:
         while context.is_active():
@@ -110,48 +118,28 @@ class _Component:
 
     def _process(self, inlet: Inlet, request: bytes, _: grpc.ServicerContext) -> Iterator[bytes] | bytes:
         packet = read_packet(self._classes(inlet.message).FromString(request), inlet.type)
-        answers: list[bytes] = []
+        answers = self._in_call.answers = list[bytes]()
         with self._lock:
             if self._node.kind == "sink":
-                self._set_aside(self._plugin.write([packet]))
+                self._reject(self._plugin.write([packet]))
                 self._plugin.publish(self._plugin.stage())
             else:
-                for value, port in self._results(packet, inlet.port):
-                    self._route(value, port, answers.append)
+                self._step.consume(Parcel.of([encode(packet)], inlet.port))
         return iter(answers) if self.face.answer else b""
 
-    def _results(self, packet: Any, port: str) -> list[tuple[Any, str]]:
-        results: list[tuple[Any, str]] = []
-        self._in_call.results = results
-        try:
-            for value, name in self._caller.call(packet, port):
-                self._emit(value, name)
-        except RunError:
-            raise
-        except Exception as error:
-            self._set_aside([Rejected(packet, users_traceback(error))])
-            return []
-        finally:
-            self._in_call.results = None
-        return results
-
-    def _emit(self, value: Any, port: str) -> None:
-        if (results := getattr(self._in_call, "results", None)) is not None:
-            results.append((as_it_travels(value), port))
-        else:
-            cause = "It was emitted outside a call, so no answer can carry it."
-            self._route(as_it_travels(value), port, lambda _: self._set_aside([Rejected(value, cause)]))
-
-    def _route(self, value: Any, port: str, answer: Callable[[bytes], None]) -> None:
-        ways: list[tuple[Outlet, Callable[[bytes], None]]] = [(self.face.answer, answer)] if self.face.answer else []
-        ways += [(outlet, self._queues[outlet.rpc].put) for outlet in self.face.outlets]
-        for outlet, send in (way for way in ways if way[0].port == port):
+    def _route(self, value: Any, port: str) -> None:
+        ways: list[tuple[Outlet, Callable[[bytes], None]]]
+        ways = [(outlet, self._queues[outlet.rpc].put) for outlet in self.face.outlets if outlet.port == port]
+        if self.face.answer and self.face.answer.port == port:
+            if hasattr(self._in_call, "answers"):
+                ways.append((self.face.answer, self._in_call.answers.append))
+            else:
+                self._reject([Rejected(value, "It was emitted outside a call, so no answer can carry it.")])
+        for outlet, send in ways:
             try:
                 send(write_packet(self._classes(outlet.message)(), outlet.type, value).SerializeToString())
             except ValueError as error:
-                self._set_aside([Rejected(value, str(error))])
+                self._reject([Rejected(value, str(error))])
 
-    def _set_aside(self, rejected: list[Rejected]) -> None:
-        for one in rejected:
-            letter = dead_letter(self._node.name, one.payload, one.cause, one.where)
-            logging.warning("A packet is set aside: %s", msgspec.json.encode(letter).decode())
+    def _reject(self, rejected: list[Rejected]) -> None:
+        self.set_aside([dead_letter(self._node.name, one.payload, one.cause, one.where) for one in rejected])

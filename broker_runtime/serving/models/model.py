@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.data.schema.protobuf import fill, to_plain
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.rpc.descriptors import Descriptors
-from broker_runtime.engine.wire.frames import PACKET_LIMIT
 from broker_runtime.errors import RunError
 from broker_runtime.serving.models.settings import DESCRIPTORS, settings_of
 from broker_runtime.system.variables import fill as fill_variables

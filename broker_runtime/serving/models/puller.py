@@ -13,9 +13,10 @@ import grpc
 import msgspec
 
 from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.role import Assignment, Outlets, Source
+from broker_runtime.engine.step.emitter import pack
 from broker_runtime.engine.wire.control import Start
-from broker_runtime.engine.wire.lane import Load
 from broker_runtime.errors import RunError
 from broker_runtime.serving.models.role import ServiceRole
 
@@ -93,7 +94,7 @@ class Puller(ServiceRole, Source):
 
     def _send_whole(self, reply: bytes, position: Position) -> None:
         """A checkpoint has both the packet and its position, or neither."""
-        packet = self.emitter.pack(self.model.packet(reply))
+        packet = pack(self.model.packet(reply))
         with self.outbox.turn():
             if port := self.outbox.ports.get(DEFAULT_PORT):
                 self.outbox.put(port, Load.of_rows([packet]))

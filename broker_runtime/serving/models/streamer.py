@@ -10,13 +10,13 @@ from typing import Any
 import grpc
 
 from broker_runtime.api.plugin import Rejected
-from broker_runtime.engine.member.parcel import Parcel
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
 from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
 from broker_runtime.serving.models.model import CallFailed
-from broker_runtime.serving.models.role import ServiceRole
+from broker_runtime.serving.models.role import Request, ServiceRole
 from broker_runtime.system.process import start_over
 
 QUEUED = 256  # messages, each way
@@ -28,15 +28,14 @@ class Streamer(ServiceRole, Consumer):
         super().__init__(assignment, outlets)
         self.pace = Pace(seconds=0.25)
         self.saved_names = [] if assignment.blueprint.endless else ["one call for all packets"]  # which bars a replay
-        self._wake = outlets.wake
         self._call: _OpenCall | None = None
 
     def consume(self, parcel: Parcel) -> None:
         requests = self.requests_in(parcel)
         if self.assignment.blueprint.endless:
             return self._call_with(requests, parcel.port)
-        for _, request in requests:
-            self._put(request)
+        for request in requests:
+            self._put(request.message)
 
     def release(self) -> bool:
         if self._call is None or self._call.replies.empty():
@@ -55,7 +54,7 @@ class Streamer(ServiceRole, Consumer):
             self._call = None
 
     def _put(self, request: bytes | None) -> "_OpenCall":
-        call = self._call = self._call or _OpenCall(self.model.call, self.settings.reply_stream, self._wake)
+        call = self._call = self._call or _OpenCall(self.model.call, self.settings.reply_stream, self.output.wake)
         while True:
             try:
                 call.requests.put(request, timeout=STEP)
@@ -78,15 +77,15 @@ class Streamer(ServiceRole, Consumer):
             else:
                 raise RunError("The model ended its call before it had read all of its input.")
 
-    def _call_with(self, requests: list[tuple[Any, bytes]], port: str) -> None:
+    def _call_with(self, requests: list[Request], port: str) -> None:
         if not requests:
             return
         try:
-            answer = self.model.call(iter([request for _, request in requests]), self.settings.timeout)
+            answer = self.model.call(iter([request.message for request in requests]), self.settings.timeout)
             replies = list(answer) if self.settings.reply_stream else [answer]
         except grpc.RpcError as error:
             cause = f"In a call with {len(requests)} packets: {self._unless_down(error)}"
-            return self.letters.rejected([Rejected(packet, cause) for packet, _ in requests], port)
+            return self.letters.rejected([Rejected(request.packet, cause) for request in requests], port)
         for reply in replies:
             self.send(reply)
 

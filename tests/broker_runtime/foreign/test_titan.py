@@ -102,7 +102,7 @@ def test_each_generation_keeps_its_rule_for_empty_results(project):
 
 
 def test_the_names_are_not_importable_outside_components():
-    code = "import composer.cli.main, composer.check.planning, broker_runtime.engine.member.main, importlib.util as u; "
+    code = "import composer.cli.main, composer.check.planning, broker_runtime.main, importlib.util as u; "
     code += "print([n for n in ('titanfe', 'ujotypes', 'pyleus') if u.find_spec(n)])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from broker_runtime import Adapter
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
+from broker_runtime.data.codec.packets import as_it_travels
 from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.engine.state.tracker import StateTracker
-from broker_runtime.engine.step.direct import as_it_travels
 from broker_runtime.engine.step.results import addressed
 
 
@@ -24,8 +24,7 @@ class Bench:
         return self.ports["A"]
 
     def set_up(self):
-        adapter = Adapter(self.emit, logging.getLogger())
-        adapter.set_aside = lambda packet, cause: self.causes.append(cause)
+        adapter = Adapter(self.emit, logging.getLogger(), lambda packet, cause: self.causes.append(cause))
         entry = READY_MADE[self.name].entry
         self.brick = getattr(importlib.import_module(entry.module), entry.name)(adapter, self.options)
         self.brick.setup()

@@ -44,6 +44,8 @@ class Simulation:
     def now(self):
         return self.time
 
+    monotonic = now
+
     def new_id(self):
         self.ids += 1
         return str(self.ids)

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from broker_runtime.data.blueprint import EventTime
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.packets import encode
 from broker_runtime.data.times import time_of
-from broker_runtime.engine.member.event_time import Clock, joint_mark
+from broker_runtime.engine.member.event_time import Watermarker, joint_mark
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.lane import Load
 from tests.broker_runtime.engine.recovery.local import running
@@ -114,7 +115,7 @@ def test_the_watermark_is_the_least_of_the_active_inputs(marks, joint):
 def test_nanoseconds_are_not_made_late_by_rounding():
     at, rejected = 1_700_000_000_000_000_129, []
     outlets = SimpleNamespace(outbox=SimpleNamespace(ports={}), letters=SimpleNamespace(rejected=rejected.extend))
-    clock = Clock(EventTime("at"), outlets, Mark())
+    clock = Watermarker(EventTime("at"), outlets, Mark())
     for _ in range(2):
         _, mark = clock.screen("A", Load.of_rows([encode({"at": at})] * 2))
     assert not rejected and at - 256 < mark.watermark <= at

@@ -6,8 +6,9 @@ import textwrap
 import pytest
 
 from broker_runtime.engine.state.tracker import StateTracker, Unsaveable
-from broker_runtime.engine.step.loading import Entry, load_brick
+from broker_runtime.engine.step.loading import Entry
 from broker_runtime.errors import RunError
+from broker_runtime.foreign.loading import load_brick
 
 PRELUDE = "import collections, hashlib, itertools, logging, queue, sqlite3, threading\n"
 

@@ -4,11 +4,12 @@ from google.protobuf import descriptor_pb2, message_factory
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.wire.channels import JOIN, LINK
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, Mark
-from broker_runtime.engine.wire.lane import Lane, Load
+from broker_runtime.engine.wire.lane import Lane
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.serving.endpoint.returns import RETURN
 from composer.folders import PROTOS

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from broker_runtime.api.types import ANY
 from broker_runtime.data.codec.packets import Reader, decode, join
 from broker_runtime.data.schema.annotations import type_of
-from broker_runtime.serving.endpoint.desk import Refusal
 from broker_runtime.serving.endpoint.openapi import schema_of
 from broker_runtime.serving.endpoint.payloads import Payloads
+from broker_runtime.serving.endpoint.pending import Refusal
 
 
 @dataclass

@@ -128,7 +128,7 @@ def test_users_text_stays_text_in_the_wrapper(plan, build, monkeypatch):
     entry = Entry('a"\n{{ 1 }}\\', "größe😀'", ("my bricks", "."))
     plan.parts["grade"] = Part("grade", entry)
     served = []
-    main = importlib.import_module("broker_runtime.engine.member.main")
+    main = importlib.import_module("broker_runtime.main")
     monkeypatch.setattr(main, "serve", lambda *arguments, **options: served.append((*arguments, options["entry"])))
     runpy.run_path(str(stage(plan, build)["grade"] / "wrapper.py"), run_name="__main__")
     assert served == [("grade", build / "grade", entry)]

@@ -10,8 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from broker_runtime.builtin.brokers.endpoint import EndpointSettings
+from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.data.codec.packets import decode
-from broker_runtime.engine.wire.frames import PACKET_LIMIT
 from broker_runtime.engine.wire.lane import FRAME_BYTES
 from broker_runtime.serving.endpoint.returns import Share
 
@@ -29,7 +29,7 @@ class Refusal(Exception):
 
 
 @dataclass(slots=True)
-class Ticket:
+class Request:
     answer: asyncio.Future[list[bytes]]
     generation: str = ""
     returned: Fraction | int = 0
@@ -37,7 +37,7 @@ class Ticket:
     size: int = 0
 
 
-class Desk:
+class PendingRequests:
     def __init__(self, settings: EndpointSettings, index: int, endpoints: int) -> None:
         self.settings = settings
         self.called = threading.Event()  # there is something to take
@@ -45,7 +45,7 @@ class Desk:
         self.callers = 0
         self._bytes = 0
         self._numbers = itertools.count(endpoints + index, endpoints)
-        self._tickets: dict[int, Ticket] = {}
+        self._requests: dict[int, Request] = {}
         self._untaken: dict[int, bytes] = {}
         self._lock = threading.Lock()
 
@@ -67,7 +67,7 @@ class Desk:
         if len(packet) > PACKET_LIMIT:
             raise Refusal(413, f"As a packet, the request is above the limit of {PACKET_LIMIT >> 20} MiB.")
         loop, number = asyncio.get_running_loop(), next(self._numbers)
-        ticket = self._tickets[number] = Ticket(loop.create_future())
+        request = self._requests[number] = Request(loop.create_future())
         with self._lock:
             self._untaken[number] = packet
             if len(self._untaken) == 1:
@@ -75,7 +75,7 @@ class Desk:
                 loop.call_soon(self.called.set)
         timer = loop.call_later(self.settings.timeout, self._time_out, number)
         try:
-            return list(map(decode, await ticket.answer))
+            return list(map(decode, await request.answer))
         finally:
             timer.cancel()
 
@@ -95,42 +95,42 @@ class Desk:
 
     def settle(self, generation: str, shares: list[Share]) -> None:
         for number, divisor, outcome in shares:
-            if (ticket := self._tickets.get(number)) is None:
+            if (request := self._requests.get(number)) is None:
                 continue
-            if ticket.generation != generation:
+            if request.generation != generation:
                 # After a crash the whole request runs again, so what had come back would count twice.
-                ticket.generation, ticket.returned, ticket.replies, ticket.size = generation, 0, [], 0
-            ticket.returned += 1 if divisor == 1 else Fraction(1, divisor)
+                request.generation, request.returned, request.replies, request.size = generation, 0, [], 0
+            request.returned += 1 if divisor == 1 else Fraction(1, divisor)
             if isinstance(outcome, bytes):
-                ticket.replies.append(outcome)
-                ticket.size += len(outcome)
+                request.replies.append(outcome)
+                request.size += len(outcome)
             if isinstance(outcome, str):
                 self.refuse(number, Refusal(500, outcome))
-            elif ticket.size > PACKET_LIMIT or len(ticket.replies) > MOST_REPLIES:
+            elif request.size > PACKET_LIMIT or len(request.replies) > MOST_REPLIES:
                 limits = f"{MOST_REPLIES} packets or {PACKET_LIMIT >> 20} MiB"
                 self.refuse(number, Refusal(500, f"The replies to the request are more than {limits}."))
-            elif ticket.returned == 1:
+            elif request.returned == 1:
                 self.answer([number])
 
     def answer(self, numbers: list[int]) -> None:
         for number in numbers:
-            if (ticket := self._tickets.pop(number, None)) and not ticket.answer.done():
-                ticket.answer.set_result(ticket.replies)
+            if (request := self._requests.pop(number, None)) and not request.answer.done():
+                request.answer.set_result(request.replies)
 
     def refuse(self, number: int, refusal: Refusal) -> None:
-        if (ticket := self._tickets.pop(number, None)) and not ticket.answer.done():
-            ticket.answer.set_exception(refusal)
+        if (request := self._requests.pop(number, None)) and not request.answer.done():
+            request.answer.set_exception(refusal)
 
     def close(self) -> None:
         """Take no more. Those whose packets are on their way may still get their answers."""
         self.closed = True
-        for number in list(self._tickets):
+        for number in list(self._requests):
             if self._withdraw(number):
                 self.refuse(number, Refusal(503, STOPPING))
 
     def give_up(self) -> None:
         self.close()
-        for number in list(self._tickets):
+        for number in list(self._requests):
             self.refuse(number, Refusal(504, "The run ended before the answer. The request may have been processed."))
 
     def _time_out(self, number: int) -> None:

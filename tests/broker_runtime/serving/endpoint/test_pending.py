@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from broker_runtime.builtin.brokers.endpoint import EndpointSettings
 from broker_runtime.data.codec.packets import encode
-from broker_runtime.serving.endpoint.desk import Desk
+from broker_runtime.serving.endpoint.pending import PendingRequests
 
 # What becomes of a packet: a reply, nothing, or more packets.
 FATES = st.recursive(st.none() | st.integers(), lambda inner: st.lists(inner, min_size=1, max_size=4))
@@ -23,16 +23,16 @@ def test_the_answer_comes_with_the_last_share_in_any_order_and_after_any_crash(f
     random.shuffle(ends)
 
     async def serve():
-        desk = Desk(EndpointSettings(), 0, 1)
-        answer = asyncio.create_task(desk.ask(encode("request")))
+        pending = PendingRequests(EndpointSettings(), 0, 1)
+        answer = asyncio.create_task(pending.ask(encode("request")))
         await asyncio.sleep(0)
-        [number] = desk.take()
+        [number] = pending.take()
         shares = [(number, divisor, None if reply is None else encode(reply)) for divisor, reply in ends]
-        desk.settle("first", shares[1 : 1 + before_crash])
+        pending.settle("first", shares[1 : 1 + before_crash])
         for share in shares:
             await asyncio.sleep(0)
             assert not answer.done()
-            desk.settle("second", [share])
+            pending.settle("second", [share])
         return await answer
 
     assert asyncio.run(serve()) == [reply for _, reply in ends if reply is not None]

@@ -11,36 +11,36 @@ import grpc
 from broker_runtime.api.types import ANY
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.serving.endpoint.access import Access
-from broker_runtime.serving.endpoint.desk import Desk
 from broker_runtime.serving.endpoint.http_server import LAST_WRITES, HttpServer
 from broker_runtime.serving.endpoint.openapi import document
 from broker_runtime.serving.endpoint.paths import reply_type
 from broker_runtime.serving.endpoint.payloads import Payloads
+from broker_runtime.serving.endpoint.pending import PendingRequests
 
 LAST_ANSWERS = 0.5  # seconds for replies that were on their way back when the run ended
 
 
-class Front:
-    def __init__(self, assignment: Assignment, desk: Desk, descriptors: bytes) -> None:
+class Servers:
+    def __init__(self, assignment: Assignment, pending: PendingRequests) -> None:
         node, blueprint = assignment.node, assignment.blueprint
         reply, payloads = reply_type(blueprint, node.name), Payloads(node.gives, node.mapping)
         self.loop = asyncio.new_event_loop()
-        self._desk, self._descriptors, self._types = desk, descriptors, (node.gives, reply or ANY)
-        self._access = Access(desk.settings, assignment.placement)
+        self._pending, self._descriptors, self._types = pending, assignment.descriptors, (node.gives, reply or ANY)
+        self._access = Access(pending.settings, assignment.placement)
         self._local = bool(assignment.placement.root)
-        openapi = document(blueprint.name, payloads.type, reply, desk.settings.public)
-        self._http = HttpServer(desk, self._access, payloads, openapi, replies=reply is not None)
+        openapi = document(blueprint.name, payloads.type, reply, pending.settings.public)
+        self._http = HttpServer(pending, self._access, payloads, openapi, replies=reply is not None)
         self._grpc: grpc.Server | None = None
         self._open = False
         threading.Thread(target=self.loop.run_forever, name="endpoint", daemon=True).start()
 
     def open(self) -> None:
-        settings = self._desk.settings
+        settings = self._pending.settings
         if settings.grpc_port:
             from broker_runtime.serving.endpoint.grpc_server import Flow, start_grpc
 
-            flow = Flow(self._desk, self.loop, *self._types)
-            self._grpc = start_grpc(self._desk, self._access, self._descriptors, flow)
+            flow = Flow(self._pending, self.loop, *self._types)
+            self._grpc = start_grpc(self._pending, self._access, self._descriptors, flow)
         self._run(self._http.start())
         self._open = True
         address = self._access.address(settings.port) if self._local else f"localhost:{settings.port}"
@@ -59,11 +59,11 @@ class Front:
             self._grpc.stop(LAST_WRITES).wait()
 
     async def _see_off(self) -> None:
-        self._desk.close()
+        self._pending.close()
         deadline = self.loop.time() + LAST_ANSWERS
-        while self._desk.callers and self.loop.time() < deadline:
+        while self._pending.callers and self.loop.time() < deadline:
             await asyncio.sleep(0.01)
-        self._desk.give_up()
+        self._pending.give_up()
         await self._http.stop()
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:

@@ -1,0 +1,65 @@
+"""A step's results, on their way into its member's outbox."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.data.codec.columns import take
+from broker_runtime.data.codec.loads import SMALLEST_TABLE, Load, Tag, load_of
+from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.engine.member.letters import Letters
+from broker_runtime.engine.member.role import Assignment
+from broker_runtime.engine.step.output import Buffer, Output, Result
+from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.outbox import Outbox, Port
+
+TABLE_BYTES = 8 << 20
+
+
+class LinkOutput(Output):
+    takes_tables = True
+
+    def __init__(self, assignment: Assignment, outbox: Outbox, letters: Letters, wake: Callable[[], None]) -> None:
+        self.ports = outbox.ports.keys()
+        self._assignment, self._outbox, self._letters, self._wake = assignment, outbox, letters, wake
+        self._default = outbox.ports.get(DEFAULT_PORT) or Port(DEFAULT_PORT)
+        # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
+        self._turn = nullcontext if assignment.blueprint.inputs(assignment.node.name) else outbox.turn
+
+    def open(self, start: Start) -> None:
+        """A generation begins."""
+
+    def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
+        for name, item in results:
+            port = self._outbox.ports[name]
+            if isinstance(item, Load):
+                self._send_table(port, item)
+            elif port.append(item):
+                self._outbox.flush()
+        return tag
+
+    def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
+        with self._turn():
+            self._letters.send(letters)
+
+    def buffer(self) -> Buffer | None:
+        return self._default
+
+    def flush(self) -> None:
+        self._outbox.flush()
+
+    def wake(self) -> None:
+        self._wake()
+
+    def _send_table(self, port: Port, table: Load) -> None:
+        """In portions that its receivers asked for."""
+        if SMALLEST_TABLE <= table.packets <= port.portion and table.size <= TABLE_BYTES:
+            self._outbox.put(port, table)
+            self._outbox.flush()
+            return
+        columns, start = table.columns(), 0
+        while start < table.packets:
+            step = min(port.portion, max(1, table.packets * TABLE_BYTES // table.size))
+            self._outbox.put(port, load_of(take(columns, slice(start, start + step))))
+            self._outbox.flush()
+            start += step

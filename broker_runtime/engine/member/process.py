@@ -1,0 +1,145 @@
+"""The process around a member: its line to the connector, its signals, and how it ends.
+
+    joining -> set up -> started -> closing
+
+A dismissal may come in any phase, and interrupts users' code that does not return.
+"""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+from broker_runtime.engine.member.member import Given, Member
+from broker_runtime.engine.member.role import Assignment
+from broker_runtime.engine.member.session import Session
+from broker_runtime.engine.wire import control
+from broker_runtime.engine.wire.control import Order, Reporter, Start
+from broker_runtime.system.process import calm_collector, leave, start_over
+from broker_runtime.system.signals import heed
+from broker_runtime.system.variables import fill
+
+BEAT_SECONDS = 0.25
+INTERRUPT_AFTER = 0.5  # a dismissed member's call is interrupted, so that `teardown` can run
+ABANDON_AFTER = 5.0
+
+Phase = Literal["joining", "set up", "started", "closing"]
+
+
+class Dismissed(BaseException):
+    pass
+
+
+class MemberProcess:
+    def __init__(self, assignment: Assignment, make_member: Callable[[Assignment, Reporter], Member[Any]]) -> None:
+        placement, layout = assignment.placement, control.layout_of(assignment.blueprint)
+        hello = control.Hello(assignment.member, placement.address, layout, socket.gethostname())
+        self._assignment = assignment
+        self._session = Session(placement, hello, self._hear)
+        self.member = make_member(assignment, self._session)
+        self._phase: Phase = "joining"
+        self._dismissed = threading.Event()
+
+    def ready(self) -> bool:
+        return hasattr(self.member, "role")
+
+    def live(self) -> NoReturn:
+        signal.signal(signal.SIGUSR1, self._interrupt)
+        heed(self._ask_to_stop, signal.SIGTERM, signal.SIGINT)
+        self._session.start()
+        try:
+            self.member.guarded(self._take_part)
+            self._dismissed.wait()
+            self._phase = "closing"
+        except Dismissed:
+            pass
+        self._close()
+
+    def _take_part(self) -> None:
+        self._set_up()
+        self.member.work(self._begin())
+
+    def _set_up(self) -> None:
+        # Joining first lets the connector name a member whose very import kills it.
+        self._session.welcomed.wait()
+        if self._dismissed.is_set():
+            raise Dismissed
+        node = self._assignment.node
+        own = [fill(node.settings, os.environ), env := fill(node.env, os.environ)]
+        os.environ.update(env)
+        self.member.set_up()
+        self._phase = "set up"
+        self._session.report(control.Ready(control.digest([*own, self.member.role.fingerprint()])))
+
+    def _begin(self) -> Start:
+        while not (isinstance(given := self.member.events.get(), Given) and isinstance(given.order, Start)):
+            if self._dismissed.is_set():
+                raise Dismissed
+        self.member.begin(given.order, given.body)
+        calm_collector()
+        threading.Thread(target=self.member.guarded, args=(self._keep_beating,), name="beat", daemon=True).start()
+        return given.order
+
+    def _hear(self, order: Order, body: memoryview) -> None:
+        if self._dismissed.is_set():
+            return
+        if isinstance(order, control.Restart) and self._phase == "started" and not self.member.outlives_generations():
+            start_over()
+        if isinstance(order, Start):
+            self._phase = "started"
+        if isinstance(order, control.Dismiss):
+            self._dismissed.set()
+            threading.Thread(target=self._hurry, daemon=True).start()
+        self.member.events.put(Given(order, body))
+
+    def _keep_beating(self) -> None:
+        while True:
+            self.member.beat()
+            if self._dismissed.wait(BEAT_SECONDS):
+                return
+            self.member.pulse()
+
+    def _ask_to_stop(self, *_: object) -> None:
+        if self._assignment.placement.evictable:
+            leave(128 + signal.SIGTERM)
+        threading.Thread(target=self._pass_on_stop, daemon=True).start()
+
+    def _pass_on_stop(self) -> None:
+        away = 0
+        while away < ABANDON_AFTER:
+            away = 0 if self._session.joined else away + 1
+            self._session.report(control.StopAsked())
+            if self._dismissed.wait(1):
+                return
+        self._hear(control.Dismiss(), memoryview(b""))
+
+    def _hurry(self) -> None:
+        if self.ready():
+            self.member.guarded(self.member.role.terminate)
+        time.sleep(0 if self.member.outbox.blocked else INTERRUPT_AFTER)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+        time.sleep(ABANDON_AFTER)
+        if self._phase != "closing":
+            logging.warning("The brick does not return, so `teardown` is not called.")
+            self._leave()
+
+    def _interrupt(self, *_: object) -> None:
+        if self._dismissed.is_set() and self._phase != "closing":
+            raise Dismissed
+
+    def _close(self) -> NoReturn:
+        self._phase = "closing"
+        self.member.outbox.shut()
+        if self.ready():
+            self.member.guarded(self.member.role.close)
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        if self._session.joined:
+            self._session.report(control.Farewell())
+            self._session.hang_up()
+        leave(0)

@@ -1,0 +1,37 @@
+"""One call of a brick: whose packet it has, and what it has given so far."""
+
+from contextvars import ContextVar
+
+from broker_runtime.data.codec.loads import NO_REQUEST, Tag
+from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.engine.step.output import Result
+
+
+class Call:
+    """It holds what it gives until it returns, so that one that raises has sent nothing."""
+
+    __slots__ = ("held_bytes", "holds", "letters", "open", "results", "spilled", "tag")
+
+    def __init__(self, tag: Tag = NO_REQUEST, holds: bool = True) -> None:
+        self.tag = tag
+        self.holds = holds  # a hook has no packet to set aside, and so holds nothing back
+        self.open = True  # a task that it has started may outlive it
+        self.results: list[Result] = []
+        self.letters: list[DeadLetter] = []  # that the brick itself has made
+        self.held_bytes = 0
+        self.spilled = 0  # results that have left because there were too many to hold
+
+
+# The brick's own threads have none, while tasks that a call starts share its own.
+CURRENT: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def current_call() -> Call | None:
+    call = CURRENT.get()
+    return call if call and call.open else None
+
+
+def current_request() -> int:
+    """The number of the endpoint's request that the brick is working for; 0 for none."""
+    call = current_call()
+    return call.tag[0] if call else 0

@@ -1,0 +1,60 @@
+"""Where a step's results go: onto links, back to a caller, or into a list."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+from broker_runtime.data.codec.loads import Load, Tag
+from broker_runtime.data.codec.packets import decode
+from broker_runtime.data.dead_letters import DeadLetter
+
+Result = tuple[str, bytes | Load]  # a port, with an encoded packet or table
+
+
+class Buffer(Protocol):
+    """The default port as a hot loop uses it: append, and `Output.flush` once `budget` bytes are spent."""
+
+    buffer: list[bytes]
+    budget: int
+
+
+class Output(ABC):
+    ports: Collection[str] | None = None  # those that are connected; None takes a packet from any port
+    takes_tables = False
+
+    @abstractmethod
+    def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
+        """Results of the packet that had `tag`. Unless they are its `last`, returns its tag from here on."""
+
+    @abstractmethod
+    def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
+        """`tags` are those of the packets that have failed."""
+
+    def buffer(self) -> Buffer | None:
+        """None where every packet must pass through `send`."""
+        return None
+
+    def flush(self) -> None:  # noqa: B027
+        """Pass on all that was sent, and wait while a receiver is behind."""
+
+    def wake(self) -> None:  # noqa: B027
+        """One of the brick's own threads has emitted, so `Step.release` has work. Called on that thread."""
+
+
+class ListOutput(Output):
+    """Keeps results as an untyped receiver gets them."""
+
+    def __init__(self) -> None:
+        self.results: list[tuple[str, Any]] = []
+        self.letters: list[DeadLetter] = []
+
+    def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
+        self.results += [(port, decode(packet)) for port, packet in results if isinstance(packet, bytes)]
+        return tag
+
+    def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
+        self.letters += letters
+
+    def take(self) -> tuple[list[tuple[str, Any]], list[DeadLetter]]:
+        taken, self.results, self.letters = (self.results, self.letters), [], []
+        return taken

@@ -1,0 +1,72 @@
+"""The packets of one frame, in whatever form their receiver wants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.data.codec.columns import decode_columns, encode_columns, take, to_rows
+from broker_runtime.data.codec.loads import NO_REQUEST, Tag
+from broker_runtime.data.codec.packets import Reader, decode, join, split
+
+
+class Parcel:
+    """It keeps the packets as they came, as a brick may change one before it raises."""
+
+    def __init__(
+        self, body: bytes | memoryview, count: int, columnar: bool, port: str, tags: Sequence[Tag] = ()
+    ) -> None:
+        self.body = body
+        self.count = count
+        self.columnar = columnar
+        self.port = port
+        self.tags = tags  # one for each packet, or none
+
+    @classmethod
+    def of(cls, packets: list[bytes], port: str, tags: Sequence[Tag] = ()) -> Parcel:
+        return cls(b"".join(join(packets)), len(packets), False, port, tags)
+
+    def tag(self, index: int) -> Tag:
+        return self.tags[index] if self.tags else NO_REQUEST
+
+    def read(self, reader: Reader) -> tuple[list[Any], list[Rejected]]:
+        return reader.columns(self.columns()) if self.columnar else reader.rows(self.body)
+
+    def misfits(self, reader: Reader) -> dict[int, Rejected]:
+        """What `read` rejects, by index."""
+        packets = self.plain()
+        rejected = {id(one.payload): one for one in reader.values(packets)[1]}
+        return {index: rejected[id(packet)] for index, packet in enumerate(packets) if id(packet) in rejected}
+
+    def columns(self) -> Columns:
+        return decode_columns(self.body)
+
+    def plain(self) -> list[Any]:
+        packets: list[Any] = to_rows(self.columns()) if self.columnar else decode(self.body)
+        return packets
+
+    def part(self, start: int, stop: int) -> Parcel:
+        stop = min(stop, self.count)
+        if stop - start == self.count:
+            return self
+        if self.columnar:
+            return Parcel(encode_columns(take(self._untouched, slice(start, stop))), stop - start, True, self.port)
+        return Parcel.of(self.rows[start:stop], self.port, self.tags[start:stop])
+
+    def without(self, indices: set[int]) -> Parcel:
+        kept = [index for index in range(self.count) if index not in indices]
+        if self.columnar:
+            return Parcel(encode_columns(take(self._untouched, kept)), len(kept), True, self.port)
+        tags = self.tags and [self.tags[index] for index in kept]
+        return Parcel.of([self.rows[index] for index in kept], self.port, tags)
+
+    @cached_property
+    def rows(self) -> list[bytes]:
+        """Of a parcel that is no table."""
+        return split(self.body)
+
+    @cached_property
+    def _untouched(self) -> Columns:
+        return self.columns()

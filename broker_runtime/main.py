@@ -1,0 +1,127 @@
+"""What every generated wrapper calls. Only here does the engine meet its extensions, each imported when needed."""
+
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from broker_runtime.data.blueprint import Blueprint, Node, read_blueprint
+from broker_runtime.engine.member.consumer_member import ConsumerMember
+from broker_runtime.engine.member.link_output import LinkOutput
+from broker_runtime.engine.member.member import Member
+from broker_runtime.engine.member.plain_calls import PlainBackend
+from broker_runtime.engine.member.process import MemberProcess
+from broker_runtime.engine.member.role import Assignment
+from broker_runtime.engine.member.source_member import SourceMember
+from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.rpc.service import handler
+from broker_runtime.engine.step.loading import Entry
+from broker_runtime.engine.wire.channels import start_server
+from broker_runtime.engine.wire.control import Reporter
+from broker_runtime.engine.wire.frames import links_of
+from broker_runtime.engine.wire.sending import link_handler
+from broker_runtime.errors import RunError
+from broker_runtime.foreign.loading import load_brick
+from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply, on_request_paths
+from broker_runtime.serving.models.settings import settings_of
+from broker_runtime.system.logs import hide_variables, show_as_own, start_logging
+from broker_runtime.system.process import leave
+from broker_runtime.system.signals import heed
+from broker_runtime.system.variables import fill
+
+CALLERS = 16
+
+ROLES = {
+    "broker": "engine.member.hosted_broker:HostedBroker",
+    "sink": "engine.member.hosted_sink:HostedSink",
+    "inlet": "engine.member.hosted_inlet:Inlet",
+    "brick": "engine.member.hosted_brick:Processor",
+    "erdos operator": "foreign.erdos.role:OperatorRole",
+    "replying endpoint": "serving.endpoint.source:ReplyingEndpoint",
+    "acknowledging endpoint": "serving.endpoint.source:AcknowledgingEndpoint",
+    "reply": "serving.endpoint.replier:Replier",
+    "pulled model": "serving.models.puller:Puller",
+    "called model": "serving.models.caller:Caller",
+    "streamed model": "serving.models.streamer:Streamer",
+}
+
+
+def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes) -> NoReturn:
+    # Python would take a brick that was edited twice within a second for unchanged.
+    sys.dont_write_bytecode = True
+    placement, app = Placement.from_environment(), folder / "app"
+    try:
+        blueprint, load = read_blueprint(Path(placement.blueprint)), partial(load_brick, entry, app) if entry else None
+        assignment = Assignment(blueprint, blueprint.node(component), placement, app, load, descriptors)
+        _prepare_logs(assignment)
+        if placement.connector:
+            _take_part(assignment)
+        if placement.graphene:
+            from broker_runtime.serving.models.graphene import serve_graphene
+
+            serve_graphene(assignment)
+        _serve_alone(assignment)
+    except RunError as error:
+        logging.error("%s", error)
+        leave(1)
+
+
+def role_of(blueprint: Blueprint, node: Node) -> str:
+    """It follows from what the blueprint says of the node, so every stored blueprint names one."""
+    is_source, serves = not blueprint.inputs(node.name), node.name in on_request_paths(blueprint)
+    if is_endpoint(node):
+        return "replying endpoint" if serves else "acknowledging endpoint"
+    if is_reply(node) and serves:
+        return "reply"
+    if node.kind == "service":
+        return "pulled model" if is_source else "streamed model" if settings_of(node).request_stream else "called model"
+    if node.kind == "brick" and is_source:
+        return "inlet"
+    return "erdos operator" if node.dialect == "erdos" else node.kind
+
+
+def make_member(assignment: Assignment, reporter: Reporter) -> Member[Any]:
+    blueprint, node = assignment.blueprint, assignment.node
+    role = pkgutil.resolve_name(f"broker_runtime.{ROLES[role_of(blueprint, node)]}")
+    if not blueprint.inputs(node.name):
+        return SourceMember(assignment, reporter, role)
+    if node.name not in on_request_paths(blueprint):
+        return ConsumerMember(assignment, reporter, role, LinkOutput)
+    from broker_runtime.serving.endpoint.request_output import RequestOutput
+
+    return ConsumerMember(assignment, reporter, role, RequestOutput)
+
+
+def _take_part(assignment: Assignment) -> NoReturn:
+    process, blueprint = MemberProcess(assignment, make_member), assignment.blueprint
+    backend = PlainBackend(assignment, process.ready, _prepare_logs)
+    handlers = [link_handler(process.member.outbox, process.member.fail), handler(assignment.descriptors, backend)]
+    streams = sum(1 for _ in links_of(blueprint, assignment.node.name))
+    if role_of(blueprint, assignment.node) == "replying endpoint":
+        from broker_runtime.serving.endpoint.returns import returns_handler
+
+        handlers.insert(1, returns_handler(lambda *shares: process.ready() and process.member.role.receive(*shares)))
+        streams += sum(blueprint.node(name).replicas for name in on_request_paths(blueprint))
+    # The streams of a generation that is over may linger beside those of the next.
+    _server = start_server(assignment.placement, handlers, threads=3 * streams + CALLERS)
+    process.live()
+
+
+def _serve_alone(assignment: Assignment) -> NoReturn:
+    os.environ.update(fill(assignment.node.env, os.environ))
+    backend = PlainBackend(assignment, lambda: True, _prepare_logs)
+    _server = start_server(assignment.placement, [handler(assignment.descriptors, backend)], threads=CALLERS)
+    logging.info("Serving the plain RPC on %s", assignment.placement.listen)
+    heed(lambda *_: leave(0), signal.SIGTERM)
+    while True:
+        signal.pause()
+
+
+def _prepare_logs(assignment: Assignment) -> None:
+    start_logging(assignment.member, assignment.placement.log_format)
+    hide_variables({name for name, _ in assignment.node.variables})
+    show_as_own(assignment.app)
