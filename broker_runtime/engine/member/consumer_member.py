@@ -8,6 +8,7 @@ from queue import Empty
 from typing import Any, Literal
 
 from broker_runtime.api.plugin import Rejected
+from broker_runtime.data.codec.values import decode
 from broker_runtime.data.graph import time_fields
 from broker_runtime.data.times import time_of
 from broker_runtime.engine.member.event_time import joint_mark, level, without_stragglers
@@ -142,9 +143,9 @@ class ConsumerMember(Member[Consumer]):
     def _take(self, arrival: Arrival) -> None:
         source, frame, body = arrival
         if frame.count:
-            started = time.perf_counter()
+            started, port = time.perf_counter(), source.ends.connection.target_port
             self._admit(
-                source, Parcel(body, frame.count, frame.columnar, source.ends.connection.target_port, frame.tags)
+                source, Parcel(body, frame.count, frame.columnar, port, decode(frame.tags) if frame.tags else ())
             )
             self.role.pace.measure(frame.count, time.perf_counter() - started)
         source.acknowledge(frame, self.role.pace)

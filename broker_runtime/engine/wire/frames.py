@@ -1,13 +1,12 @@
 """What travels on a link, and which links a blueprint has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from broker_runtime.data.blueprint import Blueprint, Connection
-from broker_runtime.data.codec.loads import Tag
 from broker_runtime.data.times import TimeKind
 
 
@@ -37,7 +36,7 @@ class Frame(Struct, array_like=True):
     count: int = 0
     columnar: bool = False
     mark: Mark | None = None
-    tags: Sequence[Tag] = ()  # one for each packet, between an endpoint and a reply
+    tags: bytes = b""  # one for each packet, on a request's path; in our own codec, as a share may outgrow 64 bits
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

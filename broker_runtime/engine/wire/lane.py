@@ -10,6 +10,7 @@ import threading
 from collections import deque
 
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
+from broker_runtime.data.codec.values import encode
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 
 FRAME_BYTES = 512 << 10
@@ -80,7 +81,7 @@ class Lane:
                 packets, size, columnar = packets + load.packets, size + load.size, load.columnar
         if not packets and not link.mark:
             return None
-        frame, link.mark = Frame(packets, columnar, link.mark, tags), None
+        frame, link.mark = Frame(packets, columnar, link.mark, encode(tags) if tags else b""), None
         link.sent += 1
         return frame, Load(parts, packets, size, columnar)
 

@@ -1,6 +1,7 @@
 """The connector's state machine, driven by stand-ins for a source and a sink, with no I/O and no real clock."""
 
 import copy
+import itertools
 from collections import deque
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
-from broker_runtime.engine.connector.coordinator import MOST_CRASHES, Coordinator
+from broker_runtime.engine.connector.coordinator import LONGEST_INTERVAL, MOST_CRASHES, Coordinator
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.connector.store import FORMAT_VERSION, Store
 from broker_runtime.engine.connector.world import Launch
@@ -183,3 +184,21 @@ def test_a_stored_file_is_read_whole_or_refused_by_name(tmp_path):
     file.write_bytes(data[:8] + bytes([FORMAT_VERSION + 1]) + data[9:])
     with pytest.raises(RunError, match="Upgrade Composer"):
         store.load(Checkpoint)
+
+
+def test_one_stalled_snapshot_does_not_put_off_the_next_checkpoint_for_long():
+    simulation = Simulation(endless=True)
+    simulation.now = lambda: -simulation.time  # the time of day may go anywhere
+    steps = itertools.cycle(["source", "sink"])
+    while simulation.coordinator.phase != "snapshotting":
+        simulation.step(next(steps))
+    simulation.time += 120
+    while not simulation.coordinator.checkpoints:
+        simulation.step(next(steps))
+    stalled_until = simulation.time
+    while simulation.coordinator.phase != "draining":
+        simulation.time += 0.1
+        for name in ("source", "sink"):
+            simulation.say(name, control.Published(simulation.coordinator.ledger.checkpoint.number))
+        simulation.coordinator.advance()
+    assert simulation.time - stalled_until == pytest.approx(LONGEST_INTERVAL, abs=0.5)
