@@ -30,7 +30,7 @@ from broker_runtime.engine.rpc.messages import read_packet, write_packet
 from broker_runtime.engine.step.output import Output, Result
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.step import failing_the_run
-from broker_runtime.serving.models.face import Face, Inlet, Outlet
+from broker_runtime.serving.models.graphene_rpcs import GrapheneRpcs, InputRpc, OutputRpc
 from broker_runtime.system.process import leave
 from broker_runtime.system.signals import heed
 from broker_runtime.system.variables import fill
@@ -40,10 +40,10 @@ QUEUED = 1024
 
 def serve_graphene(assignment: Assignment) -> NoReturn:
     os.environ.update(fill(assignment.node.env, os.environ))
-    component = _Component(assignment, msgspec.json.decode(assignment.placement.graphene, type=Face))
+    component = _Component(assignment, msgspec.json.decode(assignment.placement.graphene, type=GrapheneRpcs))
     handlers = component.handlers()
     options = [("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)]
-    generic = grpc.method_handlers_generic_handler(component.face.service, handlers)
+    generic = grpc.method_handlers_generic_handler(component.rpcs.service, handlers)
     server = grpc.server(ThreadPoolExecutor(2 * len(handlers) + 2), [generic], options=options)
     server.add_insecure_port(assignment.placement.listen)
     server.start()
@@ -59,10 +59,10 @@ def serve_graphene(assignment: Assignment) -> NoReturn:
 class _Component(Output):
     """A brick's results come here, as do a broker's records."""
 
-    def __init__(self, assignment: Assignment, face: Face) -> None:
-        self.face, self._node = face, assignment.node
-        self._classes = Descriptors(face.descriptors).message_class
-        self._queues: dict[str, Queue[bytes | None]] = {outlet.rpc: Queue(QUEUED) for outlet in face.outlets}
+    def __init__(self, assignment: Assignment, rpcs: GrapheneRpcs) -> None:
+        self.rpcs, self._node = rpcs, assignment.node
+        self._classes = Descriptors(rpcs.descriptors).message_class
+        self._queues: dict[str, Queue[bytes | None]] = {outlet.rpc: Queue(QUEUED) for outlet in rpcs.outlets}
         self._lock = threading.Lock()
         self._in_call = threading.local()
         if self._node.kind == "brick":
@@ -75,22 +75,22 @@ class _Component(Output):
 
     def handlers(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for outlet in self.face.outlets:
+        for outlet in self.rpcs.outlets:
             found[outlet.rpc] = grpc.unary_unary_rpc_method_handler(partial(self._next, self._queues[outlet.rpc]))
-        for inlet in self.face.inlets:
-            form = grpc.unary_stream_rpc_method_handler if self.face.answer else grpc.unary_unary_rpc_method_handler
+        for inlet in self.rpcs.inlets:
+            form = grpc.unary_stream_rpc_method_handler if self.rpcs.answer else grpc.unary_unary_rpc_method_handler
             found[inlet.rpc] = form(partial(self._process, inlet))
         return found
 
     def produce(self) -> None:
         if self._node.kind == "brick":
-            self._step.stream() if self.face.inlets else self._step.produce()
+            self._step.stream() if self.rpcs.inlets else self._step.produce()
         elif self._node.kind == "broker":
             for chunk in self._plugin.read(None):
                 self._reject(chunk.rejected)
                 for record in to_rows(chunk.packets) if isinstance(chunk.packets, dict) else chunk.packets:
                     self._route(as_it_travels(record), DEFAULT_PORT)
-        for queue in () if self.face.inlets else self._queues.values():
+        for queue in () if self.rpcs.inlets else self._queues.values():
             queue.put(None)
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class _Component(Output):
                 break
         context.abort(grpc.StatusCode.NOT_FOUND, "There are no more records.")
 
-    def _process(self, inlet: Inlet, request: bytes, _: grpc.ServicerContext) -> Iterator[bytes] | bytes:
+    def _process(self, inlet: InputRpc, request: bytes, _: grpc.ServicerContext) -> Iterator[bytes] | bytes:
         packet = read_packet(self._classes(inlet.message).FromString(request), inlet.type)
         answers = self._in_call.answers = list[bytes]()
         with self._lock:
@@ -125,14 +125,14 @@ class _Component(Output):
                 self._plugin.publish(self._plugin.stage())
             else:
                 self._step.consume(Parcel.of([encode(packet)], inlet.port))
-        return iter(answers) if self.face.answer else b""
+        return iter(answers) if self.rpcs.answer else b""
 
     def _route(self, value: Any, port: str) -> None:
-        ways: list[tuple[Outlet, Callable[[bytes], None]]]
-        ways = [(outlet, self._queues[outlet.rpc].put) for outlet in self.face.outlets if outlet.port == port]
-        if self.face.answer and self.face.answer.port == port:
+        ways: list[tuple[OutputRpc, Callable[[bytes], None]]]
+        ways = [(outlet, self._queues[outlet.rpc].put) for outlet in self.rpcs.outlets if outlet.port == port]
+        if self.rpcs.answer and self.rpcs.answer.port == port:
             if hasattr(self._in_call, "answers"):
-                ways.append((self.face.answer, self._in_call.answers.append))
+                ways.append((self.rpcs.answer, self._in_call.answers.append))
             else:
                 self._reject([Rejected(value, "It was emitted outside a call, so no answer can carry it.")])
         for outlet, send in ways:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import ConnectedTo, Connection, Node, Operation, OperationSignature
-from broker_runtime.serving.models.face import Face, Inlet, Outlet
+from broker_runtime.serving.models.graphene_rpcs import GrapheneRpcs, InputRpc, OutputRpc
 from broker_runtime.serving.models.settings import PROTO, settings_of
 from composer.build.codegen.contract import Contract, Line, Message, Rpc, type_name
 from composer.build.codegen.render import proto_text
@@ -24,7 +24,7 @@ EMPTY = "Empty"
 @dataclass
 class Exported:
     container: str
-    face: Face | None = None  # None for a service
+    face: GrapheneRpcs | None = None  # None for a service
     proto: bytes = b""
     operations: list[Operation] = field(default_factory=list)
 
@@ -37,7 +37,7 @@ def contracts_of(plan: Plan, containers: dict[str, str]) -> dict[str, Exported]:
         exported[node.name].proto = (proto := plan.parts[node.name].sources[PROTO]).read_bytes()
         names.reserve([*messages_of(proto), *(rpc.service for rpc in rpcs_of(proto))])
     for node in (node for node in blueprint.nodes if node.kind != "service"):
-        exported[node.name].face = Face(names.new_name(f"{node.name}_service"))
+        exported[node.name].face = GrapheneRpcs(names.new_name(f"{node.name}_service"))
 
     ways = {}
     for connection in sorted(blueprint.connections, key=lambda one: one.source_port != DEFAULT_PORT):
@@ -60,38 +60,40 @@ def contracts_of(plan: Plan, containers: dict[str, str]) -> dict[str, Exported]:
     return exported
 
 
-def _outlet(face: Face | None, sender: Node, connection: Connection, message: str, sent: Type, answers: bool) -> str:
+def _outlet(
+    face: GrapheneRpcs | None, sender: Node, connection: Connection, message: str, sent: Type, answers: bool
+) -> str:
     """The rpc that the packets leave by; empty where they are the answer to an input."""
     if face is None:
         return ""
     port = connection.source_port
     if answers and face.answer is None and port == DEFAULT_PORT:
-        face.answer = Outlet("", port, message, sent)
+        face.answer = OutputRpc("", port, message, sent)
     for outlet in filter(None, (face.answer, *face.outlets)):
         if (outlet.port, outlet.message) == (port, message):
             return outlet.rpc
-    face.outlets.append(Outlet(_rpc_name("next", port, face), port, message, sent))
+    face.outlets.append(OutputRpc(_rpc_name("next", port, face), port, message, sent))
     return face.outlets[-1].rpc
 
 
-def _inlet(face: Face | None, receiver: Node, connection: Connection, message: str, sent: Type) -> str:
+def _inlet(face: GrapheneRpcs | None, receiver: Node, connection: Connection, message: str, sent: Type) -> str:
     if face is None:
         return settings_of(receiver).method.rpartition("/")[2]
     port = connection.target_port
     for inlet in face.inlets:
         if (inlet.port, inlet.message) == (port, message):
             return inlet.rpc
-    face.inlets.append(Inlet(_rpc_name("process", port, face), port, message, sent))
+    face.inlets.append(InputRpc(_rpc_name("process", port, face), port, message, sent))
     return face.inlets[-1].rpc
 
 
-def _rpc_name(verb: str, port: str, face: Face) -> str:
+def _rpc_name(verb: str, port: str, face: GrapheneRpcs) -> str:
     name = verb + ("" if port == DEFAULT_PORT else type_name(port))
     taken = [one.rpc for one in face.inlets] + [one.rpc for one in face.outlets]
     return f"{name}_{len(taken) + 1}" if name in taken else name
 
 
-def _signatures(node: Node, face: Face | None) -> Iterator[tuple[OperationSignature, str]]:
+def _signatures(node: Node, face: GrapheneRpcs | None) -> Iterator[tuple[OperationSignature, str]]:
     if face is None:
         given = settings_of(node)
         name = given.method.rpartition("/")[2]

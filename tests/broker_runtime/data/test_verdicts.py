@@ -21,8 +21,8 @@ from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import as_rows
-from broker_runtime.serving.endpoint.desk import Refusal
 from broker_runtime.serving.endpoint.payloads import Payloads
+from broker_runtime.serving.endpoint.pending import Refusal
 from composer.build.codegen.render import render
 from composer.build.codegen.specification import DESCRIPTORS, Specification
 from composer.testing import run_brick

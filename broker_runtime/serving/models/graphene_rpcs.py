@@ -5,24 +5,24 @@ from msgspec import Struct
 from broker_runtime.api.types import Type
 
 
-class Inlet(Struct):
+class InputRpc(Struct):
     rpc: str
     port: str
     message: str
     type: Type
 
 
-class Outlet(Struct):
+class OutputRpc(Struct):
     rpc: str  # it takes Empty
     port: str
     message: str
     type: Type
 
 
-class Face(Struct):
+class GrapheneRpcs(Struct):
     service: str
-    inlets: list[Inlet] = []
-    answer: Outlet | None = None  # what every inlet's rpc streams back
-    outlets: list[Outlet] = []
+    inlets: list[InputRpc] = []
+    answer: OutputRpc | None = None  # what every inlet's rpc streams back
+    outlets: list[OutputRpc] = []
     descriptors: bytes = b""
     format_version: int = 1
