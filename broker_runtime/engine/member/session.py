@@ -14,6 +14,7 @@ from broker_runtime.engine.wire.channels import JOIN, converse, open_channel
 from broker_runtime.engine.wire.control import ORDERS, Failed, Hello, Order, Ready, Report, Restart, Welcome
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.system.process import leave
+from broker_runtime.system.retry import backoff
 
 MOST_QUEUED = 16
 
@@ -53,12 +54,12 @@ class Session:
 
     def _keep_joining(self) -> None:
         deadline = time.monotonic() + 5 * self._placement.patience
-        pause = 0.01
+        tries = 0
         while time.monotonic() < deadline:
             if self._attend():
-                deadline, pause = time.monotonic() + self._placement.patience, 0.01
-            time.sleep(pause)
-            pause = min(pause * 1.2, 0.5)
+                deadline, tries = time.monotonic() + self._placement.patience, 0
+            time.sleep(backoff(tries // 4, 0.01, 0.5))  # slowly, as a connector that is starting is soon there
+            tries += 1
         logging.error("The connector at %s stays away, so this member gives up.", self._placement.connector)
         leave(int(self._placement.evictable))
 

@@ -18,7 +18,7 @@ LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
 
-class Link:
+class OutgoingLink:
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
         self.ack = Ack()
@@ -30,13 +30,13 @@ class Link:
 class Lane:
     def __init__(self, lock: threading.RLock) -> None:
         self.filled = threading.Condition(lock)
-        self.links: list[Link] = []
+        self.links: list[OutgoingLink] = []
         self.items: deque[Load | Mark] = deque()
         self.packets = 0
         self.size = 0
 
-    def add_link(self) -> Link:
-        self.links.append(Link(self))
+    def add_link(self) -> OutgoingLink:
+        self.links.append(OutgoingLink(self))
         return self.links[-1]
 
     @property
@@ -60,7 +60,7 @@ class Lane:
         self.items.append(item)
         self.filled.notify_all()
 
-    def take(self, link: Link) -> tuple[Frame, Load] | None:
+    def take(self, link: OutgoingLink) -> tuple[Frame, Load] | None:
         """The next frame for `link`: all that waits, up to what its receiver asked for."""
         parts: list[bytes] = []
         tags: list[Tag] = []

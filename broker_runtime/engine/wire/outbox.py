@@ -16,7 +16,7 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
-from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, Link
+from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, OutgoingLink
 from broker_runtime.engine.wire.route import Route
 
 FLUSH_NEXT = -1
@@ -85,7 +85,7 @@ class Outbox:
                 self._link_names[link.connection].append(link.name)
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, OutgoingLink] = {}
         self._lanes: list[Lane] = []
         self._mark: Mark | None = None
 
@@ -184,7 +184,7 @@ class Outbox:
     def backlog(self) -> int:
         return sum(lane.packets for lane in self._lanes)
 
-    def claim(self, generation: str, name: str, patience: float) -> Link | None:
+    def claim(self, generation: str, name: str, patience: float) -> OutgoingLink | None:
         """A link is served once, as what was sent on a broken stream is lost until the next generation."""
         with self._lock:
             self._changed.wait_for(lambda: self.generation == generation, patience)
@@ -194,7 +194,7 @@ class Outbox:
             link.taken = True
             return link
 
-    def next_frame(self, generation: str, link: Link) -> tuple[Frame, Load] | None:
+    def next_frame(self, generation: str, link: OutgoingLink) -> tuple[Frame, Load] | None:
         """Waits for something to send; None once the generation is over."""
         with self._lock:
             while self.generation == generation:

@@ -6,7 +6,7 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.loads import Load, table_load
-from broker_runtime.engine.wire.lane import Lane, Link
+from broker_runtime.engine.wire.lane import Lane, OutgoingLink
 from broker_runtime.errors import RunError
 
 LOOP_BYTES = 256 << 20
@@ -17,7 +17,7 @@ class Route:
         self.connection = connection
         shared = connection.grouping in (None, "shuffle")
         self.lanes = [Lane(lock) for _ in range(1 if shared else len(link_names))]
-        self.links: dict[str, Link] = {
+        self.links: dict[str, OutgoingLink] = {
             name: self.lanes[0 if shared else replica].add_link() for replica, name in enumerate(link_names)
         }
         self.fed = self.lanes[:1] if connection.grouping == "global" else self.lanes

@@ -24,7 +24,7 @@ EMPTY = "Empty"
 @dataclass
 class Exported:
     container: str
-    face: GrapheneRpcs | None = None  # None for a service
+    rpcs: GrapheneRpcs | None = None  # None for a service
     proto: bytes = b""
     operations: list[Operation] = field(default_factory=list)
 
@@ -37,7 +37,7 @@ def contracts_of(plan: Plan, containers: dict[str, str]) -> dict[str, Exported]:
         exported[node.name].proto = (proto := plan.parts[node.name].sources[PROTO]).read_bytes()
         names.reserve([*messages_of(proto), *(rpc.service for rpc in rpcs_of(proto))])
     for node in (node for node in blueprint.nodes if node.kind != "service"):
-        exported[node.name].face = GrapheneRpcs(names.new_name(f"{node.name}_service"))
+        exported[node.name].rpcs = GrapheneRpcs(names.new_name(f"{node.name}_service"))
 
     ways = {}
     for connection in sorted(blueprint.connections, key=lambda one: one.source_port != DEFAULT_PORT):
@@ -45,64 +45,64 @@ def contracts_of(plan: Plan, containers: dict[str, str]) -> dict[str, Exported]:
         sent = receiver.takes if receiver.kind == "service" else sender.gives
         message = names.packet_message(sent, f"{sender.name}_output").lstrip(".")
         out = _outlet(
-            exported[sender.name].face, sender, connection, message, sent, bool(blueprint.inputs(sender.name))
+            exported[sender.name].rpcs, sender, connection, message, sent, bool(blueprint.inputs(sender.name))
         )
-        ways[connection] = out, _inlet(exported[receiver.name].face, receiver, connection, message, sent)
+        ways[connection] = out, _inlet(exported[receiver.name].rpcs, receiver, connection, message, sent)
 
     for node in blueprint.nodes:
         own = exported[node.name]
-        for signature, way in _signatures(node, own.face):
+        for signature, way in _signatures(node, own.rpcs):
             leaving = [one for one in blueprint.outputs(node.name) if ways[one][0] == way]
             targets = [ConnectedTo(containers[one.target], OperationSignature(ways[one][1])) for one in leaving]
             own.operations.append(Operation(signature, targets))
-        if own.face:
-            own.proto = _proto(own.face.service, [one.operation_signature for one in own.operations], names)
+        if own.rpcs:
+            own.proto = _proto(own.rpcs.service, [one.operation_signature for one in own.operations], names)
     return exported
 
 
 def _outlet(
-    face: GrapheneRpcs | None, sender: Node, connection: Connection, message: str, sent: Type, answers: bool
+    rpcs: GrapheneRpcs | None, sender: Node, connection: Connection, message: str, sent: Type, answers: bool
 ) -> str:
     """The rpc that the packets leave by; empty where they are the answer to an input."""
-    if face is None:
+    if rpcs is None:
         return ""
     port = connection.source_port
-    if answers and face.answer is None and port == DEFAULT_PORT:
-        face.answer = OutputRpc("", port, message, sent)
-    for outlet in filter(None, (face.answer, *face.outlets)):
+    if answers and rpcs.answer is None and port == DEFAULT_PORT:
+        rpcs.answer = OutputRpc("", port, message, sent)
+    for outlet in filter(None, (rpcs.answer, *rpcs.outlets)):
         if (outlet.port, outlet.message) == (port, message):
             return outlet.rpc
-    face.outlets.append(OutputRpc(_rpc_name("next", port, face), port, message, sent))
-    return face.outlets[-1].rpc
+    rpcs.outlets.append(OutputRpc(_rpc_name("next", port, rpcs), port, message, sent))
+    return rpcs.outlets[-1].rpc
 
 
-def _inlet(face: GrapheneRpcs | None, receiver: Node, connection: Connection, message: str, sent: Type) -> str:
-    if face is None:
+def _inlet(rpcs: GrapheneRpcs | None, receiver: Node, connection: Connection, message: str, sent: Type) -> str:
+    if rpcs is None:
         return settings_of(receiver).method.rpartition("/")[2]
     port = connection.target_port
-    for inlet in face.inlets:
+    for inlet in rpcs.inlets:
         if (inlet.port, inlet.message) == (port, message):
             return inlet.rpc
-    face.inlets.append(InputRpc(_rpc_name("process", port, face), port, message, sent))
-    return face.inlets[-1].rpc
+    rpcs.inlets.append(InputRpc(_rpc_name("process", port, rpcs), port, message, sent))
+    return rpcs.inlets[-1].rpc
 
 
-def _rpc_name(verb: str, port: str, face: GrapheneRpcs) -> str:
+def _rpc_name(verb: str, port: str, rpcs: GrapheneRpcs) -> str:
     name = verb + ("" if port == DEFAULT_PORT else type_name(port))
-    taken = [one.rpc for one in face.inlets] + [one.rpc for one in face.outlets]
+    taken = [one.rpc for one in rpcs.inlets] + [one.rpc for one in rpcs.outlets]
     return f"{name}_{len(taken) + 1}" if name in taken else name
 
 
-def _signatures(node: Node, face: GrapheneRpcs | None) -> Iterator[tuple[OperationSignature, str]]:
-    if face is None:
+def _signatures(node: Node, rpcs: GrapheneRpcs | None) -> Iterator[tuple[OperationSignature, str]]:
+    if rpcs is None:
         given = settings_of(node)
         name = given.method.rpartition("/")[2]
         yield OperationSignature(name, given.request, given.reply, given.request_stream, given.reply_stream), ""
         return
-    for inlet in face.inlets:
-        answer = face.answer.message if face.answer else EMPTY
-        yield OperationSignature(inlet.rpc, inlet.message, answer, False, bool(face.answer)), ""
-    for outlet in face.outlets:
+    for inlet in rpcs.inlets:
+        answer = rpcs.answer.message if rpcs.answer else EMPTY
+        yield OperationSignature(inlet.rpc, inlet.message, answer, False, bool(rpcs.answer)), ""
+    for outlet in rpcs.outlets:
         yield OperationSignature(outlet.rpc, EMPTY, outlet.message), outlet.rpc
 
 

@@ -125,11 +125,11 @@ def _describe(plan: Plan, images: Mapping[str, str], blueprint: bytes, exported:
 
 def _server(service: Service, blueprint: bytes, exported: Exported) -> Service:
     environment = {name: value for name, value in service.environment.items() if not name.startswith(PREFIX)}
-    if exported.face:
+    if exported.rpcs:
         with tempfile.TemporaryDirectory() as scratch:
             (file := Path(scratch, "model.proto")).write_bytes(exported.proto)
-            face = msgspec.structs.replace(exported.face, descriptors=compile_descriptors([file], file.parent))
-        environment |= Placement(graphene=literal(msgspec.json.encode(face).decode())).environment()
+            rpcs = msgspec.structs.replace(exported.rpcs, descriptors=compile_descriptors([file], file.parent))
+        environment |= Placement(graphene=literal(msgspec.json.encode(rpcs).decode())).environment()
     volumes: tuple[Volume, ...] = (blueprint_config(blueprint), *service.mounted(Data))
     return dataclasses.replace(
         service, revision=revision_of(volumes), environment=environment, volumes=volumes, endless=True

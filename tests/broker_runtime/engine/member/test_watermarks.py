@@ -11,7 +11,6 @@ from broker_runtime.data.codec.packets import encode
 from broker_runtime.data.times import time_of
 from broker_runtime.engine.member.event_time import Watermarker, joint_mark
 from broker_runtime.engine.wire.frames import Mark
-from broker_runtime.engine.wire.lane import Load
 from tests.broker_runtime.engine.recovery.local import running
 from tests.support import wait_until
 
