@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from broker_runtime.books.programme import Programme
 from broker_runtime.engine.connector.store import Store
 from broker_runtime.errors import RunError
+from broker_runtime.system.wording import aligned
 
 State = Literal["waiting", "running", "restarting", "scheduled", "succeeded", "failed", "skipped", "stopped"]
 ENDS = ("succeeded", "failed", "skipped", "stopped")
@@ -94,8 +95,7 @@ def is_locked(path: Path) -> bool:
 def table(records: dict[str, Record]) -> str:
     rows = [("application", "state", "runs", "seconds", "")]
     rows += [(name, it.state, str(it.runs), _seconds(it), _note(it)) for name, it in records.items()]
-    width = max(len(row[0]) for row in rows)
-    return "\n".join("{:{width}}  {:10}  {:>4}  {:>7}  {}".format(*row, width=width).rstrip() for row in rows)
+    return "\n".join(aligned(rows, numbers=(2, 3)))
 
 
 def _seconds(record: Record) -> str:

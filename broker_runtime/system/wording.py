@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,13 @@ def listed(names: Iterable[str], most: int = 30) -> str:
     names = list(names)
     shown = ", ".join(name[:80] for name in names[:most]) or "none"
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def aligned(rows: Sequence[Sequence[str]], numbers: Container[int] = ()) -> list[str]:
+    """The lines of a table, with the columns of `numbers` to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    padded = ([(it.rjust if at in numbers else it.ljust)(widths[at]) for at, it in enumerate(row)] for row in rows)
+    return ["  ".join(row).rstrip() for row in padded]
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

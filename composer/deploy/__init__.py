@@ -1,9 +1,8 @@
 """One description of a deployment, and the places that it can run."""
 
-# What `compose export` writes. Each module has check(subject), which refuses what the target cannot run, and
-# write(subject, images, folder), which returns how to run it.
+# What `compose export` writes: each is called as write(subject, images, folder) and returns how to run it.
 EXPORTS = {
-    "graphene": "composer.deploy.graphene.export",
-    "kubernetes": "composer.deploy.kubernetes.manifests",
-    "swarm": "composer.deploy.docker.swarm",
+    "graphene": "composer.deploy.graphene.export:write",
+    "kubernetes": "composer.deploy.kubernetes.manifests:write",
+    "swarm": "composer.deploy.docker.swarm:write",
 }

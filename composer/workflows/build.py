@@ -15,7 +15,6 @@ from composer.build.images.load import ImageLoader
 from composer.build.images.lock import Lock
 from composer.build.images.platforms import parse_platforms
 from composer.build.images.recipe import Recipe, recipes
-from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.description.service import Deployment
@@ -39,13 +38,13 @@ class BuildSettings:
 
 
 class Build:
-    """A solution or a book that is staged, and whose images can be assembled under one lock."""
+    """A solution or a book that is checked and staged, and whose images can be assembled under one lock."""
 
-    def __init__(self, subject: Plan | BookPlan, settings: BuildSettings) -> None:
+    def __init__(self, path: Path, settings: BuildSettings, target: str = "compose") -> None:
         self._architectures = parse_platforms(settings.platform)
+        subject = self.subject = checked(path, target)
         if isinstance(subject, Plan) and subject.unbuildable:
             raise UsageError(subject.unbuildable)
-        self.subject = subject
         self.out = settings.out.absolute() if settings.out else subject.root
         compose.check_folder(subject.file, self.out)
         self._lock = Lock(subject.file, settings.update, settings.locked)
@@ -91,15 +90,9 @@ class Build:
 
 
 def build(path: Path, settings: BuildSettings, to_archive: Path | None = None) -> Deployment:
-    job = for_compose(path, settings)
+    job = Build(path, settings)
     images = write_archive(job, to_archive) if to_archive else load(job)
     return write_compose_file(job, images)
-
-
-def for_compose(path: Path, settings: BuildSettings) -> Build:
-    subject = checked(path, "compose")
-    compose.check(subject)
-    return Build(subject, settings)
 
 
 def write_compose_file(job: Build, images: Mapping[str, str]) -> Deployment:

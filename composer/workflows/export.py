@@ -1,6 +1,6 @@
 """`compose export`: write the files that another engine runs the solution or the book from."""
 
-import importlib
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,20 +9,16 @@ from composer.build.images.progress import say
 from composer.deploy import EXPORTS
 from composer.workflows.build import Build, BuildSettings, load
 from composer.workflows.push import pushed_before, send
-from composer.workflows.validate import checked
 
 
 def export(target: str, path: Path, settings: BuildSettings, registry: str = "", tags: Sequence[str] = ()) -> str:
     """Returns what to do next."""
-    writer = importlib.import_module(EXPORTS[target])
-    subject = checked(path, target)
-    writer.check(subject)
-    job = Build(subject, settings)
+    job = Build(path, settings, target)
     images = send(job, registry, tags) if registry else pushed_before(job) or _unpushed(job)
     # build/COMPONENT is a build context, and no component's name holds a dot.
     taken = target in (name.lower() for name in images)
     folder = job.out / "build" / (f"{target}.export" if taken else target)
-    return f"Wrote {folder}. To run it:\n{writer.write(subject, images, folder)}"
+    return f"Wrote {folder}. To run it:\n{pkgutil.resolve_name(EXPORTS[target])(job.subject, images, folder)}"
 
 
 def _unpushed(job: Build) -> dict[str, str]:

@@ -12,7 +12,7 @@ from composer.build.images.progress import say, size_text
 from composer.build.images.reference import DOCKER_HUB, TAG, Reference
 from composer.errors import UsageError
 from composer.generated import write_if_changed
-from composer.workflows.build import Build, BuildSettings, compress, for_compose, write_compose_file
+from composer.workflows.build import Build, BuildSettings, compress, write_compose_file
 
 
 class _LastPush(msgspec.Struct):
@@ -22,7 +22,7 @@ class _LastPush(msgspec.Struct):
 
 
 def push(path: Path, settings: BuildSettings, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
-    job = for_compose(path, settings)
+    job = Build(path, settings)
     pinned = send(job, registry, tags)
     write_compose_file(job, pinned)
     return pinned

@@ -11,6 +11,7 @@ from broker_runtime.data.blueprint import CONNECTOR
 from broker_runtime.engine.connector.records import STOPPED_UNFINISHED, MemberStatus, Status
 from broker_runtime.engine.connector.store import STATUS
 from broker_runtime.system.logs import json_line
+from broker_runtime.system.wording import aligned
 from composer.check.plan import Plan
 from composer.folders import home_of
 
@@ -34,7 +35,7 @@ def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool
     elif status is None or status.verdict is None:
         text, exit_status = "The run ended without a verdict; its log above should say why.", 1
     else:
-        counts = [] if status.verdict.outcome == "refused" else [_aligned(_count_rows(status))]
+        counts = [] if status.verdict.outcome == "refused" else aligned(_count_rows(status), numbers=(1, 2, 3))
         text, exit_status = "\n".join([*counts, *_ending(status, plan)]), status.exit_status
     level = "error" if exit_status in (1, 2) else "info"
     print(json_line(CONNECTOR, level, text) if json_logs else text, file=sys.stderr)
@@ -94,7 +95,7 @@ def status_table(status: Status) -> str:
         notes.append(f"The run waits for {', '.join(away)}, and fails if that takes minutes. {mend}")
     if not status.endless and state != "finished":
         notes.append("Nothing is published until the run ends.")
-    return "\n".join([title, _aligned(rows, text_columns={0, 1, 9}), *notes])
+    return "\n".join([title, *aligned(rows, numbers=range(2, 9)), *notes])
 
 
 def status_json(status: Status) -> str:
@@ -159,13 +160,3 @@ def _ending(status: Status, plan: Plan) -> list[str]:
             if not status.members[node.member(0)].beat.finished
         ]
     return lines
-
-
-def _aligned(rows: list[list[str]], text_columns: frozenset[int] | set[int] = frozenset({0})) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[at]) if at in text_columns else cell.rjust(widths[at]) for at, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )

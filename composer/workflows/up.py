@@ -20,14 +20,14 @@ from composer.deploy.local.lock import stop_local_run
 from composer.errors import ComposerError
 from composer.workflows.books import up as books
 from composer.workflows.books.starting import open_ledger, refuse_to_start
-from composer.workflows.build import Build, BuildSettings, for_compose, load, write_compose_file
+from composer.workflows.build import Build, BuildSettings, load, write_compose_file
 from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.variables import names_in, take_from_env_file
 
 
 def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach: bool = False) -> int:
-    job = for_compose(path, build_settings)
+    job = Build(path, build_settings)
     subject, command = job.subject, [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
     if isinstance(subject, Plan):
         take_from_env_file(subject.root, names_in(subject.blueprint.nodes))  # Compose looks only beside its own file

@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 
 
 def checked(path: Path, target: str = "local") -> Plan | BookPlan:
-    """Also tells the user its notices."""
+    """For that target. Also tells the user its notices."""
     if not (file := book_file(path)):
         solution = plan(path)
         _tell(solution.notices)
         return solution
     from composer.check.books import check_book
+    from composer.deploy.description.book_limits import check_limits
     from composer.workflows.books.starting import notices
 
     book = check_book(file, for_this_machine=target == "local")
+    check_limits(book, target)
     _tell(notices(book, single_machine=target in ("local", "compose")))
     return book
 

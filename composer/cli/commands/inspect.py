@@ -36,25 +36,21 @@ def _text(report: dict[str, Any], found: Inspection) -> str:
     import json
 
     from broker_runtime.data.schema.fit import describe
+    from broker_runtime.system.wording import aligned
 
     source, target = found.preview.source, found.target
     untyped = "untyped: it gets every column" if target.kind == "any" else f"one {describe(target)}"
     pairs = [[pair["field"] or "(the packet)", "<-", pair["column"], f"by {pair['by']}"] for pair in report["mapping"]]
     rows = [json.dumps(row, ensure_ascii=False) for row in report["rows"]]
-    columns, fields = (_aligned([list(row.values()) for row in report[side]]) for side in ("source", "target"))
+    columns, fields = (aligned([list(row.values()) for row in report[side]]) for side in ("source", "target"))
     sections = {
         f"Source table of {source.name}" if source and source.name else "Source table": columns or ["(not known)"],
         f"Target table of {target.name}" if target.name else "Target table": fields or [f"({untyped})"],
-        "Mapping": _aligned(pairs),
+        "Mapping": aligned(pairs),
         "First rows": rows or ["(none)"],
         "Set aside": [f"{each['where']}: {each['cause']}" for each in report["set_aside"]],
     }
     return "\n\n".join("\n  ".join(map(_printable, (title, *lines))) for title, lines in sections.items() if lines)
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _printable(line: str) -> str:

@@ -17,11 +17,3 @@ def describe(
     from composer.deploy.description.book import describe_book
 
     return describe_book(subject, images, target, host)
-
-
-def check_target(subject: Plan | BookPlan, target: Target) -> None:
-    """Refuse, before any long work, what the target cannot run."""
-    if isinstance(subject, BookPlan):
-        from composer.deploy.description.book_limits import check_limits
-
-        check_limits(subject, target)

@@ -8,14 +8,18 @@ from broker_runtime.system.variables import references
 from broker_runtime.system.wording import quoted
 from composer.check.book_plan import BookPlan
 from composer.deploy.description.models import models_of
-from composer.deploy.description.service import Cron, Target
+from composer.deploy.description.service import Cron
 from composer.deploy.variables import variables_in
 from composer.errors import InvalidSolution, UsageError
 
 _LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,57}[A-Za-z0-9])?")
 
 
-def check_limits(book: BookPlan, target: Target) -> None:
+def check_limits(book: BookPlan, target: str) -> None:
+    if target == "local":
+        return
+    if target == "graphene":
+        raise UsageError("graphene has no books or channels. Export each solution by itself.")
     if target == "swarm":
         _check_whole_on_swarm(book)
     check = {"compose": _check_on_compose, "kubernetes": _check_on_kubernetes, "swarm": _check_on_swarm}[target]

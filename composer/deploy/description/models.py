@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from broker_runtime.data.blueprint import Blueprint, Node
-from broker_runtime.serving.models.settings import SHARED_FOLDER, settings_of
+from broker_runtime.serving.models.settings import settings_of
 from composer.deploy import names
 
 
@@ -14,23 +14,6 @@ class Model:
     title: str  # such as "price.model"
     node: Node
     callers: tuple[str, ...]  # members
-
-    @property
-    def image(self) -> str:
-        return settings_of(self.node).image
-
-    @property
-    def port(self) -> int:
-        return settings_of(self.node).port
-
-    @property
-    def outbound(self) -> bool:
-        return settings_of(self.node).outbound
-
-    @property
-    def env(self) -> dict[str, str]:
-        """With variables unfilled."""
-        return ({"SHARED_FOLDER_PATH": SHARED_FOLDER} if self.node.mounts else {}) | self.node.env
 
 
 def models_of(blueprint: Blueprint, host: Callable[[str], str] = str) -> tuple[Model, ...]:

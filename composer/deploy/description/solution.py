@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
 from broker_runtime.engine.placement import Placement
+from broker_runtime.serving.models.settings import SHARED_FOLDER, settings_of
 from broker_runtime.system import variables
 from composer.build.images.recipe import baked_mounts
 from composer.check.plan import Plan
@@ -91,16 +92,18 @@ class _Solution:
 
     def models(self) -> Iterator[Service]:
         for model in self._models:
+            settings = settings_of(model.node)
+            shared = {"SHARED_FOLDER_PATH": SHARED_FOLDER} if model.node.mounts else {}
             yield Service(
                 name=model.name,
                 member=model.title,
-                image=model.image,
+                image=settings.image,
                 origin="model",
-                environment=model.env,
+                environment=shared | model.node.env,
                 volumes=self._data(model.node),
-                listens=model.port,
+                listens=settings.port,
                 networks=(model.name,),
-                outbound=model.outbound,
+                outbound=settings.outbound,
                 resources=model.node.resources,
                 endless=True,
             )
@@ -132,7 +135,7 @@ class _Solution:
             replica=replica,
             address=f"{self._hosts[member]}:{GRPC_PORT}",
             connector=f"{self._hosts[CONNECTOR]}:{GRPC_PORT}",
-            model=f"{model.name}:{model.port}" if model else "",
+            model=f"{model.name}:{settings_of(model.node).port}" if model else "",
             keys=KEYS,
             evictable=self._evictable,
         )

@@ -11,7 +11,7 @@ from composer.build.images.layout import HEALTH_CHECK, HEALTH_INTERVAL
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
-from composer.deploy.description import check_target, describe
+from composer.deploy.description import describe
 from composer.deploy.description.service import Config, Data, Deployment, Restart, Secret, Service, Stored
 from composer.deploy.description.solution import BLUEPRINT
 from composer.deploy.docker import spelling
@@ -23,10 +23,6 @@ from composer.folders import cache_folder
 from composer.generated import NOTICE, check_generated, write_generated
 
 FILE = "docker-compose.yml"
-
-
-def check(subject: Plan | BookPlan) -> None:
-    check_target(subject, "compose")
 
 
 def check_folder(file: Path, out: Path) -> None:

@@ -8,7 +8,7 @@ from composer.build.images.layout import SHOW_STATUS
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
-from composer.deploy.description import check_target, describe
+from composer.deploy.description import describe
 from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Scratch, Secret, Service, Stored
 from composer.deploy.description.solution import PLACES
 from composer.deploy.docker import spelling
@@ -19,10 +19,6 @@ from composer.generated import sync_folder
 
 FILE = "stack.yml"
 _CONNECTOR_LABEL = "composer.connector-of"
-
-
-def check(subject: Plan | BookPlan) -> None:
-    check_target(subject, "swarm")
 
 
 def write(subject: Plan | BookPlan, images: Mapping[str, str], folder: Path) -> str:

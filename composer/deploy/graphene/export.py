@@ -18,9 +18,8 @@ from broker_runtime.engine.placement import PREFIX, Placement
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.serving.models.settings import DESCRIPTORS, settings_of
 from broker_runtime.system import variables
-from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
-from composer.deploy.description.models import Model, models_of
+from composer.deploy.description.models import models_of
 from composer.deploy.description.service import Data, Deployment, Service, Volume, literal, revision_of
 from composer.deploy.description.solution import blueprint_config, describe_solution
 from composer.deploy.docker import compose, spelling
@@ -36,16 +35,16 @@ ORCHESTRATOR_LABEL = "composer/orchestrator-of"
 
 
 def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
+    _check(plan)
     nodes = [msgspec.structs.replace(node, replicas=1) for node in plan.blueprint.nodes]
     plan = dataclasses.replace(plan, blueprint=msgspec.structs.replace(plan.blueprint, nodes=nodes))
-    models = models_of(plan.blueprint)
-    first_caller = {member: model.callers[0] for model in models for member in model.callers}
+    first_caller = {member: model.callers[0] for model in models_of(plan.blueprint) for member in model.callers}
     exported = contracts_of(plan, {node.name: first_caller.get(node.name, node.name) for node in nodes})
     blueprint = _blueprint(plan, images, exported)
     deployment = _describe(plan, images, blueprint, exported)
     files = {
         "blueprint.json": blueprint,
-        "dockerinfo.json": _docker_info(plan, deployment, models, exported),
+        "dockerinfo.json": _docker_info(plan, deployment, exported),
         **{f"microservice/{one.container}.proto": one.proto for one in exported.values()},
         **_manifests(deployment),
     }
@@ -57,9 +56,7 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     return f"docker compose -f {folder / compose.FILE} up\n# and Graphene's orchestrator, on the network {network}"
 
 
-def check(plan: Plan | BookPlan) -> None:
-    if isinstance(plan, BookPlan):
-        raise UsageError("graphene has no books or channels. Export each solution by itself.")
+def _check(plan: Plan) -> None:
     found = [f"{node.name} {obstacle}" for node in plan.blueprint.nodes for obstacle in _obstacles(plan, node)]
     if found:
         lines = "".join(f"\n  {line}" for line in found)
@@ -143,9 +140,8 @@ def _manifests(deployment: Deployment) -> dict[str, bytes]:
     return {f"deployments/{name}.yaml": yaml_text(*objects).encode() for name, objects in files.items() if objects}
 
 
-def _docker_info(plan: Plan, deployment: Deployment, models: tuple[Model, ...], exported: dict[str, Exported]) -> bytes:
-    addresses = {it.member: f"{it.name}:{GRPC_PORT}" for it in deployment.services if it.origin != "model"}
-    addresses |= {model.callers[0]: f"{model.name}:{model.port}" for model in models}
+def _docker_info(plan: Plan, deployment: Deployment, exported: dict[str, Exported]) -> bytes:
+    addresses = {it.member.removesuffix(".model"): f"{it.name}:{it.listens}" for it in deployment.services}
     for node in plan.blueprint.nodes:
         if node.kind == "service" and settings_of(node).address:
             addresses[node.name] = settings_of(node).address

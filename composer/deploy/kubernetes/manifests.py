@@ -8,11 +8,12 @@ from typing import Any
 
 from broker_runtime.books.kubernetes_jobs import REVISION
 from broker_runtime.data.blueprint import GRPC_PORT
+from composer.build.images.layout import PYTHON
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
-from composer.deploy.description import check_target, describe
-from composer.deploy.description.service import Config, Data, Deployment, Secret, Service
+from composer.deploy.description import describe
+from composer.deploy.description.service import Config, Data, Deployment, Secret, Service, Stored
 from composer.deploy.kubernetes import pods
 from composer.deploy.yaml_text import yaml_text
 from composer.generated import sync_folder
@@ -25,12 +26,9 @@ _CLAIM_SIZE = "10Gi"
 # The connector is what ends a run that keeps crashing, with the cause; Kubernetes must not give up before it.
 _RESTARTS = 1000
 _LATEST_START = 60  # seconds after its time at which a CronJob's run is left out
+_WAIT = "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()"
 _EVICTED = {"type": "DisruptionTarget", "status": "True"}
 _EVICTION_IS_NO_FAILURE = {"rules": [{"action": "Ignore", "onPodConditions": [_EVICTED]}]}
-
-
-def check(subject: Plan | BookPlan) -> None:
-    check_target(subject, "kubernetes")
 
 
 def write(subject: Plan | BookPlan, images: Mapping[str, str], folder: Path) -> str:
@@ -175,9 +173,18 @@ def _job(deployment: Deployment, service: Service) -> Manifest:
 
 
 def _shell(deployment: Deployment) -> Manifest:
-    shell = pods.shell(deployment)
-    pod = _manifest(deployment, "v1", "Pod", f"{deployment.name}--shell", spec=shell["spec"])
-    pod["metadata"]["labels"] |= shell["labels"]
+    """A pod that only mounts the claims, through which to put data in and take results and dead letters out."""
+    letters = Stored("dead-letters", "/dead-letters", deployment.root)
+    data = [Data(deployment.root, ".", "/data", writable=True)] if deployment.mounted(Data) else []
+    shell = Service(
+        name=f"{deployment.name}--shell",
+        image=deployment.shell_image,
+        command=(PYTHON, "-c", _WAIT),
+        volumes=(letters, *data),
+        node_labels={} if pods.is_spread(deployment) else deployment.services[0].node_labels,
+    )
+    pod = _manifest(deployment, "v1", "Pod", shell.name, spec=pods.template(deployment, shell)["spec"])
+    pod["metadata"]["labels"] |= pods.data_label(deployment, shell)
     return pod
 
 

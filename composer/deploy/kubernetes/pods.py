@@ -6,7 +6,7 @@ from typing import Any
 
 from broker_runtime.books.kubernetes_jobs import ACCOUNT, REVISION
 from broker_runtime.engine.placement import PREFIX
-from composer.build.images.layout import HEALTH_INTERVAL, PYTHON, USER
+from composer.build.images.layout import HEALTH_INTERVAL, USER
 from composer.deploy.description.service import STOP_GRACE, Config, Data, Deployment, Secret, Service, Stored, Volume
 from composer.deploy.variables import respelled, variables_in
 from composer.errors import UsageError
@@ -32,13 +32,11 @@ _POD_SECURITY = {
 }
 _ISOLATED = {"automountServiceAccountToken": False, "enableServiceLinks": False}
 _REQUESTS = {"cpu": "100m", "memory": "128Mi"}
-_TMP: tuple[Spec, Spec] = {"name": "tmp", "mountPath": "/tmp"}, {"emptyDir": {}}
 _ACCOUNT_SOURCES = [
     {"serviceAccountToken": {"path": "token"}},
     {"configMap": {"name": "kube-root-ca.crt"}},
     {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
 ]
-_WAIT = "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); signal.pause()"
 
 
 def selector(solution: str, component: str = "") -> dict[str, str]:
@@ -51,7 +49,7 @@ def labels(deployment: Deployment, service: Service) -> dict[str, str]:
         # Not the solution's own labels, whose policy would let the model in at every member, and every member in here.
         return {"composer/model-of": deployment.name, "composer/model": service.name}
     own = selector(deployment.name, service.name.removeprefix(f"{deployment.name}-"))
-    return own | _data_label(deployment, service) if deployment.outside_callers else own
+    return own | data_label(deployment, service) if deployment.outside_callers else own
 
 
 def ports(service: Service) -> dict[str, int]:
@@ -106,43 +104,20 @@ def template(deployment: Deployment, service: Service, restart: str = "") -> Spe
         "containers": [_container(deployment, service, "model" if is_model else "main")],
         "volumes": [{"name": name, **source} for name, source in sources.items()],
         "nodeSelector": node_selector(service),
-        "affinity": _data_label(deployment, service) and _affinity(deployment),
+        "affinity": data_label(deployment, service) and _affinity(deployment),
     }
     metadata = {
-        "labels": labels(deployment, service) | ({} if is_model else _data_label(deployment, service)),
+        "labels": labels(deployment, service) | ({} if is_model else data_label(deployment, service)),
         "annotations": service.revision and {REVISION: service.revision},
     }
     return {"metadata": _given(metadata), "spec": _ISOLATED | _given(spec)}
-
-
-def shell(deployment: Deployment) -> Spec:
-    """A pod that only mounts the claims, through which to put data in and take results and dead letters out."""
-    own = [claim for claim in claims(deployment) if claim != "state"]
-    mounts = [_TMP, *(({"name": it, "mountPath": f"/{it}"}, _claimed(deployment, it)) for it in own)]
-    container = {
-        "name": "main",
-        "image": deployment.shell_image,
-        "command": [PYTHON, "-c", _WAIT],
-        "resources": {"requests": _REQUESTS},
-        "securityContext": _CONTAINER_SECURITY,
-        "volumeMounts": [mount for mount, _ in mounts],
-    }
-    spec = {
-        "terminationGracePeriodSeconds": STOP_GRACE,
-        "securityContext": _POD_SECURITY,
-        "containers": [container],
-        "volumes": [{"name": mount["name"], **source} for mount, source in mounts],
-        "nodeSelector": {} if is_spread(deployment) else node_selector(deployment.services[0]),
-        "affinity": _affinity(deployment),
-    }
-    return {"labels": {_DATA_LABEL: deployment.name}, "spec": _ISOLATED | _given(spec)}
 
 
 def _given(keys: Spec) -> Spec:
     return {key: value for key, value in keys.items() if value}
 
 
-def _data_label(deployment: Deployment, service: Service) -> dict[str, str]:
+def data_label(deployment: Deployment, service: Service) -> dict[str, str]:
     return {_DATA_LABEL: deployment.name} if service.holds_data else {}
 
 
@@ -213,7 +188,7 @@ def _resources(service: Service) -> Spec:
 def _mounts(deployment: Deployment, service: Service) -> Iterator[tuple[Spec, Spec]]:
     """Each mount of the container, with the source of the pod's volume that it names."""
     if service.origin != "model":
-        yield _TMP
+        yield {"name": "tmp", "mountPath": "/tmp"}, {"emptyDir": {}}
     yield from (_mount(deployment, service, volume) for volume in service.volumes)
     if service.after:
         yield {"name": "account", "mountPath": ACCOUNT, "readOnly": True}, {"projected": {"sources": _ACCOUNT_SOURCES}}

@@ -48,7 +48,6 @@ def weather(project, **keys):
 
 def export(file):
     checked = plan(file)
-    graphene.check(checked)
     staged = stage(checked, file.parent / "build")
     graphene.write(
         checked, {name: f"registry.example/{name}" for name in (*staged, CONNECTOR)}, file.parent / "graphene"

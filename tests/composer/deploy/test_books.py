@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from composer.check.books import check_book
+from composer.deploy.description.book_limits import check_limits
 from composer.deploy.docker import compose, swarm
 from composer.deploy.kubernetes import manifests as kubernetes
 from composer.errors import InvalidSolution, UsageError
@@ -80,7 +81,7 @@ def test_swarm_places_a_channel_and_refuses_a_book(book, channel):
     assert "node.labels.composer.tag-edge == true" in services["often"]["deploy"]["placement"]["constraints"]
     assert services.keys() == {"stream", "stream-ticks", "stream-out", "nightly", "often"}
     with pytest.raises(UsageError, match="after_success"):
-        swarm.check(book)
+        check_limits(book, "swarm")
 
 
 @pytest.mark.parametrize("program", [("docker", "compose"), ("docker-compose",)])
@@ -96,13 +97,13 @@ def test_compose_takes_the_file_and_arguments_stay_text(book, require, program):
     assert load["restart"] == "on-failure:2"
 
 
-@pytest.mark.parametrize("target", [compose, kubernetes, swarm])
+@pytest.mark.parametrize("target", ["compose", "kubernetes", "swarm"])
 def test_what_a_target_cannot_express_is_refused_by_name(project, target):
     often = shell("often", "true", image="alpine", quartzcron_schedule="0/2 * * * * ?")
     channel = check_book(write(project, often, file=CHANNEL))
 
     with pytest.raises(InvalidSolution) as refusal:
-        target.check(channel)
+        check_limits(channel, target)
 
     [mistake] = refusal.value.mistakes
     assert (mistake.place, "schedule" in mistake.message) == ("often", True)
