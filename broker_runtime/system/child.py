@@ -39,6 +39,7 @@ class Child:
         stdout: Show | None = None,
         stderr: Show | None = None,
         on_end: Callable[[], object] = lambda: None,
+        longest_line: float = _LONGEST_LINE,
     ) -> None:
         """Raises OSError if it cannot start.
 
@@ -55,6 +56,7 @@ class Child:
             process_group=group,
             start_new_session=group is None,
         )
+        self._longest_line = longest_line
         self.stdin = self._process.stdin
         self._group = group or self._process.pid
         self._ended = threading.Event()
@@ -108,7 +110,7 @@ class Child:
         with pipe:
             for data in self._read(pipe):
                 *lines, rest = (rest + data).split(b"\n")
-                if len(rest) > _LONGEST_LINE:
+                if len(rest) > self._longest_line:
                     lines, rest = [*lines, rest], b""
                 show(lines)
         if rest:

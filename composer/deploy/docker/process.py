@@ -1,5 +1,6 @@
 """Runs Docker Compose, relays what it prints, and ends it."""
 
+import math
 import shutil
 import signal
 import subprocess
@@ -35,7 +36,8 @@ def follow(command: list[str], env: dict[str, str], file: Path, log: ComposeLog)
         threading.Thread(target=_stop, args=(child, file, 0 if signals else STOP_GRACE), daemon=True).start()
         signals.append(number)
 
-    child = Child([*command, "--no-color"], env=env, stdout=stdout, stderr=stderr)  # colours would hide the prefixes
+    # Colours would hide the prefixes, and a line may be a packet of the result.
+    child = Child([*command, "--no-color"], env=env, stdout=stdout, stderr=stderr, longest_line=math.inf)
     with heeding_stops(on_signal):
         status = child.wait()
     if signals:
