@@ -66,7 +66,7 @@ def run_brick(
     with _imported(brick) as target, _own_exceptions():
         step = Step(target, _setting(target, options or {}, packets is None, batch_size, retries), output)
         if packets is None:
-            step.produce()
+            step.producer.produce()
         for port, run in groupby(map(_addressed, _rows(packets)), key=itemgetter(1)):
             step.consume(Parcel.of([encode(payload) for payload, _ in run], port))
         step.finish()

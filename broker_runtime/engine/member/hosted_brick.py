@@ -9,9 +9,10 @@ import msgspec
 
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets, Role
 from broker_runtime.engine.step.brick_state import CannotUndo, Tracking
+from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.step import SavedBrick, failing_the_run
+from broker_runtime.engine.step.step import SavedBrick
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.system.process import start_over, wind_down

@@ -32,7 +32,7 @@ class Inlet(HostedBrick, Source):
 
     def produce(self) -> bool:
         try:
-            self.step.produce()
+            self.step.producer.produce()
         finally:
             self._returned.set()
         self._ended = not self.step.instance.adapter.terminated

@@ -70,7 +70,7 @@ class Copy:
         step = self._assignment.step(output)
         if node.live and (self._assignment.placement.connector or not step.shape.yields):
             raise NotImplementedError("A live inlet's packets belong to its run, and cannot be pulled.")
-        for _ in step.produce_on_demand():
+        for _ in step.producer.produce_on_demand():
             if node.live or len(output.results) >= PULLED_AT_ONCE:
                 yield from _pulled(output)
         yield from _pulled(output)

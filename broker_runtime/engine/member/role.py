@@ -15,9 +15,10 @@ from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.engine.step.brick_state import Tracking
+from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.step import Setting, Step, failing_the_run
+from broker_runtime.engine.step.step import Setting, Step
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.pace import Pace

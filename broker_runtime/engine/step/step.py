@@ -1,6 +1,5 @@
 """One brick through its life: set up, packets, hooks, checkpoints, and teardown."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,20 +8,17 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Blueprint, Node
-from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.brick_state import BrickState, Tracking
 from broker_runtime.engine.step.calls import Calls
-from broker_runtime.engine.step.emitter import Emitter, encoder
+from broker_runtime.engine.step.emitter import Emitter
+from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.instance import Instance
-from broker_runtime.engine.step.output import Buffer, Output
+from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.producer import Producer
 from broker_runtime.engine.step.results import hook_results
 from broker_runtime.engine.step.shape import shape_of
-from broker_runtime.errors import RunError
-from broker_runtime.system.logs import users_traceback
-from broker_runtime.system.retry import backoff
 
 
 class SavedBrick(msgspec.Struct, omit_defaults=True):
@@ -44,24 +40,11 @@ class Setting:
     sleep: Callable[[float], None] = time.sleep
 
 
-@contextmanager
-def failing_the_run(what: str) -> Iterator[None]:
-    """Users' code that has no packet to set aside."""
-    try:
-        yield
-    except RunError:
-        raise
-    except (Exception, SystemExit) as error:
-        mend = '\nAdd its package to "requirements".' if isinstance(error, ModuleNotFoundError) else ""
-        raise RunError(f"{what} raised:\n{users_traceback(error)}{mend}") from error
-
-
 class Step:
     """Making one sets the brick up. What the brick raises comes as a dead letter, or else as RunError."""
 
     def __init__(self, brick: Any, setting: Setting, output: Output) -> None:
         blueprint, node = setting.blueprint, setting.node
-        self._setting, self._output = setting, output
         with failing_the_run("setup"):
             self.shape = shape_of(brick, inlet=not blueprint.inputs(node.name))
             self._emitter = Emitter(node.name, output, {*node.ports, *self.shape.ports})
@@ -71,6 +54,7 @@ class Step:
             self.instance.set_up()
         self._state = BrickState(self.instance, setting.tracking) if setting.tracking else None
         self.calls = Calls(self.instance, node, self._emitter, output, self._state, setting.sleep)
+        self.producer = Producer(self.instance, node, self._emitter, output, self._state, setting.sleep)
 
     def consume(self, parcel: Parcel) -> None:
         try:
@@ -82,30 +66,6 @@ class Step:
         self._emitter.release()
         if self._state:
             self._state.check_now_and_then()
-
-    def produce(self) -> None:
-        """Call an inlet. A live one is called again after it raises, as often as `retries` allows."""
-        node = self._setting.node
-        self.stream()
-        with failing_the_run("process"):
-            for attempt in range(node.on_error.retries if node.live else 0):
-                try:
-                    return self._call_inlet()
-                except RunError:
-                    raise
-                except Exception as error:
-                    logging.warning("process raised, and is called again:\n%s", users_traceback(error))
-                    self._setting.sleep(backoff(attempt, node.on_error.backoff))
-            self._call_inlet()
-
-    def produce_on_demand(self) -> Iterator[None]:
-        """Call an inlet, and take one of its results at each turn."""
-        self.stream()
-        with failing_the_run("process"):
-            result = self.instance.caller(DEFAULT_PORT)(None)
-            for one in result if isinstance(result, Iterator) else [result]:
-                self._deliver(one)
-                yield
 
     def stream(self) -> None:
         """From now on, what is emitted outside a call is sent at once, and needs no `release`."""
@@ -157,38 +117,3 @@ class Step:
     def close(self) -> None:
         with failing_the_run("teardown"):
             self.instance.call_hook("teardown")
-
-    def _call_inlet(self) -> None:
-        result = self.instance.caller(DEFAULT_PORT)(None)
-        if isinstance(result, Iterator) and not self.shape.batch and (buffer := self._output.buffer()):
-            self._send_each(result, buffer)
-        else:
-            self._deliver(result)
-
-    def _deliver(self, result: Any) -> None:
-        (self._emitter.deliver_batch if self.shape.batch else self._emitter.deliver)(result)
-
-    def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
-        """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
-        append, flush, size = buffer.buffer.append, self._output.flush, 0
-        usual, encode = None, encoder(dict)
-        for result in results:
-            if result.__class__ is usual:
-                try:
-                    data = encode(result)
-                except Exception:
-                    self._emitter.deliver(result)
-                    continue
-                size += len(data)
-                if size <= buffer.budget:
-                    append(data)
-                    continue
-                if len(data) <= PACKET_LIMIT:
-                    append(data)
-                    flush()
-                    size = 0
-                    continue
-            self._emitter.deliver(result)
-            if self._emitter.goes_straight(result):
-                usual = result.__class__
-                encode = encoder(usual)

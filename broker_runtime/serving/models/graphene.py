@@ -27,9 +27,9 @@ from broker_runtime.data.dead_letters import DeadLetter, dead_letter
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
+from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output, Result
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.step import failing_the_run
 from broker_runtime.serving.models.graphene_rpcs import GrapheneRpcs, InputRpc, OutputRpc
 from broker_runtime.system.process import leave
 from broker_runtime.system.signals import heed
@@ -84,7 +84,7 @@ class _Component(Output):
 
     def produce(self) -> None:
         if self._node.kind == "brick":
-            self._step.stream() if self.rpcs.inlets else self._step.produce()
+            self._step.stream() if self.rpcs.inlets else self._step.producer.produce()
         elif self._node.kind == "broker":
             for chunk in self._plugin.read(None):
                 self._reject(chunk.rejected)

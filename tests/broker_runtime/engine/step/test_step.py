@@ -87,7 +87,7 @@ def test_an_async_stop_processing_ends_an_async_inlet():
             await asyncio.sleep(0.001)  # `process` returns meanwhile, and leaves the loop to this thread
 
     step = step_of(Inlet, output := ListOutput(), inlet=True)
-    producing = threading.Thread(target=step.produce)
+    producing = threading.Thread(target=step.producer.produce)
     producing.start()
     started.wait()
     step.terminate()
