@@ -1,5 +1,6 @@
 """A broker's source table, its target table, the mapping between them, and its first rows."""
 
+import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
 from composer.spec.document import shown
 from composer.spec.model import Solution
 from composer.workflows.variables import environment_for, names_in
+
+LONGEST_LINE = 400
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,31 @@ def rows_of(table: Type) -> list[dict[str, str]]:
         for row in table_rows(table)
         if row.name != REST
     ]
+
+
+def text_of(report: dict[str, Any], found: Inspection) -> str:
+
+    from broker_runtime.system.wording import aligned
+
+    source, target = found.preview.source, found.target
+    untyped = "untyped: it gets every column" if target.kind == "any" else f"one {describe(target)}"
+    pairs = [[pair["field"] or "(the packet)", "<-", pair["column"], f"by {pair['by']}"] for pair in report["mapping"]]
+    rows = [json.dumps(row, ensure_ascii=False) for row in report["rows"]]
+    columns, fields = (aligned([list(row.values()) for row in report[side]]) for side in ("source", "target"))
+    sections = {
+        f"Source table of {source.name}" if source and source.name else "Source table": columns or ["(not known)"],
+        f"Target table of {target.name}" if target.name else "Target table": fields or [f"({untyped})"],
+        "Mapping": aligned(pairs),
+        "First rows": rows or ["(none)"],
+        "Set aside": [f"{each['where']}: {each['cause']}" for each in report["set_aside"]],
+    }
+    return "\n\n".join("\n  ".join(map(_printable, (title, *lines))) for title, lines in sections.items() if lines)
+
+
+def _printable(line: str) -> str:
+    """Names and values come from the data, and must not steer the terminal."""
+    line = line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "..."
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
 
 
 def _preview(broker: Draft, root: Path, rows: int) -> Preview:

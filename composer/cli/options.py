@@ -1,4 +1,4 @@
-"""The options that `build`, `up`, `push` and `export` share."""
+"""The arguments and options that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,13 +6,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from composer.workflows.settings import RunSettings
+
 if TYPE_CHECKING:
     from composer.workflows.build import BuildSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = (
-    click.argument("file", type=click.Path(path_type=Path)),
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+file_argument = click.argument("file", type=click.Path(path_type=Path))
+build_options = _together(
+    file_argument,
     click.option(
         "--out",
         type=click.Path(file_okay=False, path_type=Path),
@@ -31,13 +44,12 @@ _OPTIONS = (
     click.option("--locked", is_flag=True, help="Fail if the lock would have to change."),
 )
 
+run_options = _together(
+    click.option("--fresh", is_flag=True, help="Discard the stored state, and begin anew."),
+    click.option("--resume", is_flag=True, help="In a book, leave out what succeeded last time."),
+    click.option("--json-logs", is_flag=True, help="Log one JSON object a line."),
+)
 tag_option = click.option("--tag", "tags", multiple=True, help="A tag to push, beside the one made from the digest.")
-
-
-def build_options(function: F) -> F:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 def build_settings(labels: tuple[str, ...], **options: Any) -> "BuildSettings":
@@ -48,3 +60,9 @@ def build_settings(labels: tuple[str, ...], **options: Any) -> "BuildSettings":
     if wrong := [label for label in labels if label.find("=") < 1]:
         raise click.BadParameter(f'"{wrong[0]}" is not KEY=VALUE.', param_hint="--label")
     return BuildSettings(labels=dict(label.partition("=")[::2] for label in labels), **options)
+
+
+def run_settings(fresh: bool, resume: bool, json_logs: bool) -> RunSettings:
+    if fresh and resume:
+        raise click.UsageError("--resume goes on, and --fresh begins anew. Give one of them.")
+    return RunSettings(fresh=fresh, resume=resume, json_logs=json_logs)

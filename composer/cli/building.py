@@ -1,0 +1,83 @@
+"""The commands that make images, and take them elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from composer.cli.options import build_options, build_settings, tag_option
+from composer.deploy import EXPORTS
+
+commands = click.Group()
+
+
+@commands.command("build")
+@build_options
+@click.option(
+    "--archive",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the images to this OCI archive, and not to a Docker engine.",
+)
+def build_command(file: Path, archive: Path | None, **options: Any) -> None:
+    """Build an image per component, a blueprint and a Compose file."""
+    from composer.workflows.build import build
+
+    deployment = build(file, build_settings(**options), archive)
+    for image in dict.fromkeys(service.image for service in deployment.services if service.origin == "built"):
+        click.echo(image)
+    first = f"`docker load -i {archive}` and then " if archive else ""
+    click.echo(f"Built. Run {first}`docker compose up` in {options['out'] or deployment.root}.", err=True)
+
+
+@commands.command("push")
+@click.option("--registry", required=True, metavar="HOST/PREFIX", help="Where the images go.")
+@tag_option
+@build_options
+def push_command(file: Path, registry: str, tags: tuple[str, ...], **options: Any) -> None:
+    """Push the images, and pin their digests. It needs no Docker.
+
+    Credentials come from `docker login`, or from COMPOSER_REGISTRY_USER and COMPOSER_REGISTRY_PASSWORD.
+    """
+    from composer.workflows.push import push
+
+    for image in push(file, build_settings(**options), registry, tags).values():
+        click.echo(image)
+
+
+@commands.command("export")
+@click.argument("target", type=click.Choice(sorted(EXPORTS)))
+@click.option("--registry", default="", metavar="HOST/PREFIX", help="Push the images there first.")
+@tag_option
+@build_options
+def export_command(target: str, file: Path, registry: str, tags: tuple[str, ...], **options: Any) -> None:
+    """Write the files for a cluster under build/TARGET."""
+    from composer.workflows.export import export
+
+    click.echo(export(target, file, build_settings(**options), registry, tags))
+
+
+@commands.group("cache", invoke_without_command=True)
+@click.pass_context
+def cache_command(context: click.Context) -> None:
+    """Show or prune the cache of layers and environments."""
+    if context.invoked_subcommand:
+        return
+    from composer.build.images.cache import sizes
+    from composer.build.images.progress import size_text
+    from composer.folders import cache_folder
+
+    found = sizes()
+    click.echo(cache_folder())
+    for kind, size in {**found, "total": sum(found.values())}.items():
+        click.echo(f"{kind:<14}{size_text(size):>10}")
+
+
+@cache_command.command()
+@click.option("--days", type=click.FloatRange(0), default=30, show_default=True, help="Keep what was used since.")
+@click.option("--all", "everything", is_flag=True, help="Keep nothing.")
+def prune(days: float, everything: bool) -> None:
+    """Remove what has not been used lately."""
+    from composer.build.images import cache
+    from composer.build.images.progress import size_text
+
+    click.echo(f"Freed {size_text(cache.prune(0 if everything else days))}.")
