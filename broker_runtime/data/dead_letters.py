@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 
 from broker_runtime.data.codec.packets import Unencodable, decode, encode
+from broker_runtime.data.outlines import LARGE, Bulk, filled_in, has_bulk, outlined
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import fit_to_show, users_traceback
 from broker_runtime.system.text import without_mark
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # that of a letter with outlines in its payload; any other is of version 1
 SUMMARY_LENGTH = 1000
 
 
@@ -36,7 +37,15 @@ class DeadLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
     def packet(self) -> bytes:
         """The packet to feed in again. A payload that the user has edited counts over the exact form."""
         exact = base64.b64decode(self.exact)
-        return exact if exact and _as_json(decode(exact)) == self.payload else encode(self.payload)
+        if not exact:
+            return encode(self.payload)
+        original = outlined(exact) if self.format_version > 1 else decode(exact)
+        if _as_json(original) == self.payload:
+            return exact
+        try:
+            return encode(filled_in(self.payload, original))
+        except ValueError as error:
+            raise RunError(f"An edited dead letter of {self.component} cannot be fed in: {error}.") from None
 
 
 def dead_letter(
@@ -44,18 +53,19 @@ def dead_letter(
 ) -> DeadLetter:
     try:
         exact = encode(payload)
-        shown = _as_json(decode(exact))
+        outline = outlined(exact)
     except Unencodable:
-        exact, shown, port = b"", summary(payload), None
+        exact, outline, port = b"", summary(payload), None
+    shown, is_outline = _as_json(outline), len(exact) > LARGE and has_bulk(outline)
     return DeadLetter(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if is_outline else 1,
         component=component,
         payload=shown,
         cause=_text(cause),
         where=_text(where),
         traceback=_text(traceback),
         port=port,
-        exact=base64.b64encode(exact).decode() if port and exact != encode(shown) else "",
+        exact=base64.b64encode(exact).decode() if is_outline or (port and exact != encode(shown)) else "",
     )
 
 
@@ -75,10 +85,15 @@ def _text(text: str) -> str:
 
 def _as_json(value: Any) -> Any:
     try:
-        plain = msgspec.json.encode(value, enc_hook=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
-        return msgspec.json.decode(plain)
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plainer))
     except (TypeError, ValueError, OverflowError, msgspec.MsgspecError):
         return summary(value)
+
+
+def _plainer(value: Any) -> Any:
+    if isinstance(value, Bulk):
+        return value.outline
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def read_dead_letters(path: Path) -> list[DeadLetter]:

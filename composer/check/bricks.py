@@ -54,7 +54,7 @@ def _gather(draft: Draft, root: Path, report: Report) -> _Brick | None:
         before = len(report.mistakes)
         folders = [code.home, code.home.parent, root] if code.home and _is_package(code) else [code.home or root, root]
         requirements = requirements_of(keys.requirements, folders, root, draft.at / "requirements", report)
-        mounted = {on_host(root, path) for path in keys.files.values() if not has_variable(path)}
+        mounted = {on_host(root, path) for path in (keys.files | keys.outputs).values() if not has_variable(path)}
         files = {file for file in code.files if file in code.reached or mounted.isdisjoint((file, *file.parents))}
         files |= _included(keys, root, draft.at / "include", report) | ({code.config} if code.config else set())
         if keys.proto and on_host(root, keys.proto.replace("${", "$${")).is_file():

@@ -32,7 +32,7 @@ def is_pattern(root: Path, path: str) -> bool:
 
 
 def mount_for(root: Path, component: str, setting: str, path: str, writable: bool = False, prefix: str = "") -> Mount:
-    target = f"/data/{component}/{re.sub(r'[^A-Za-z0-9_-]', '_', setting)}"
+    target = _target(component, setting)
     segments = [found[0] for found in _SEGMENT.finditer(path)] or ["."]
     if not writable and is_pattern(root, path):
         fixed = next(index for index, segment in enumerate(segments) if _has_wildcard(segment))
@@ -44,6 +44,11 @@ def mount_for(root: Path, component: str, setting: str, path: str, writable: boo
         name = PurePosixPath(REFERENCE.sub(lambda found: found["default"] or "file", segments[-1])).name
         return Mount(setting, _joined(path, segments), f"{target}/{name}" if name.strip(".~") else target)
     return Mount(setting, _joined(path, segments[:fixed]), target, "/".join(segments[fixed:]), writable, prefix)
+
+
+def folder_mount(component: str, setting: str, path: str) -> Mount:
+    """One that a brick writes into."""
+    return Mount(setting, path, _target(component, setting), writable=True)
 
 
 def is_awaited(root: Path, path: str, awaited: tuple[Path, ...]) -> bool:
@@ -83,6 +88,17 @@ def check_writable(root: Path, path: str, at: Location, report: Report) -> None:
         report.refuse(at, f"{shown(existing)} is not a folder, so {path} cannot be written. Choose another path.")
 
 
+def check_writable_folder(root: Path, path: str, at: Location, report: Report) -> None:
+    if has_variable(path):
+        return
+    if root.is_relative_to(folder := on_host(root, path)):
+        report.refuse(at, 'This folder holds the solution itself. Name another, such as "out/thumbnails".')
+    elif os.path.lexists(folder) and not folder.is_dir():
+        report.refuse(at, f"{path} is a file. Name a folder.")
+    else:
+        check_writable(root, path, at, report)
+
+
 def no_such_file(root: Path, path: str) -> str:
     if "\\" in path:
         return f"There is no {path}. Write paths with /."
@@ -94,6 +110,10 @@ def no_such_file(root: Path, path: str) -> str:
             return f"There is no {path}. A relative path starts at the solution's folder."
         meant /= found
     return f"There is no {path}. Did you mean {quoted(str(meant).removeprefix(f'{root}/'))}?"
+
+
+def _target(component: str, setting: str) -> str:
+    return f"/data/{component}/{re.sub(r'[^A-Za-z0-9_-]', '_', setting)}"
 
 
 def _has_wildcard(path: str) -> bool:

@@ -1,11 +1,11 @@
-"""A brick's options: the defaults in its config.yml, then `options` and `files` from the solution."""
+"""A brick's options: the defaults in its config.yml, then `options`, `files` and `outputs` from the solution."""
 
 from pathlib import Path
 from typing import Any
 
 from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.check.draft import Draft
-from composer.check.mounts import check_readable, has_variable, is_local, mount_for
+from composer.check.mounts import check_readable, check_writable_folder, folder_mount, has_variable, is_local, mount_for
 from composer.check.probe_format import Findings
 from composer.check.sources import Code
 from composer.errors import InvalidSolution
@@ -24,12 +24,18 @@ class Options:
             self._read_config(code.config)
         self.places |= {name: draft.at / "options" / name for name in keys.options}
         self.places |= {name: draft.at / "files" / name for name in keys.files}
+        self.places |= {name: draft.at / "outputs" / name for name in keys.outputs}
         check_values(keys.options, draft.at / "options", report)
         self._mount_files(code)
+        self._mount_outputs(code)
 
     @property
     def values(self) -> dict[str, Any]:
-        return self.defaults | self.keys.options | self.keys.files
+        return self.defaults | self._given
+
+    @property
+    def _given(self) -> dict[str, Any]:
+        return self.keys.options | self.keys.files | self.keys.outputs
 
     def checkable(self) -> list[tuple[str, Any]]:
         return [(name, value) for name, value in self.values.items() if not has_variable(value)]
@@ -42,11 +48,11 @@ class Options:
         # Bricks in one folder share its config.yml, so a function gets only the keys that it has parameters for.
         takes_all = findings.reads_parameters or findings.any_option
         declared = list(dict.fromkeys([*findings.options, *(self.defaults if takes_all else ())]))
-        unknown = [] if findings.any_option else [name for name in keys.options | keys.files if name not in declared]
+        unknown = [] if findings.any_option else [name for name in self._given if name not in declared]
         for name in unknown:
             none = "Add it to OPTIONS." if findings.reads_parameters else "Add it as a keyword parameter."
             mend = suggestion(name, declared, "Its options are") or f" It has none. {none}"
-            at = draft.at / ("files" if name in keys.files else "options")
+            at = draft.at / ("outputs" if name in keys.outputs else "files" if name in keys.files else "options")
             message = f"{quoted(name)} is not an option of {keys.brick}.{mend}"
             self.report.mistakes.append(at.key_mistake(name, message))
         for name, refusal in refusals.items():
@@ -92,3 +98,14 @@ class Options:
             else:
                 check_readable(code.root, path, at, self.report)
                 self.draft.node.mounts.append(mount_for(code.root, self.draft.name, name, path))
+
+    def _mount_outputs(self, code: Code) -> None:
+        for name, path in self.keys.outputs.items():
+            at = self.places[name]
+            if name in self.keys.options | self.keys.files:
+                self.report.refuse(at, f'{quoted(name)} is in "options" or "files" too. Remove one.')
+            elif not is_local(path):
+                self.report.refuse(at, 'Only a local folder can be mounted. Give a URL in "options".')
+            else:
+                check_writable_folder(code.root, path, at, self.report)
+                self.draft.node.mounts.append(folder_mount(self.draft.name, name, path))

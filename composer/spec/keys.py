@@ -69,6 +69,11 @@ class BrickKeys(SourceKeys, kw_only=True, frozen=True):
         about("Paths by option: mounted read-only, and given as that option."),
         Meta(extra={"wanted": 'paths by the option that gets each, such as {"model": "model.joblib"}'}),
     ] = {}
+    outputs: Annotated[
+        dict[str, Text],
+        about("Folders by option: made, mounted writable, and given as that option."),
+        Meta(extra={"wanted": 'folders by the option that gets each, such as {"folder": "out/thumbnails"}'}),
+    ] = {}
     bake_files: Annotated[bool, about("Copy `files` into the image, where they would be mounted.")] = False
     requirements: Annotated[list[Text] | Text | None, about("Python packages, or a requirements file.")] = None
     include: Annotated[list[Text] | Text, about("More files, folders or patterns for the image.")] = []

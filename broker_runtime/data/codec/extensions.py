@@ -18,7 +18,7 @@ from ormsgpack import Ext
 from broker_runtime.data import arrays
 from broker_runtime.data.schema import protobuf
 from broker_runtime.data.schema.nanoseconds import lasting_nanoseconds, nanoseconds_of, with_nanosecond
-from broker_runtime.data.schema.records import attributes_of, is_message, is_subclass
+from broker_runtime.data.schema.records import attributes_of, is_message, is_subclass, is_tensor
 
 # These numbers are part of the wire format and of stored dead letters.
 BIG_INT, DECIMAL, DATE, TIME, DATETIME, RICH_DATETIME, DURATION, UUID_BYTES, COMPLEX, ARRAY = range(1, 11)
@@ -36,15 +36,20 @@ def restore(code: int, data: memoryview) -> Any:
     if code == DATE:
         return date.fromisoformat(str(data, "utf-8"))
     if code == ARRAY:
-        data = data.cast("B")  # msgspec 0.19 leaves the whole frame's shape on this view, which slicing would use
-        start = 2 + int.from_bytes(data[:2])
-        dtype, shape = msgspec.msgpack.decode(data[2:start])
-        return arrays.from_buffer(dtype, shape, data[start:])
+        return arrays.from_buffer(*array_parts(data))
     if code in _FROM_TEXT:
         return _FROM_TEXT[code](str(data, "utf-8"))
     if code == UUID_BYTES:
         return UUID(bytes=bytes(data))
     raise ValueError(f"unknown MessagePack extension type {code}")
+
+
+def array_parts(data: memoryview) -> tuple[str, list[int], memoryview]:
+    """Its dtype, its shape and its buffer."""
+    data = data.cast("B")  # msgspec 0.19 leaves the whole frame's shape on this view, which slicing would use
+    start = 2 + int.from_bytes(data[:2])
+    dtype, shape = msgspec.msgpack.decode(data[2:start])
+    return dtype, shape, data[start:]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,6 +64,10 @@ def _simplifier(cls: type) -> Simplifier:
         return _array
     if is_subclass(cls, "numpy", "generic"):
         return _numpy_scalar
+    if is_tensor(cls):
+        return _torch_tensor
+    if hasattr(cls, "__dlpack__") and hasattr(cls, "__array__") and not cls.__module__.startswith("pyarrow"):
+        return _other_tensor
     if cls.__name__ in ("NAType", "NaTType") and cls.__module__.startswith("pandas"):
         return lambda _: None
     return next((simplifier for base, simplifier in _BY_BASE.items() if issubclass(cls, base)), _refuse)
@@ -91,6 +100,19 @@ def _array(array: Any) -> Any:
         header = msgspec.msgpack.encode((array.dtype.str, array.shape))
         return Ext(ARRAY, b"".join((len(header).to_bytes(2), header, arrays.buffer_of(array))))
     return _refuse(array) if array.dtype.kind == "V" else array.tolist()
+
+
+def _torch_tensor(tensor: Any) -> Any:
+    tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
+    # NumPy lacks bfloat16 and the 8-bit floats, and float32 holds each of their values.
+    is_narrow = tensor.is_floating_point() and str(tensor.dtype) not in ("torch.float16", "torch.float64")
+    return (tensor.float() if is_narrow else tensor).numpy()[()]
+
+
+def _other_tensor(tensor: Any) -> Any:
+    """Such as JAX's. One with no dimensions is a number."""
+    array = tensor.__array__()
+    return (array.astype("float32") if array.dtype.name.startswith(("bfloat", "float8")) else array)[()]
 
 
 def _numpy_scalar(scalar: Any) -> Any:

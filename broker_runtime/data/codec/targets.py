@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import operator
+import sys
 from collections import abc
 from contextlib import suppress
 from datetime import datetime
@@ -75,6 +76,8 @@ class _Rewriter:
             return Any
         if records.is_array(cls):
             return custom(functools.partial(_array, records.dtype_of(annotation)))
+        if records.is_tensor(cls):
+            return custom(_tensor)
         if records.is_message(cls):
             checked = declared_target(type_of(cls), self.careful)
             return custom(lambda value: protobuf.fill(cls(), convert(value, checked)))
@@ -193,6 +196,11 @@ def _instance(cls: type, value: Any) -> Any:
     if not isinstance(value, cls):
         raise ValueError(f"Expected `{cls.__name__}`, got `{type(value).__name__}`")
     return value
+
+
+def _tensor(value: Any) -> Any:
+    """It shares the memory of the array that came. Numbers and lists get PyTorch's own default types."""
+    return sys.modules["torch"].as_tensor(value)
 
 
 def _array(dtype: Any, value: Any) -> Any:

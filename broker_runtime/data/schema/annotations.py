@@ -19,6 +19,7 @@ from broker_runtime.data.schema.records import (
     is_array,
     is_message,
     is_subclass,
+    is_tensor,
     is_typed_dict,
     members_of,
 )
@@ -125,7 +126,7 @@ def _single(annotation: Any, within: Trail) -> Type:
         return _enum(cls.__name__, [(member.name, member) for member in cls])
     if is_message(cls):
         return descriptor_type(cls.DESCRIPTOR, within)  # type: ignore[attr-defined]
-    if is_array(cls):
+    if is_array(cls) or is_tensor(cls):
         return Type("array")
     kind = _scalar_kind(cls)
     return Type(kind) if kind else _compound(annotation, within)

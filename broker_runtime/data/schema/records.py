@@ -38,6 +38,10 @@ def is_array(annotation: Any) -> bool:
     return is_subclass(get_origin(annotation) or annotation, "numpy", "ndarray")
 
 
+def is_tensor(cls: Any) -> bool:
+    return is_subclass(cls, "torch", "Tensor")
+
+
 def is_typed_dict(cls: Any) -> bool:
     # typing.is_typeddict does not know those of typing_extensions.
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")

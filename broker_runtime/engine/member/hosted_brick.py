@@ -33,7 +33,7 @@ class HostedBrick(Role):
 
     def fingerprint(self) -> str:
         settings = self.assignment.placement.settings_of(self.node)
-        paths = [Path(settings[mount.setting]) for mount in self.node.mounts]
+        paths = [Path(settings[mount.setting]) for mount in self.node.mounts if not mount.writable]
         files = [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
         return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 

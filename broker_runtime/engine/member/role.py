@@ -45,6 +45,8 @@ class Assignment:
         with failing_the_run(f"importing {self.node.uses}"):
             brick = self.load_brick()
         options = self.placement.settings_of(self.node)
+        for setting in (mount.setting for mount in self.node.mounts if mount.writable):
+            Path(options[setting]).mkdir(parents=True, exist_ok=True)
         return Step(brick, Setting(self.blueprint, self.node, options, self.placement.replica, tracking), output)
 
     def plugin(self, run_id: str = "", published: bool = False) -> Any:

@@ -13,6 +13,7 @@ from broker_runtime.system import variables
 from composer.build.images.recipe import baked_mounts
 from composer.check.plan import Plan
 from composer.deploy import names
+from composer.deploy.description.links import with_link_targets
 from composer.deploy.description.models import Model, models_of
 from composer.deploy.description.service import (
     OWN_NETWORK,
@@ -147,8 +148,8 @@ class _Solution:
 
     def _data(self, node: Node) -> tuple[Data, ...]:
         mounts = (mount for mount in node.mounts if mount not in baked_mounts(self._plan, node))
-        return tuple(
-            Data(self._plan.root, it.source, it.target, it.writable, f"{node.name}/{it.setting}") for it in mounts
+        return with_link_targets(
+            [Data(self._plan.root, it.source, it.target, it.writable, f"{node.name}/{it.setting}") for it in mounts]
         )
 
 

@@ -104,7 +104,7 @@ function settingsOf(box, item, facts, mistakesAt) {
 
 /** A field for each option that the brick declares or is given; null where they are not known. */
 function optionsOf(keys, facts, parameters) {
-  const names = (facts?.options ?? []).filter((name) => !own(keys.files, name));
+  const names = (facts?.options ?? []).filter((name) => !own(keys.files, name) && !own(keys.outputs, name));
   if (!names.length) return null;
   const all = [...names, ...Object.keys(keys.options ?? {})];
   return { properties: Object.fromEntries(all.map((name) => [name, own(parameters, name) ?? {}])), required: facts.required };
