@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from broker_runtime.books.programme import Application, Criteria
 from broker_runtime.engine.connector.records import Status
 from broker_runtime.engine.connector.store import STATUS
+from broker_runtime.system.files import read_record
 
 _Tally = tuple[int, int, int]  # packets that the sources sent, that were set aside, and that were received
 
@@ -24,7 +23,7 @@ class Watch:
 
     def __init__(self, application: Application, state: Path, fresh: bool) -> None:
         self._application, self._file = application, state / STATUS
-        earlier = self._read()
+        earlier = read_record(self._file, Status)
         self._stale = earlier.launch if earlier else None
         # An endless run goes on counting where it was.
         ended = earlier and earlier.verdict and earlier.verdict.outcome == "finished"
@@ -33,7 +32,7 @@ class Watch:
         self._active_at = self._seen_at = 0.0
 
     def status(self) -> Status | None:
-        status = self._read()
+        status = read_record(self._file, Status)
         return status if status and status.launch != self._stale else None
 
     def reason_to_end(self) -> Outcome | None:
@@ -85,12 +84,6 @@ class Watch:
     def _since_start(self, status: Status) -> _Tally:
         sent, aside, received = (now - before for now, before in zip(_tally(status), self._before, strict=True))
         return max(0, sent), max(0, aside), received
-
-    def _read(self) -> Status | None:
-        try:
-            return msgspec.json.decode(self._file.read_bytes(), type=Status)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
 
 
 def _tally(status: Status) -> _Tally:

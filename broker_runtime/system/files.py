@@ -1,11 +1,17 @@
-"""Writing a file so that a reader, or a crash, finds the old content or the new, and never a part."""
+"""Whole files. They are written so that a reader, or a crash, finds the old content or the new, and never a part."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 PRIVATE = 0o600
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -40,3 +46,16 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def read_record(path: Path, kind: type[T]) -> T | None:
+    """A JSON file that can be made again, so that a damaged one counts as none."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from broker_runtime.engine.step.loading import Entry
+from broker_runtime.system.files import file_digest
 from composer.check.draft import Draft
 from composer.check.environments import InstallError, requirements_digest
 from composer.check.imports import refuse_failure, refuse_unprovided, wanted_modules
@@ -97,8 +98,7 @@ def _included(keys: BrickKeys, root: Path, at: Location, report: Report) -> set[
 def _digest(sources: dict[str, Path], requirements: tuple[str, ...]) -> str:
     digest = hashlib.sha256(requirements_digest(requirements).encode())
     for name, path in sources.items():
-        with path.open("rb") as file:
-            digest.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
+        digest.update(os.fsencode(name) + file_digest(path))
     return digest.hexdigest()
 
 

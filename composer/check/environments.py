@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from broker_runtime.system.files import file_digest
 from composer.check.plan import Part
 from composer.errors import ComposerError
 from composer.folders import RUNTIME, RUNTIME_REQUIREMENTS, cache_folder
@@ -53,8 +54,7 @@ def requirements_digest(requirements: Iterable[str]) -> str:
             continue
         digest.update(line.replace(str(local.parent), "").encode() + b"\n")
         for file in _project_files(local) if local.is_dir() else filter(Path.is_file, [local]):
-            with file.open("rb") as content:
-                digest.update(os.fsencode(file.relative_to(local)) + hashlib.file_digest(content, "sha256").digest())
+            digest.update(os.fsencode(file.relative_to(local)) + file_digest(file))
     return digest.hexdigest()
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from broker_runtime.system.files import read_record
 from broker_runtime.system.variables import fill, references
 from composer.check.environments import InstallError, interpreter_for
 from composer.check.plan import Part
@@ -34,7 +35,7 @@ class Probe:
 
 def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
     files = [_file_of(probe) for probe in probes]
-    answers: dict[Path, Answer | InstallError] = {file: found for file in files if (found := _remembered(file))}
+    answers: dict[Path, Answer | InstallError] = {file: it for file in files if (it := read_record(file, Answer))}
     by_environment: dict[object, dict[Path, Probe]] = defaultdict(dict)
     for file, probe in zip(files, probes, strict=True):
         if file not in answers:
@@ -45,7 +46,7 @@ def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
 
 
 def remembered(probe: Probe) -> Answer | None:
-    return _remembered(_file_of(probe))
+    return read_record(_file_of(probe), Answer)
 
 
 def _file_of(probe: Probe) -> Path:
@@ -77,7 +78,7 @@ def _ask(probes: dict[Path, Probe]) -> dict[Path, Answer | InstallError]:
             subprocess.run(command, input=msgspec.json.encode(questions), stdout=subprocess.DEVNULL, stderr=output)
             output.seek(0)
             last_words = output.read().strip().rpartition("\n")[2]
-        answers = {file: _remembered(Path(asked.answer)) for file, asked in zip(probes, questions, strict=True)}
+        answers = {file: read_record(Path(asked.answer), Answer) for file, asked in zip(probes, questions, strict=True)}
     for file, answer in answers.items():
         if answer and answer.findings:
             write_if_changed(file, msgspec.json.encode(answer))
@@ -94,13 +95,6 @@ def _stage(probe: Probe, folder: Path) -> Question:
     unset = {name: "" for name, _ in references(probe.question.env)}
     env = fill(probe.question.env, unset | dict(os.environ))
     return replace(probe.question, env=env, folder=str(folder), answer=f"{folder}.json")
-
-
-def _remembered(file: Path) -> Answer | None:
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=Answer)
-    except (OSError, msgspec.DecodeError):
-        return None
 
 
 def _key(probe: Probe) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from broker_runtime.system.files import read_record
 from composer.generated import write_if_changed
 
 FORMAT_VERSION = 1
@@ -72,9 +73,6 @@ def ensure_keys(home: Path, hosts: Collection[str] = (), renew: bool = False, no
 
 def _read(folder: Path) -> _Issued | None:
     needed = ("authority.key", "authority.pem", *(f"{who}/{file}" for who in ("member", "client") for file in FILES))
-    if not all((folder / name).is_file() for name in (*needed, "issued.json")):
+    if not all((folder / name).is_file() for name in needed):
         return None
-    try:
-        return msgspec.json.decode((folder / "issued.json").read_bytes(), type=_Issued)
-    except msgspec.DecodeError:
-        return None
+    return read_record(folder / "issued.json", _Issued)

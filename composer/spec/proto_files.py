@@ -1,7 +1,7 @@
 """Reads the messages and rpcs of a user's .proto file."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.schema.protobuf import descriptor_type
+from broker_runtime.system.files import file_digest, read_record
 from broker_runtime.system.wording import did_you_mean, listed
 from composer.errors import UsageError
 from composer.folders import RUNTIME, cache_folder
@@ -70,12 +71,9 @@ def _read(proto: Path) -> _Contents:
     if not proto.is_file():
         raise UsageError(f"{proto}:1: There is no such file.")
     cached = cache_folder("protos") / hashlib.sha256(bytes(proto.absolute())).hexdigest()
-    try:
-        contents = msgspec.json.decode(cached.read_bytes(), type=_Contents)
-        if all(_digest(Path(path)) == digest for path, digest in contents.digests.items()):
-            return contents
-    except (OSError, msgspec.DecodeError):
-        pass
+    contents = read_record(cached, _Contents)
+    if contents and contents.digests == _digests(map(Path, contents.digests)):
+        return contents
     contents = _compile(proto.absolute())
     write_if_changed(cached, msgspec.json.encode(contents))
     return contents
@@ -124,7 +122,7 @@ def _compile(proto: Path) -> _Contents:
             for service, m, w in methods
         ],
         descriptors=compiled,
-        digests={str(path): _digest(path) for path in sources if path.is_file()},
+        digests=_digests(sources),
     )
 
 
@@ -135,5 +133,5 @@ def _nested(messages: Any) -> Iterator[Any]:
             yield from _nested(message.nested_types)
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _digests(files: Iterable[Path]) -> dict[str, str]:
+    return {str(file): file_digest(file).hex() for file in files if file.is_file()}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from broker_runtime.system.files import replacing
+from broker_runtime.system.files import file_digest, replacing
 from broker_runtime.system.text import encode_like
 from composer.errors import UsageError
 from composer.folders import home_of
@@ -46,8 +46,7 @@ def file_to_open(path: Path) -> Path:
 def revision_of(file: Path) -> str:
     """Empty while there is no file."""
     try:
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
+        return file_digest(file).hex()
     except FileNotFoundError:
         return ""
 

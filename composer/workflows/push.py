@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from broker_runtime.system.files import read_record
 from composer.build.images import store
 from composer.build.images.image import Image
 from composer.build.images.progress import say, size_text
@@ -49,11 +50,8 @@ def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
 
 def pushed_before(job: Build) -> dict[str, str] | None:
     """The names that the last push gave, if it was of these very images."""
-    try:
-        last = msgspec.json.decode((job.subject.home / "pushed.json").read_bytes(), type=_LastPush)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-    return last.pinned if last.of == _identity(job.images()) else None
+    last = read_record(job.subject.home / "pushed.json", _LastPush)
+    return last.pinned if last and last.of == _identity(job.images()) else None
 
 
 def _identity(images: Mapping[str, list[Image]]) -> str:

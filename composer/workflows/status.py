@@ -10,6 +10,7 @@ import msgspec
 from broker_runtime.data.blueprint import CONNECTOR
 from broker_runtime.engine.connector.records import STOPPED_UNFINISHED, MemberStatus, Status
 from broker_runtime.engine.connector.store import STATUS
+from broker_runtime.system.files import read_record
 from broker_runtime.system.logs import json_line
 from broker_runtime.system.wording import aligned
 from composer.check.plan import Plan
@@ -20,11 +21,8 @@ SILENT_AFTER = 10.0  # a living connector writes its status every second
 
 
 def stored_status(file: Path, launch: str | None = None) -> Status | None:
-    try:
-        status = msgspec.json.decode((home_of(file) / "state" / STATUS).read_bytes(), type=Status)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-    return status if launch in (None, status.launch) else None
+    status = read_record(home_of(file) / "state" / STATUS, Status)
+    return status if status and launch in (None, status.launch) else None
 
 
 def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool = False) -> int:

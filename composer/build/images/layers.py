@@ -1,6 +1,5 @@
 """Layers whose bytes depend on nothing but the names, contents and executable bits of their files."""
 
-import hashlib
 import posixpath
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from broker_runtime.system.files import file_digest
 from composer.build.images import store
 from composer.build.images.store import Blob
 from composer.errors import ComposerError
@@ -70,12 +70,7 @@ def compressed(layer: Layer) -> Layer:
 
 def fingerprint(files: Mapping[str, Path]) -> list[tuple[str, str, bool]]:
     """All about these files that shows in a layer."""
-
-    def digest(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    return [(name, digest(path), _is_executable(path)) for name, path in sorted(files.items())]
+    return [(name, file_digest(path).hex(), _is_executable(path)) for name, path in sorted(files.items())]
 
 
 def tar_stream(files: Files) -> Iterator[bytes]:
