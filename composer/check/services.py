@@ -19,7 +19,7 @@ from composer.folders import cache_folder
 from composer.generated import write_if_changed
 from composer.spec.document import Location
 from composer.spec.keys import ServiceKeys
-from composer.spec.proto_files import Rpc, descriptors_of, messages_of, rpcs_of
+from composer.spec.proto_files import Rpc, read_proto
 from composer.spec.report import Report
 from composer.spec.values import check_values
 
@@ -59,7 +59,7 @@ def _find_rpc(draft: Draft, keys: ServiceKeys, root: Path, report: Report) -> tu
         return None
     proto = on_host(root, keys.proto)
     try:
-        rpcs = rpcs_of(proto)
+        rpcs = read_proto(proto).rpcs
     except ComposerError as error:
         report.refuse(draft.at / "proto", str(error).replace(f"{root}/", ""))
         return None
@@ -79,8 +79,8 @@ def _find_rpc(draft: Draft, keys: ServiceKeys, root: Path, report: Report) -> tu
 
 
 def _take_contract(draft: Draft, keys: ServiceKeys, proto: Path, rpc: Rpc, report: Report) -> None:
-    node, descriptors = draft.node, descriptors_of(proto)
-    takes, gives = (messages_of(proto)[name] for name in (rpc.input, rpc.output))
+    node, contents = draft.node, read_proto(proto)
+    takes, gives = contents.messages[rpc.input], contents.messages[rpc.output]
     _check_form(draft, keys, rpc, takes, gives, report)
     settings = ServiceSettings(
         method=rpc.path,
@@ -103,8 +103,8 @@ def _take_contract(draft: Draft, keys: ServiceKeys, proto: Path, rpc: Rpc, repor
     node.settings, node.uses = msgspec.to_builtins(settings), keys.service or rpc.service
     node.takes = _with_kept(takes, keys.keep, takes) if draft.inputs else ANY
     node.gives, node.live = _with_kept(gives, keys.keep, takes), keys.live
-    node.code_digest = hashlib.sha256(descriptors).hexdigest()
-    write_if_changed(compiled := cache_folder("protos") / f"{node.code_digest}.binpb", descriptors)
+    node.code_digest = hashlib.sha256(contents.descriptors).hexdigest()
+    write_if_changed(compiled := cache_folder("protos") / f"{node.code_digest}.binpb", contents.descriptors)
     draft.part = dataclasses.replace(draft.part, sources={DESCRIPTORS: compiled, PROTO: proto})
 
 

@@ -19,29 +19,29 @@ from composer.generated import write_if_changed
 class Rpc(msgspec.Struct, frozen=True):
     service: str  # with its package
     name: str
-    input: str  # a key of `messages_of`
+    input: str  # a key of `ProtoFile.messages`
     output: str
     input_stream: bool
     output_stream: bool
-    full_input: str = ""  # with its package
-    full_output: str = ""
+    full_input: str  # with its package
+    full_output: str
 
     @property
     def path(self) -> str:
         return f"/{self.service}/{self.name}"
 
 
-class _Contents(msgspec.Struct):
+class ProtoFile(msgspec.Struct):
     package: str
-    messages: dict[str, Type]
+    messages: dict[str, Type]  # by name within the package, such as "Outer.Inner"; also imported ones that an rpc uses
     rpcs: list[Rpc]
-    descriptors: bytes
+    descriptors: bytes  # the FileDescriptorSet of the file and its imports; the file itself is the last
     digests: dict[str, str]  # by path, of each file that this was read from
 
 
 def message_type(proto: Path, message: str) -> Type:
     """`message` may have its package and outer messages before it, or leave them out where that is unambiguous."""
-    contents = _read(proto)
+    contents = read_proto(proto)
     name = message.removeprefix(".").removeprefix(f"{contents.package}.")
     found = [name] if name in contents.messages else [key for key in contents.messages if key.endswith(f".{name}")]
     if len(found) == 1:
@@ -53,25 +53,11 @@ def message_type(proto: Path, message: str) -> Type:
     raise UsageError(f'{proto}:1: There is no message "{message}". {mend}')
 
 
-def messages_of(proto: Path) -> dict[str, Type]:
-    """By name within the file's package, such as "Outer.Inner". Imported messages that an rpc uses are there too."""
-    return _read(proto).messages
-
-
-def rpcs_of(proto: Path) -> list[Rpc]:
-    return _read(proto).rpcs
-
-
-def descriptors_of(proto: Path) -> bytes:
-    """The FileDescriptorSet of the file and its imports; the file itself is the last."""
-    return _read(proto).descriptors
-
-
-def _read(proto: Path) -> _Contents:
+def read_proto(proto: Path) -> ProtoFile:
     if not proto.is_file():
         raise UsageError(f"{proto}:1: There is no such file.")
     cached = cache_folder("protos") / hashlib.sha256(bytes(proto.absolute())).hexdigest()
-    contents = read_record(cached, _Contents)
+    contents = read_record(cached, ProtoFile)
     if contents and contents.digests == _digests(map(Path, contents.digests)):
         return contents
     contents = _compile(proto.absolute())
@@ -79,7 +65,7 @@ def _read(proto: Path) -> _Contents:
     return contents
 
 
-def _compile(proto: Path) -> _Contents:
+def _compile(proto: Path) -> ProtoFile:
     from broker_runtime.engine.rpc.descriptors import Descriptors
     from composer.spec.protoc import compile_descriptors
 
@@ -95,32 +81,22 @@ def _compile(proto: Path) -> _Contents:
     def name(message: Any) -> str:
         return str(message.full_name.removeprefix(f"{file.package}."))
 
-    methods = [
-        (service, method, written)
-        for declared in descriptors.files[-1].service
-        for service in [file.services_by_name[declared.name]]
-        for method, written in zip(service.methods, declared.method, strict=True)
-    ]
     messages = list(_nested(file.message_types_by_name[message.name] for message in descriptors.files[-1].message_type))
-    messages += [message for _, method, _ in methods for message in (method.input_type, method.output_type)]
+    rpcs = []
+    for declared in descriptors.files[-1].service:
+        service = file.services_by_name[declared.name]
+        for method, written in zip(service.methods, declared.method, strict=True):
+            takes, gives = method.input_type, method.output_type
+            messages += [takes, gives]
+            streams = written.client_streaming, written.server_streaming
+            full_names = takes.full_name, gives.full_name
+            rpcs.append(Rpc(service.full_name, method.name, name(takes), name(gives), *streams, *full_names))
     sources = [folder / imported.name for imported in descriptors.files for folder in folders]
     sources += [Path(__file__), RUNTIME / "data" / "schema" / "protobuf.py"]
-    return _Contents(
+    return ProtoFile(
         package=file.package,
         messages={name(message): descriptor_type(message) for message in messages},
-        rpcs=[
-            Rpc(
-                service.full_name,
-                m.name,
-                name(m.input_type),
-                name(m.output_type),
-                w.client_streaming,
-                w.server_streaming,
-                m.input_type.full_name,
-                m.output_type.full_name,
-            )
-            for service, m, w in methods
-        ],
+        rpcs=rpcs,
         descriptors=compiled,
         digests=_digests(sources),
     )

@@ -16,7 +16,7 @@ from broker_runtime.serving.models.settings import PROTO, settings_of
 from composer.build.codegen.contract import Contract, Line, Message, Rpc, type_name
 from composer.build.codegen.render import proto_text
 from composer.check.plan import Plan
-from composer.spec.proto_files import messages_of, rpcs_of
+from composer.spec.proto_files import read_proto
 
 EMPTY = "Empty"
 
@@ -35,7 +35,7 @@ def contracts_of(plan: Plan, containers: dict[str, str]) -> dict[str, Exported]:
     exported = {node.name: Exported(containers[node.name]) for node in blueprint.nodes}
     for node in (node for node in blueprint.nodes if node.kind == "service"):
         exported[node.name].proto = (proto := plan.parts[node.name].sources[PROTO]).read_bytes()
-        names.reserve([*messages_of(proto), *(rpc.service for rpc in rpcs_of(proto))])
+        names.reserve([*read_proto(proto).messages, *(rpc.service for rpc in read_proto(proto).rpcs)])
     for node in (node for node in blueprint.nodes if node.kind != "service"):
         exported[node.name].rpcs = GrapheneRpcs(names.new_name(f"{node.name}_service"))
 

@@ -20,7 +20,7 @@ from composer.spec.frontends.acumos_brokers import broker_keys
 from composer.spec.frontends.acumos_format import Blueprint, Node, Operation, Signature, Target
 from composer.spec.frontends.translation import Translation, legal_name
 from composer.spec.model import name_from_folder
-from composer.spec.proto_files import messages_of, rpcs_of
+from composer.spec.proto_files import read_proto
 
 Key = tuple[str, str]  # a container and one of its operations
 
@@ -102,15 +102,14 @@ def _add_service(step: _Step, steps: dict[Key, _Step], keys: dict[str, Any], sha
     if not (proto := _proto_of(step, steps, out)):
         return
     try:
-        rpcs = {rpc.name: rpc for rpc in rpcs_of(proto)}
+        contents = read_proto(proto)
     except ComposerError as error:
         return out.refuse(step.at, str(error).replace(f"{out.file.parent}/", ""))
-    if step.operation not in rpcs:
+    rpcs = {rpc.name: rpc for rpc in contents.rpcs}
+    if not (rpc := rpcs.get(step.operation)):
         mend = suggestion(step.operation, rpcs, "It has")
         return out.refuse(step.at, f"{proto.name} has no rpc {quoted(step.operation)}.{mend}")
-    step.takes, step.gives = (
-        messages_of(proto)[name] for name in (rpcs[step.operation].input, rpcs[step.operation].output)
-    )
+    step.takes, step.gives = contents.messages[rpc.input], contents.messages[rpc.output]
     place = f"protos/{legal_name(node.container_name)}.proto"
     out.files[place] = proto.read_bytes()
     image = re.sub(r"^https?://", "", node.image or "")

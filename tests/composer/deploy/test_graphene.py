@@ -13,7 +13,7 @@ from composer.build.codegen.stage import stage
 from composer.check.planning import plan
 from composer.deploy.graphene import tgif
 from composer.errors import UsageError
-from composer.spec.proto_files import descriptors_of
+from composer.spec.proto_files import read_proto
 from composer.workflows.convert import convert
 from tests.broker_runtime.foreign.support import lines
 from tests.broker_runtime.serving.models.estate import CSV, HOUSES, out, serving
@@ -76,7 +76,7 @@ def test_the_files_keep_graphenes_rules_and_convert_back(project):
     folder = export(weather(project, others={"brick": "plain.py"}))
     merged = {}
     for proto in folder.glob("microservice/*.proto"):
-        [file] = descriptor_pb2.FileDescriptorSet.FromString(descriptors_of(proto)).file
+        [file] = descriptor_pb2.FileDescriptorSet.FromString(read_proto(proto).descriptors).file
         assert (file.package, len(file.enum_type), len(file.service), file.syntax) == ("", 0, 1, "proto3")
         assert all(merged.setdefault(message.name, message) == message for message in file.message_type)
     descriptor_pool.DescriptorPool().Add(descriptor_pb2.FileDescriptorProto(name="all", message_type=merged.values()))

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from composer.spec.proto_files import descriptors_of
+from composer.spec.proto_files import read_proto
 from tests.support import free_port
 
 HERE = Path(__file__).parent
@@ -15,7 +15,7 @@ CSV = {"broker": "csv", "path": "houses.csv", "mapping": {"area": "m2"}}
 
 def prepare(project):
     project.write("model.proto", (HERE / "model.proto").read_bytes())
-    project.write("model/model.binpb", descriptors_of(HERE / "model.proto"))
+    project.write("model/model.binpb", read_proto(HERE / "model.proto").descriptors)
     project.write("model/model.py", (HERE / "model.py").read_bytes())
     project.write("houses.csv", "id,m2,town\n" + "".join(f"{n},{n},t{n}\n" for n in HOUSES))
 

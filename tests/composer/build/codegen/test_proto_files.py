@@ -5,7 +5,7 @@ from broker_runtime.data.schema.fit import describe, misfits
 from composer.build.codegen.render import render
 from composer.build.codegen.specification import Specification
 from composer.errors import UsageError
-from composer.spec.proto_files import message_type, messages_of, rpcs_of
+from composer.spec.proto_files import message_type, read_proto
 from tests.conftest import INPUTS
 
 DAYS = """
@@ -45,8 +45,8 @@ def test_messages_and_rpcs(days):
     assert [describe(field.type) for field in message_type(days, "acme.weather.Day").fields] == [
         "datetime | None", "int32 | None", "double | None", "dict[string, Gust]", "Sky", "Place | None", "any",
     ]  # fmt: skip
-    assert message_type(days, "Gust") == messages_of(days)["Day.Gust"]
-    [rpc] = rpcs_of(days)
+    assert message_type(days, "Gust") == read_proto(days).messages["Day.Gust"]
+    [rpc] = read_proto(days).rpcs
     assert (rpc.path, rpc.output, rpc.input_stream, rpc.output_stream) == (
         "/acme.weather.Days/watch", "acme.Place", True, True,
     )  # fmt: skip
@@ -69,11 +69,11 @@ def test_mistakes_name_the_file_and_the_line(days, project):
     with pytest.raises(UsageError, match=r'days.proto:1: There is no message "Dya". Did you mean "Day"\?'):
         message_type(days, "Dya")
     with pytest.raises(UsageError, match=r'bad.proto:3: "strin" is not defined'):
-        messages_of(project.write("bad.proto", 'syntax = "proto3";\nmessage A {\n  strin a = 1;\n}'))
+        read_proto(project.write("bad.proto", 'syntax = "proto3";\nmessage A {\n  strin a = 1;\n}'))
     with pytest.raises(UsageError, match=r"mac.proto:1: Its lines end in CR alone"):
-        messages_of(project.write("mac.proto", b"// days\rmessage A {}\r"))
+        read_proto(project.write("mac.proto", b"// days\rmessage A {}\r"))
     with pytest.raises(UsageError, match=r"none.proto:1: There is no such file"):
-        messages_of(project.root / "none.proto")
+        read_proto(project.root / "none.proto")
 
 
 def test_every_message_can_type_a_brick():
@@ -89,8 +89,8 @@ def test_so_can_every_message_of_the_samples(samples):
 
 def check_messages(protos):
     for proto in protos:
-        messages = messages_of(proto)
-        assert messages and all({rpc.input, rpc.output} <= messages.keys() for rpc in rpcs_of(proto))
+        messages = read_proto(proto).messages
+        assert messages and all({rpc.input, rpc.output} <= messages.keys() for rpc in read_proto(proto).rpcs)
         for type in messages.values():
             assert misfits(type, type) == []
             assert len(Reader(dict, type).values([5])[1]) == 1

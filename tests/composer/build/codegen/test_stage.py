@@ -14,7 +14,7 @@ from composer.build.codegen.stage import stage
 from composer.check.plan import Part, Plan
 from composer.errors import UsageError
 from composer.generated import NOTICE, write_generated
-from composer.spec.proto_files import message_type, rpcs_of
+from composer.spec.proto_files import message_type, read_proto
 
 
 @dataclasses.dataclass
@@ -55,7 +55,9 @@ def test_each_component_gets_a_proto_that_stands_alone(plan, build):
     folders = stage(plan, build)
     assert folders == {name: build / name for name in ("days", "grade", "hot-days")}
     assert (build / "grade/app/lib/helper.py").read_text() == "limit = 1"
-    assert [(rpc.path, rpc.input, rpc.output, rpc.output_stream) for rpc in rpcs_of(build / "days/days.proto")] == [
+    assert [
+        (rpc.path, rpc.input, rpc.output, rpc.output_stream) for rpc in read_proto(build / "days/days.proto").rpcs
+    ] == [
         ("/DaysService/next", "Empty", "Day", False),
         ("/DaysService/pull", "Empty", "Day", True),
     ]
