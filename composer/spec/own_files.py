@@ -13,6 +13,7 @@ _SECRET = re.compile(
 )
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 _LARGEST_KEY_FILE = 64 << 10
+_NEVER_IN_IMAGES = (".hg", ".svn", ".venv", ".envrc", ".docker", ".kube", ".git-credentials", "__pycache__")
 _OUTPUT = ("blueprint.json", "docker-compose.yml")
 
 
@@ -37,6 +38,28 @@ def files_under(folder: Path) -> Iterator[Path]:
         folders[:] = [name for name in folders if not _is_tooling(Path(parent, name))]
         files = (Path(parent, name) for name in names if name[0] != "." and name not in _OUTPUT)
         yield from (file for file in files if file.is_file() and not is_secret(file))
+
+
+def public_files(root: Path) -> dict[str, Path]:
+    """By path under `root`; a plain file has the empty path. Links are followed, as model caches are made of them."""
+    if not root.is_dir():
+        return {} if _is_private(root) else {"": root}
+    found = {}
+    for folder, folders, names in os.walk(root, followlinks=True):
+        here = Path(folder).resolve()
+        folders[:] = [
+            it for it in folders if not _is_private(here / it) and not here.is_relative_to((here / it).resolve())
+        ]
+        for path in (Path(folder, name) for name in names):
+            if path.is_file() and not _is_private(path):
+                found[path.relative_to(root).as_posix()] = path
+    return dict(sorted(found.items()))
+
+
+def _is_private(path: Path) -> bool:
+    """Whether it stays out of images, whatever folder it lies in."""
+    # `is_secret` has looked into every other kind of file.
+    return is_secret(path) or path.name in _NEVER_IN_IMAGES or (path.suffix == ".py" and holds_private_key(path))
 
 
 def _is_tooling(folder: Path) -> bool:

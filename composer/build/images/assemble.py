@@ -1,11 +1,11 @@
 """From a recipe to an image: base, dependencies, runtime, baked files, component."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from composer.build.images import store
 from composer.build.images.base import Base, Bases
-from composer.build.images.builder import with_system_packages
 from composer.build.images.bytecode import Compiler, compiler_for
 from composer.build.images.dependencies import is_index_wheel, other_layer, wheel_layers
 from composer.build.images.image import Image
@@ -13,9 +13,10 @@ from composer.build.images.layers import Folder, Layer, fingerprint, write_layer
 from composer.build.images.layout import COMPONENT, RUNTIME
 from composer.build.images.lock import Lock, Pin
 from composer.build.images.platforms import MACHINES
-from composer.build.images.recipe import SITE_HOOK, Recipe, runtime_files, runtime_stamps
+from composer.build.images.recipe import SITE_HOOK, Recipe, apt_command, runtime_files, runtime_stamps
 from composer.build.images.requirements import Requirements
 from composer.build.images.survey import stdlib_bytecode, survey
+from composer.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Assembler:
     def assemble(self, recipe: Recipe, architecture: str) -> Assembled:
         part = recipe.part
         plain = self._bases.find(part.base_image or self._base_image, part.python, architecture)
-        base = with_system_packages(plain, part.system_packages, part.name) if part.system_packages else plain
+        base = _with_system_packages(plain, part.system_packages, part.name) if part.system_packages else plain
         compiler = compiler_for(base.python)
         platform = f"{MACHINES[architecture]}-{survey(plain.image).libc}"
         needs = Requirements(
@@ -55,6 +56,21 @@ class Assembler:
             _component_layer(recipe, compiler),
         )
         return Assembled(Image(architecture, _settings(recipe, base), layers), plain, needs, wheels, others)
+
+
+def _with_system_packages(base: Base, packages: Sequence[str], component: str) -> Base:
+    if not survey(base.image).apt:
+        raise UsageError(
+            f'{component} has "system_packages", but its base ({base.name}) has no apt-get. '
+            'Name a Debian or Ubuntu image as its "base_image".'
+        )
+
+    def install() -> Image:
+        from composer.build.images.builder import install_system_packages
+
+        return install_system_packages(base.image, packages, component)
+
+    return replace(base, image=store.remember(("system", base.image.id, apt_command(packages)), Image, install))
 
 
 def _settings(recipe: Recipe, base: Base) -> dict[str, object]:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from composer.build.images import layout, store
 from composer.build.images.assemble import Assembled
-from composer.build.images.builder import apt_command
 from composer.build.images.layers import Layer
-from composer.build.images.recipe import SITE_HOOK, Recipe, runtime_files
+from composer.build.images.recipe import SITE_HOOK, Recipe, apt_command, runtime_files
 from composer.build.images.requirements import without_credentials
 from composer.folders import TEMPLATES
 from composer.generated import NOTICE, sync_folder, write_generated

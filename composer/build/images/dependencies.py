@@ -17,11 +17,11 @@ from composer.build.images.layers import Layer, write_layer
 from composer.build.images.layout import PACKAGES
 from composer.build.images.lock import Pin
 from composer.build.images.platforms import host_architecture
-from composer.build.images.private import public_files
 from composer.build.images.progress import say
 from composer.build.images.requirements import Requirements, UvFailed
 from composer.errors import UsageError
 from composer.folders import RUNTIME_REQUIREMENTS
+from composer.spec.own_files import public_files
 
 _LARGE = 10 << 20
 _MOST_LAYERS = 30  # engines stack about 125

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from composer.build.images import credentials, store
+from composer.build.images import store
 from composer.build.images.image import Image, JsonBlob, top_document
-from composer.build.images.registry import Registry, retrying
+from composer.build.images.registry import Registry, credentials_from_environment, retrying
 from composer.build.images.store import Blob
 
 _AT_ONCE = 4
@@ -21,7 +21,7 @@ class Pushed:
 
 class Destination:
     def __init__(self, host: str) -> None:
-        self._registry = Registry(host, credentials.from_environment())
+        self._registry = Registry(host, credentials_from_environment())
 
     def check(self, repository: str) -> None:
         """Fail on wrong credentials before any long work."""

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,15 @@ from broker_runtime.system.process import ENVIRONMENT
 from composer import folders
 from composer.build.images.base import Base
 from composer.build.images.layout import COMPONENT, HEALTH_CHECK, HEALTH_INTERVAL, PACKAGES, PYTHON, RUNTIME, USER
-from composer.build.images.private import public_files
 from composer.check.plan import Part, Plan
 from composer.errors import UsageError
 from composer.generated import listed_files
+from composer.spec.own_files import public_files
 
 # Python reads no .pth file on PYTHONPATH, and some packages depend on theirs.
 SITE_HOOK = {"sitecustomize.py": f'import site\n\nsite.addsitedir("/{PACKAGES}")\n'.encode()}
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
+_PACKAGE = r"[a-z0-9][a-z0-9+.-]*(:\w+)?([=/][\w.+:~-]+)?"
 _LABEL = "org.opencontainers.image"
 
 
@@ -96,6 +98,14 @@ def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]
 
 def baked_mounts(plan: Plan, node: Node) -> list[Mount]:
     return [mount for mount in node.mounts if plan.parts[node.name].bake_files and not mount.writable]
+
+
+def apt_command(packages: Sequence[str]) -> str:
+    for package in packages:
+        if not re.fullmatch(_PACKAGE, package):
+            raise UsageError(f'"{package}" in system_packages is not a Debian package. Write NAME or NAME=VERSION.')
+    install = f"DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {' '.join(sorted(packages))}"
+    return f"apt-get update && {install} && rm -rf /var/lib/apt/lists/*"
 
 
 def runtime_files() -> dict[str, Path]:

@@ -6,19 +6,19 @@ import os
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import requests
 
-from composer.build.images import credentials
-from composer.build.images.credentials import Credentials
 from composer.build.images.reference import DOCKER_HUB
 from composer.errors import ComposerError
 
 T = TypeVar("T")
 
+USER, PASSWORD = "COMPOSER_REGISTRY_USER", "COMPOSER_REGISTRY_PASSWORD"
 PLAIN_HTTP = "COMPOSER_INSECURE_REGISTRIES"
 PAUSES = (0.25, 1.0, 3.0, 8.0)  # seconds before each retry
 _TIMEOUTS = (5, 300)  # to connect, and for each read
@@ -32,6 +32,18 @@ class RegistryError(ComposerError):
 
 class Unreachable(RegistryError):
     """No answer, or one that may be different in a moment."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    user: str
+    password: str = field(repr=False)
+    is_refresh_token: bool = False
+
+
+def credentials_from_environment() -> Credentials | None:
+    """These are for the registry that is pushed to, and no other sees them."""
+    return Credentials(os.environ.get(USER, ""), os.environ[PASSWORD]) if os.environ.get(PASSWORD) else None
 
 
 def retrying(step: Callable[[], T]) -> T:
@@ -93,7 +105,7 @@ class Registry:
 
     @functools.cached_property
     def _credentials(self) -> Credentials | None:
-        return self._given or credentials.from_docker_config(self.host)
+        return self._given or _from_docker_config(self.host)
 
     def _answer(self, challenge: str, scopes: tuple[str, ...]) -> str:
         who = self._credentials
@@ -120,7 +132,7 @@ class Registry:
         what = f"{self.host}/{scopes[0].split(':')[1]}"
         if response.status_code in (401, 403):
             cause = "refused the credentials" if self._credentials else "wants credentials"
-            variables = f", or set {credentials.USER} and {credentials.PASSWORD}" if "push" in scopes[0] else ""
+            variables = f", or set {USER} and {PASSWORD}" if "push" in scopes[0] else ""
             return RegistryError(f"The registry {cause} for {what}. Run `docker login {self.host}`{variables}.")
         said = "; ".join(re.findall(r'"message":\s*"([^"]*)"', response.text[:2000])) or response.reason
         kind = Unreachable if response.status_code in _BUSY else RegistryError
@@ -131,6 +143,21 @@ def root_cause(error: BaseException) -> str:
     while inner := error.__cause__ or error.__context__:
         error = inner
     return str(getattr(error, "strerror", None) or error)
+
+
+def _from_docker_config(host: str) -> Credentials | None:
+    """What `docker login` stored, in its file or with a credential helper."""
+    from docker.auth import load_config
+    from docker.credentials import StoreError
+    from docker.errors import DockerException
+
+    try:
+        entry = {key.lower(): value for key, value in (load_config().resolve_authconfig(host) or {}).items()}
+    except (DockerException, StoreError) as error:
+        raise ComposerError(f"Docker's credentials for {host} cannot be read: {error}") from None
+    if entry.get("identitytoken"):
+        return Credentials("", entry["identitytoken"], is_refresh_token=True)
+    return Credentials(entry["username"], entry["password"]) if entry.get("password") else None
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from composer.build.images import cache, store
 from composer.build.images.layers import Folder, Symlink, compressed, tar_stream, write_layer
 from composer.build.images.platforms import parse_platforms
-from composer.build.images.private import public_files
 from composer.build.images.reference import Reference
 from composer.errors import UsageError
+from composer.spec.own_files import public_files
 
 NAMES = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="/\0"), min_size=1, max_size=200)
 
