@@ -40,13 +40,14 @@ def fit_to_show(text: str) -> str:
     return text
 
 
-def users_traceback(error: BaseException) -> str:
+def users_traceback(error: BaseException, also_without: Path | str = _RUNTIME) -> str:
     """The traceback without the runner's own frames."""
+    ours = (_RUNTIME, str(also_without), "<frozen ")
     report = traceback.TracebackException.from_exception(error)
     pending: list[traceback.TracebackException | None] = [report]
     while pending:
         if part := pending.pop():
-            part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith((_RUNTIME, "<frozen "))]
+            part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(ours)]
             pending += [part.__cause__, part.__context__]
     return fit_to_show("".join(report.format()).rstrip())
 

@@ -20,10 +20,10 @@ _OUTPUT = ("blueprint.json", "docker-compose.yml")
 def is_secret(path: Path) -> bool:
     if any(_SECRET.fullmatch(name) for name in (path.name, path.resolve().name)):
         return True
-    return path.suffix != ".py" and holds_private_key(path)
+    return path.suffix != ".py" and _holds_private_key(path)
 
 
-def holds_private_key(path: Path) -> bool:
+def _holds_private_key(path: Path) -> bool:
     return path.is_file() and path.stat().st_size < _LARGEST_KEY_FILE and bool(_PRIVATE_KEY.search(path.read_bytes()))
 
 
@@ -59,7 +59,7 @@ def public_files(root: Path) -> dict[str, Path]:
 def _is_private(path: Path) -> bool:
     """Whether it stays out of images, whatever folder it lies in."""
     # `is_secret` has looked into every other kind of file.
-    return is_secret(path) or path.name in _NEVER_IN_IMAGES or (path.suffix == ".py" and holds_private_key(path))
+    return is_secret(path) or path.name in _NEVER_IN_IMAGES or (path.suffix == ".py" and _holds_private_key(path))
 
 
 def _is_tooling(folder: Path) -> bool:

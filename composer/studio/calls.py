@@ -5,6 +5,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.builtin.sql.address import dialect_of
+from broker_runtime.builtin.sql.schema_file import tables_in
 from composer.errors import UsageError
 from composer.studio import mapping_table, storage
 from composer.studio.changes import Change, changed
@@ -66,7 +68,7 @@ class Calls:
         return mapping_table.preview(self._project, model_of(self._file, text), broker)
 
     def schema_tables(self, schema: str, url: str) -> list[str]:
-        return mapping_table.tables_created_in(self._beside(schema), url)
+        return list(tables_in(self._beside(schema), dialect_of(url)))
 
     def letters(self, component: str) -> list[dict[str, str]]:
         return first_letters(self._beside(f"dead-letters/{component}.jsonl"))

@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from broker_runtime.builtin.preview import Preview
-from broker_runtime.builtin.sql.address import dialect_of
-from broker_runtime.builtin.sql.schema_file import tables_in
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Match, match
 from composer.check.planning import examine
@@ -38,10 +36,6 @@ def preview(project: Project, solution: Solution, broker: str) -> dict[str, Any]
     """The same, and the first rows, from the source itself."""
     _refuse_unread(project, solution, broker)
     return _shown(inspection_of(solution, broker, PREVIEW_ROWS), solution.root)
-
-
-def tables_created_in(schema: Path, url: str) -> list[str]:
-    return list(tables_in(schema, dialect_of(url)))
 
 
 def _refuse_unread(project: Project, solution: Solution, broker: str) -> None:

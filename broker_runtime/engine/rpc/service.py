@@ -8,8 +8,6 @@ import grpc
 
 from broker_runtime.engine.rpc.backend import Backend
 
-__all__ = ["Backend", "handler"]
-
 _HEALTH = "/grpc.health.v1.Health/"
 _REFLECTION = [f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo" for version in ("v1", "v1alpha")]
 # HealthCheckResponse messages, written out so that a health probe does not load protobuf.

@@ -30,6 +30,7 @@ class TypedService:
     def __init__(self, descriptors: Descriptors, backend: Backend) -> None:
         self._backend = backend
         self._cursor: Iterator[Any] | None = None
+        self._cursor_failure: Exception | None = None
         self._cursor_lock = threading.Lock()
         [service] = descriptors.files[-1].service
         self.name: str = service.name
@@ -89,6 +90,8 @@ class TypedService:
 
     def _next(self, _: Any, reply_class: Any, context: grpc.ServicerContext) -> Any:
         with self._cursor_lock:
+            if self._cursor_failure:
+                raise self._cursor_failure.with_traceback(None)
             if self._cursor is None:
                 self._cursor = iter(self._backend.pull())
             try:
@@ -99,7 +102,7 @@ class TypedService:
                 raise
             except Exception as error:
                 # A generator that has failed would go on to look like one that has ended.
-                self._cursor = _Failed(error)
+                self._cursor_failure = error
                 raise
 
     def _call(self, request: Any, context: grpc.ServicerContext) -> list[tuple[str, Any]]:
@@ -128,11 +131,3 @@ class TypedService:
             context.abort(grpc.StatusCode.UNIMPLEMENTED, str(error)[:_LONGEST_DETAILS])
         except Exception as error:
             context.abort(grpc.StatusCode.UNKNOWN, f"{type(error).__name__}: {error}"[:_LONGEST_DETAILS])
-
-
-class _Failed(Iterator[Any]):
-    def __init__(self, error: Exception) -> None:
-        self._error = error
-
-    def __next__(self) -> Any:
-        raise self._error.with_traceback(None)

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import total_ordering
 
 Rank = tuple[bool, tuple[int, ...]]
 
 
+@total_ordering
 class Timestamp:
     """Coordinates, ordered as words are. The top timestamp comes after all others."""
 
@@ -39,12 +41,3 @@ class Timestamp:
         if not (self.is_top or other.is_top or len(self.coordinates) == len(other.coordinates)):
             raise ValueError(f"The timestamps {self} and {other} differ in length, and have no order.")
         return self.rank < other.rank
-
-    def __gt__(self, other: Timestamp) -> bool:
-        return other < self
-
-    def __le__(self, other: Timestamp) -> bool:
-        return not other < self
-
-    def __ge__(self, other: Timestamp) -> bool:
-        return not self < other

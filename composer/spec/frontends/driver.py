@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 from broker_runtime import foreign as dialects
 from broker_runtime.foreign.erdos import graph as notes
+from broker_runtime.system.logs import users_traceback
 from composer.errors import InvalidSolution, Mistake, UsageError
-from composer.folders import RUNTIME
 from composer.spec.document import shown
 from composer.spec.frontends.driver_graph import DriverTranslation
 from composer.spec.frontends.solution import read_solution
@@ -78,7 +78,4 @@ def driver_file() -> Path:
 
 
 def traceback_of(error: BaseException) -> str:
-    report = traceback.TracebackException.from_exception(error)
-    ours = (str(RUNTIME), str(Path(__file__).parents[2]), "<frozen ")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-    return "".join(report.format()).rstrip()
+    return users_traceback(error, also_without=Path(__file__).parents[2])

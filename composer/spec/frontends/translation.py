@@ -11,17 +11,17 @@ from composer.spec.declared import Converter
 from composer.spec.document import Document, KeyPath, Location, Span
 from composer.spec.frontends.solution import read_solution
 from composer.spec.model import Solution
+from composer.spec.report import Report
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 
-class Translation:
+class Translation(Report):
     def __init__(self, file: Path, source: Document) -> None:
+        super().__init__(list(source.mistakes))
         self.file = file
         self.at = Location(source)
         self.value: dict[str, Any] = {"name": "", "components": {}, "connections": []}
-        self.mistakes = list(source.mistakes)
-        self.notices: list[str] = []
         self.files: dict[str, bytes] = {}  # that belong beside the solution
         self._spans: dict[KeyPath, Span] = {}
 
@@ -49,12 +49,6 @@ class Translation:
 
     def point(self, path: KeyPath, at: Location) -> None:
         self._spans[path] = at.document.spans.get(at.path) or Span(at.line, 0, 0)
-
-    def refuse(self, at: Location, message: str) -> None:
-        self.mistakes.append(at.mistake(message))
-
-    def notice(self, at: Location, message: str) -> None:
-        self.notices.append(str(at.mistake(message)))
 
     def solution(self) -> Solution:
         if self.mistakes:

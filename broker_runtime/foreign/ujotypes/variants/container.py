@@ -63,6 +63,9 @@ class _Container(UjoBase):
     def __len__(self) -> int:
         return len(self.plain)
 
+    def __iter__(self) -> Iterator[Any]:
+        return map(viewed, self.plain)
+
     def __setitem__(self, key: Any, value: Any) -> None:
         self.plain[unwrapped(key)] = unwrapped(value)
 
@@ -96,16 +99,10 @@ class UjoMap(_Container, MutableMapping[Any, Any]):
     __slots__ = ()
     HOLDS = dict
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(viewed, self.plain)
-
 
 class UjoList(_Container, MutableSequence[Any]):
     __slots__ = ()
     HOLDS = list
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(viewed, self.plain)
 
     def insert(self, index: int, value: Any) -> None:
         self.plain.insert(index, unwrapped(value))
