@@ -16,8 +16,7 @@ from typing import ClassVar
 
 from broker_runtime.foreign.erdos import graph as notes
 from broker_runtime.foreign.erdos.driver_ends import SOCKETS
-from broker_runtime.foreign.erdos.message import top
-from broker_runtime.foreign.erdos.streams import StreamClosed
+from broker_runtime.foreign.erdos.message import StreamClosed, top
 from broker_runtime.system.child import Child
 from composer.check.plan import Plan
 from composer.check.planning import plan_of

@@ -17,10 +17,10 @@ from broker_runtime.foreign.erdos.graph import (
     run_async,
     sink,
 )
-from broker_runtime.foreign.erdos.message import Message, WatermarkMessage
+from broker_runtime.foreign.erdos.message import Message, StreamClosed, WatermarkMessage
 from broker_runtime.foreign.erdos.operator import Operator, OperatorConfig
 from broker_runtime.foreign.erdos.profiling import Profile, profile, profile_method
-from broker_runtime.foreign.erdos.streams import ReadStream, StreamClosed, WriteStream, add_watermark_callback
+from broker_runtime.foreign.erdos.streams import ReadStream, WriteStream, add_watermark_callback
 from broker_runtime.foreign.erdos.timestamp import Timestamp
 
 logger = logging.getLogger("erdos")

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
-from broker_runtime.foreign.erdos.message import Message, is_top
+from broker_runtime.foreign.erdos.message import Message, StreamClosed, is_top
 from broker_runtime.foreign.erdos.operator import Operator, OperatorConfig
 from broker_runtime.foreign.erdos.shipping import MAIN, Recipe
-from broker_runtime.foreign.erdos.streams import ReadStream, StreamClosed, WriteStream
+from broker_runtime.foreign.erdos.streams import ReadStream, WriteStream
 
 
 @dataclass(eq=False)

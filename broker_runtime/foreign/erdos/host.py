@@ -19,10 +19,10 @@ from broker_runtime.engine.step.host import Host, Surroundings, hosted_shape
 from broker_runtime.engine.step.shape import Shape
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.erdos.inbox import Inbox
-from broker_runtime.foreign.erdos.message import Message, WatermarkMessage, pack, top, unpack
+from broker_runtime.foreign.erdos.message import Message, StreamClosed, WatermarkMessage, pack, top, unpack
 from broker_runtime.foreign.erdos.operator import Operator
 from broker_runtime.foreign.erdos.profiling import Trace
-from broker_runtime.foreign.erdos.streams import InputStream, StreamClosed, WriteStream, add_watermark_callback
+from broker_runtime.foreign.erdos.streams import InputStream, WriteStream, add_watermark_callback
 from broker_runtime.foreign.erdos.timestamp import Timestamp
 from broker_runtime.system.logs import users_traceback
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from broker_runtime.errors import RunError
-from broker_runtime.foreign.erdos.message import Message, WatermarkMessage, is_top, top
-from broker_runtime.foreign.erdos.streams import Callback, StreamClosed, WriteStream
+from broker_runtime.foreign.erdos.message import Message, StreamClosed, WatermarkMessage, is_top, top
 from broker_runtime.foreign.erdos.timestamp import Rank, Timestamp
 
-Registered = tuple[Callback, list[WriteStream]]
+Callback = Callable[..., Any]
+Registered = tuple[Callback, list[Any]]  # with the write streams that it is given
 
 MOST_UNREAD = 1_000_000
 READER_PATIENCE = 5.0  # seconds for which `run` holds its senders back with one message

@@ -7,6 +7,10 @@ from broker_runtime.engine.state.formats import load_format_1
 from broker_runtime.foreign.erdos.timestamp import Timestamp
 
 
+class StreamClosed(Exception):
+    """The stream has had its top watermark."""
+
+
 class Message:
     """Data at a timestamp. The whole object travels, with whatever a subclass adds."""
 

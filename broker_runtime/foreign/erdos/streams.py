@@ -1,21 +1,10 @@
 """The streams that an operator is given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
 
-from broker_runtime.foreign.erdos.message import Message, WatermarkMessage
+from broker_runtime.foreign.erdos.inbox import Callback, Inbox
+from broker_runtime.foreign.erdos.message import Message, StreamClosed, WatermarkMessage
 from broker_runtime.foreign.erdos.timestamp import Rank
-
-if TYPE_CHECKING:
-    from broker_runtime.foreign.erdos.inbox import Inbox
-
-Callback = Callable[..., Any]
-
-
-class StreamClosed(Exception):
-    """The stream has had its top watermark."""
 
 
 class WriteStream:
@@ -49,14 +38,14 @@ class ReadStream:
     """In the driver it only names a connection; within an operator it can be read."""
 
     name = ""
+    index = 0
+    _inbox: Inbox | None = None
 
     @property
     def inbox(self) -> Inbox:
-        raise RuntimeError("Only an operator can read this stream. In the driver, use erdos.ExtractStream(stream).")
-
-    @property
-    def index(self) -> int:
-        raise NotImplementedError
+        if self._inbox is None:
+            raise RuntimeError("Only an operator can read this stream. In the driver, use erdos.ExtractStream(stream).")
+        return self._inbox
 
     def is_closed(self) -> bool:
         return self.index in self.inbox.progress.closed
@@ -81,15 +70,7 @@ class ReadStream:
 
 class InputStream(ReadStream):
     def __init__(self, name: str, inbox: Inbox, index: int) -> None:
-        self.name, self._inbox, self._index = name, inbox, index
-
-    @property
-    def inbox(self) -> Inbox:
-        return self._inbox
-
-    @property
-    def index(self) -> int:
-        return self._index
+        self.name, self._inbox, self.index = name, inbox, index
 
 
 def add_watermark_callback(

@@ -14,6 +14,14 @@ DIALECT = "pyleus"
 CONF, LOGGING_CONFIG = "PYLEUS_CONF", "PYLEUS_LOGGING_CONFIG"  # environment variables
 TIMEOUT, SPOUT_WAIT = "topology.message.timeout.secs", "topology.sleep.spout.wait.strategy.time.ms"
 
+started: list[Any] = []  # the components whose `run` was called
+
+
+class StormConfig(dict[str, Any]):
+    @property
+    def tick_tuple_freq(self) -> float | None:
+        return self.get("topology.tick.tuple.freq.secs")
+
 
 class Stream(NamedTuple):
     fields: tuple[str, ...] | None
@@ -26,8 +34,6 @@ class ComponentHost(Host):
     DIALECT = DIALECT
 
     def __init__(self, brick: Any, around: Surroundings) -> None:
-        from broker_runtime.foreign.pyleus.storm.component import StormConfig, started
-
         self.object = next((made for made in reversed(started) if type(made) is brick), None) or brick()
         self.object.options, self.object.context = around.options, around.context
         given = json.loads(os.environ.get(CONF, "{}"))

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from broker_runtime.foreign.pyleus.host import LOGGING_CONFIG
-from broker_runtime.foreign.pyleus.storm.component import Component, started
+from broker_runtime.foreign.pyleus.host import LOGGING_CONFIG, started
+from broker_runtime.foreign.pyleus.storm.component import Component
 
 
 def component_in(module: ModuleType) -> type | None:

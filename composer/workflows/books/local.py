@@ -89,7 +89,7 @@ class _Conductor:
         files = [str(self._book.plans[application.name].file), str(root / application.dead_letters)]
         flags = ["fresh"] * fresh + ["json"] * self._settings.json_logs
         return Command(
-            [sys.executable, "-P", "-m", "composer.workflows.books.solution_process", *files, *flags], dict(os.environ)
+            [sys.executable, "-P", "-m", "composer.workflows.book_solution", *files, *flags], dict(os.environ)
         )
 
 

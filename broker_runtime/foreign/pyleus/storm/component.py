@@ -3,16 +3,10 @@
 import logging
 from typing import Any
 
+from broker_runtime.foreign.pyleus.host import StormConfig, started
+
 LOG_TRACE, LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR = range(5)
 _LEVELS = (logging.DEBUG, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
-
-started: list["Component"] = []  # those whose `run` was called
-
-
-class StormConfig(dict[str, Any]):
-    @property
-    def tick_tuple_freq(self) -> float | None:
-        return self.get("topology.tick.tuple.freq.secs")
 
 
 class Component:
