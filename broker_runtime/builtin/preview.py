@@ -22,7 +22,7 @@ PATIENCE = 5.0  # seconds for which a live source is waited on
 SAMPLED_RECORDS = 100
 
 
-class Request(msgspec.Struct):
+class PreviewRequest(msgspec.Struct):
     node: Node
     root: str
     rows: int
@@ -35,7 +35,7 @@ class Preview(msgspec.Struct):
     failure: str = ""
 
 
-def preview(request: Request) -> Preview:
+def preview(request: PreviewRequest) -> Preview:
     """Nothing is committed, so a later run still gets what is read here."""
     node, found = request.node, Preview()
     as_received = Context(node.name, node.gives, node.mapping, run_id="inspect")
@@ -55,7 +55,7 @@ def preview(request: Request) -> Preview:
     return found
 
 
-def _broker(request: Request, context: Context) -> Broker[Any]:
+def _broker(request: PreviewRequest, context: Context) -> Broker[Any]:
     plugin = load_plugin("broker", request.node.uses)
     assert issubclass(plugin, Broker)
     settings = Placement(root=request.root).settings_of(request.node)
@@ -78,4 +78,4 @@ if __name__ == "__main__":
     with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # a plugin may print
         if asked := sys.stdin.buffer.read():
-            answer.write(json_text.encode(preview(msgspec.json.decode(asked, type=Request))))
+            answer.write(json_text.encode(preview(msgspec.json.decode(asked, type=PreviewRequest))))

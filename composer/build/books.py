@@ -8,7 +8,7 @@ from broker_runtime.books.programme import LEDGER
 from broker_runtime.builtin.net import kafka
 from broker_runtime.data.blueprint import CONNECTOR
 from composer.build.codegen.stage import stage
-from composer.build.images.recipe import Recipe, connector_recipe, recipes, standard_labels
+from composer.build.images.recipe import ImageRecipe, connector_recipe, recipes, standard_labels
 from composer.check.book_plan import BookPlan
 
 KEEPER = "keeper"  # the book's own image: gates, commands that name no image, and every solution's connector
@@ -24,7 +24,7 @@ def folder_of(application: str) -> str:
     return f"build/applications/{application}"
 
 
-def book_recipes(book: BookPlan, out: Path, labels: Mapping[str, str]) -> dict[str, Recipe]:
+def book_recipes(book: BookPlan, out: Path, labels: Mapping[str, str]) -> dict[str, ImageRecipe]:
     found = {KEEPER: _keeper(book, out, labels)}
     for name, plan in book.plans.items():
         folder = out / folder_of(name)
@@ -33,7 +33,7 @@ def book_recipes(book: BookPlan, out: Path, labels: Mapping[str, str]) -> dict[s
     return {key: replace(recipe, part=replace(recipe.part, name=key)) for key, recipe in found.items()}
 
 
-def _keeper(book: BookPlan, out: Path, labels: Mapping[str, str]) -> Recipe:
+def _keeper(book: BookPlan, out: Path, labels: Mapping[str, str]) -> ImageRecipe:
     parts = [part for plan in book.plans.values() for part in plan.parts.values()]
     connector = connector_recipe(parts, out / "build" / KEEPER, {**standard_labels(book.name, CONNECTOR), **labels})
     needs = list(connector.runtime_requirements)

@@ -15,7 +15,7 @@ from composer.check.environments import InstallError, requirements_digest
 from composer.check.imports import refuse_failure, refuse_unprovided, wanted_modules
 from composer.check.mounts import check_readable, has_variable, is_pattern, on_host
 from composer.check.options import Options
-from composer.check.probe_format import Answer, Findings, Question
+from composer.check.probe_format import Findings, Probed, Question
 from composer.check.probing import Probe
 from composer.check.ready_made import meant_ready_made
 from composer.check.requirements import requirements_of
@@ -109,7 +109,7 @@ def _probe_for(bricks: list[_Brick]) -> Probe:
     return Probe(draft.part, draft.node.code_digest, question)
 
 
-def _take_answer(bricks: list[_Brick], answer: Answer | InstallError, report: Report) -> None:
+def _take_answer(bricks: list[_Brick], answer: Probed | InstallError, report: Report) -> None:
     if isinstance(answer, InstallError):
         return report.refuse(bricks[0].draft.at / "requirements", str(answer))
     if answer.failure:

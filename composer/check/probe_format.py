@@ -51,7 +51,7 @@ class Failure(Struct):
     missing_file: str = ""
 
 
-class Answer(Struct):
+class Probed(Struct):
     findings: Findings | None = None
     failure: Failure | None = None
     stand_ins: bool = False

@@ -46,10 +46,10 @@ def main() -> None:
         if not Path(question.answer).exists():
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             failure = form.Failure(f"Importing it ended the process ({cause}). Move that work into setup().")
-            Path(question.answer).write_bytes(msgspec.json.encode(form.Answer(failure=failure)))
+            Path(question.answer).write_bytes(msgspec.json.encode(form.Probed(failure=failure)))
 
 
-def answer(question: form.Question) -> form.Answer:
+def answer(question: form.Question) -> form.Probed:
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(PATIENCE)
     os.environ.update(question.env)
@@ -58,9 +58,9 @@ def answer(question: form.Question) -> form.Answer:
         runpy.run_path(str(Path(__file__).with_name("stand_ins.py")))["stand_in_for"](question.imports)
     try:
         findings = _findings(load_brick(question.entry, Path(question.folder)), question)
-        return form.Answer(findings, stand_ins=question.stand_ins)
+        return form.Probed(findings, stand_ins=question.stand_ins)
     except BaseException as error:
-        return form.Answer(failure=_failure(error, question.folder))
+        return form.Probed(failure=_failure(error, question.folder))
 
 
 def _give_up(*_: object) -> None:

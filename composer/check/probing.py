@@ -19,7 +19,7 @@ from broker_runtime.system.files import read_record
 from broker_runtime.system.variables import fill, references
 from composer.check.environments import InstallError, interpreter_for
 from composer.check.plan import Part
-from composer.check.probe_format import Answer, Failure, Question
+from composer.check.probe_format import Failure, Probed, Question
 from composer.folders import RUNTIME, cache_folder
 from composer.generated import write_if_changed
 
@@ -33,9 +33,9 @@ class Probe:
     question: Question
 
 
-def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
+def answer_all(probes: list[Probe]) -> list[Probed | InstallError]:
     files = [_file_of(probe) for probe in probes]
-    answers: dict[Path, Answer | InstallError] = {file: it for file in files if (it := read_record(file, Answer))}
+    answers: dict[Path, Probed | InstallError] = {file: it for file in files if (it := read_record(file, Probed))}
     by_environment: dict[object, dict[Path, Probe]] = defaultdict(dict)
     for file, probe in zip(files, probes, strict=True):
         if file not in answers:
@@ -45,15 +45,15 @@ def answer_all(probes: list[Probe]) -> list[Answer | InstallError]:
     return [answers[file] for file in files]
 
 
-def remembered(probe: Probe) -> Answer | None:
-    return read_record(_file_of(probe), Answer)
+def remembered(probe: Probe) -> Probed | None:
+    return read_record(_file_of(probe), Probed)
 
 
 def _file_of(probe: Probe) -> Path:
     return cache_folder("probes") / f"{_key(probe)}.json"
 
 
-def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Answer | InstallError]:
+def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Probed | InstallError]:
     from concurrent.futures import ThreadPoolExecutor
 
     workers = min(os.cpu_count() or 1, 8)
@@ -65,7 +65,7 @@ def _ask_in_parallel(groups: list[dict[Path, Probe]]) -> dict[Path, Answer | Ins
         return {file: answer for answers in pool.map(_ask, filter(None, shares)) for file, answer in answers.items()}
 
 
-def _ask(probes: dict[Path, Probe]) -> dict[Path, Answer | InstallError]:
+def _ask(probes: dict[Path, Probe]) -> dict[Path, Probed | InstallError]:
     try:
         python = interpreter_for(next(iter(probes.values())).part)
     except InstallError as error:
@@ -78,11 +78,11 @@ def _ask(probes: dict[Path, Probe]) -> dict[Path, Answer | InstallError]:
             subprocess.run(command, input=msgspec.json.encode(questions), stdout=subprocess.DEVNULL, stderr=output)
             output.seek(0)
             last_words = output.read().strip().rpartition("\n")[2]
-        answers = {file: read_record(Path(asked.answer), Answer) for file, asked in zip(probes, questions, strict=True)}
+        answers = {file: read_record(Path(asked.answer), Probed) for file, asked in zip(probes, questions, strict=True)}
     for file, answer in answers.items():
         if answer and answer.findings:
             write_if_changed(file, msgspec.json.encode(answer))
-    unanswered = Answer(failure=Failure(f"Composer's runtime does not start in this brick's environment: {last_words}"))
+    unanswered = Probed(failure=Failure(f"Composer's runtime does not start in this brick's environment: {last_words}"))
     return {file: answer or unanswered for file, answer in answers.items()}
 
 

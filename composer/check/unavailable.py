@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from composer.check.environments import InstallError
 from composer.check.plan import Part
-from composer.check.probe_format import Answer
+from composer.check.probe_format import Probed
 from composer.check.probing import Probe, answer_all, remembered
 from composer.folders import RUNTIME_REQUIREMENTS
 
@@ -17,13 +17,13 @@ _LACKS_A_LIBRARY = r"Importing it raised (ImportError|ModuleNotFoundError|OSErro
 _IMAGE_PLATFORMS = ("x86_64-manylinux_2_36", "aarch64-manylinux_2_36")
 
 
-def answer_somehow(probes: list[Probe]) -> list[Answer | InstallError]:
+def answer_somehow(probes: list[Probe]) -> list[Probed | InstallError]:
     known = [remembered(_with_stand_ins(probe)) for probe in probes]
     asked = iter(answer_all([probe for probe, answer in zip(probes, known, strict=True) if not answer]))
     return [answer or _or_with_stand_ins(probe, next(asked)) for probe, answer in zip(probes, known, strict=True)]
 
 
-def _or_with_stand_ins(probe: Probe, answer: Answer | InstallError) -> Answer | InstallError:
+def _or_with_stand_ins(probe: Probe, answer: Probed | InstallError) -> Probed | InstallError:
     part = probe.part
     if isinstance(answer, InstallError):
         image_may_do = _resolves_for_an_image(part)
@@ -33,7 +33,7 @@ def _or_with_stand_ins(probe: Probe, answer: Answer | InstallError) -> Answer | 
     if not image_may_do:
         return answer
     [second] = answer_all([_with_stand_ins(probe)])
-    return second if isinstance(second, Answer) and second.findings else answer
+    return second if isinstance(second, Probed) and second.findings else answer
 
 
 def _with_stand_ins(probe: Probe) -> Probe:

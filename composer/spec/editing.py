@@ -11,7 +11,7 @@ from typing import Any
 
 from composer.errors import InvalidSolution, UsageError
 from composer.spec.document import KeyPath, Location, read_document
-from composer.spec.editing_pieces import Entry, Piece, pieces_of
+from composer.spec.editing_pieces import TextEntry, TextPiece, pieces_of
 from composer.spec.editing_splices import Edit, Splicer
 
 ROOMY_DEPTH = 1  # down to here, a collection's first entry gets a line of its own
@@ -66,9 +66,9 @@ class Editor:
     def _splicer(self) -> Splicer:
         return Splicer(self.text, self._suffix)
 
-    def _trail(self, path: KeyPath) -> tuple[list[Piece], list[Entry]]:
+    def _trail(self, path: KeyPath) -> tuple[list[TextPiece], list[TextEntry]]:
         """From the root, as far along the path as the text itself goes."""
-        pieces, entries = [pieces_of(self.text, self._suffix)], list[Entry]()
+        pieces, entries = [pieces_of(self.text, self._suffix)], list[TextEntry]()
         for key in path:
             if (entry := next((each for each in pieces[-1].entries if each.key == key), None)) is None:
                 break

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from composer.spec.editing_pieces import COMMENT, YAML_SUFFIXES, Entry, Piece, skip
+from composer.spec.editing_pieces import COMMENT, YAML_SUFFIXES, TextEntry, TextPiece, skip
 from composer.spec.editing_spelling import block, inline, key_text, spread
 
 Splice = tuple[int, int, str]  # from, to, and what stands there afterwards
@@ -25,7 +25,7 @@ class Splicer:
         self.text, self.suffix = text, suffix
         self.is_yaml = suffix in YAML_SUFFIXES
 
-    def replace(self, holder: Piece, entry: Entry, value: Any) -> Iterator[Edit]:
+    def replace(self, holder: TextPiece, entry: TextEntry, value: Any) -> Iterator[Edit]:
         old = entry.value
         quoted = self.text.startswith(('"', "'"), old.start if self.is_yaml else entry.start)
         if self.is_yaml and not holder.bracketed:
@@ -42,7 +42,7 @@ class Splicer:
                 yield [(old.start, old.end, self._spread(value, entry, old, quoted))]
             yield [(old.start, old.end, " " * (old.start == old.end) + inline(value, self.suffix, quoted))]
 
-    def append(self, holder: Piece, key: str | int, value: Any) -> Iterator[Edit]:
+    def append(self, holder: TextPiece, key: str | int, value: Any) -> Iterator[Edit]:
         last = holder.entries[-1]
         quoted = self.text[last.start] in "\"'" and (holder.shape is dict or self.is_yaml)
         label = f"{key_text(key, self.suffix, quoted)}:" if isinstance(key, str) else ""
@@ -66,7 +66,9 @@ class Splicer:
             with_commas = self.suffix != ".hjson" or self._has_commas(holder)
             yield [(end, end, "," * with_commas), (line_end, line_end, f"\n{indent}{entry}")]
 
-    def fill(self, holder: Piece | None, entry: Entry | None, empty: Piece, value: Any, roomy: bool) -> Iterator[Edit]:
+    def fill(
+        self, holder: TextPiece | None, entry: TextEntry | None, empty: TextPiece, value: Any, roomy: bool
+    ) -> Iterator[Edit]:
         """Give an empty collection its first entry. A `roomy` one is to get many, each on its own line."""
         quoted = not self.is_yaml and self.text.startswith('"', entry.start if entry else 0)
         if not empty.bracketed:  # the file holds nothing, or only comments
@@ -89,7 +91,7 @@ class Splicer:
             yield [(opening, empty.end - 1, f"\n{indent}{indent or '  '}{body}\n{indent}")]
         yield [(opening, empty.end - 1, body)]
 
-    def remove(self, holder: Piece, entry: Entry, owner: Entry | None) -> Edit:
+    def remove(self, holder: TextPiece, entry: TextEntry, owner: TextEntry | None) -> Edit:
         """`owner` is the entry whose value is `holder`."""
         text, start, end = self.text, entry.start, entry.value.end
         index, is_block = holder.entries.index(entry), self.is_yaml and not holder.bracketed
@@ -112,7 +114,7 @@ class Splicer:
             return [*edit, (start, following[0].start, "")]
         return [*edit, (start if is_block else len(text[:start].rstrip(" \t")), end, "")]
 
-    def rename(self, entry: Entry, key: str) -> Edit:
+    def rename(self, entry: TextEntry, key: str) -> Edit:
         return [(entry.start, entry.key_end, key_text(key, self.suffix, self.text[entry.start] in "\"'"))]
 
     def apply(self, edit: Edit) -> str:
@@ -121,7 +123,7 @@ class Splicer:
             text = text[:start] + new.replace("\n", newline) + text[end:]
         return text
 
-    def _emptied(self, holder: Piece, entry: Entry, owner: Entry | None, end: int) -> Edit:
+    def _emptied(self, holder: TextPiece, entry: TextEntry, owner: TextEntry | None, end: int) -> Edit:
         brackets = "{}" if holder.shape is dict else "[]"
         if holder.bracketed:
             around = self.text[holder.start : entry.start] + self.text[end : holder.end]
@@ -136,19 +138,19 @@ class Splicer:
         ends_file = after == end
         return (len(self.text[:start].removesuffix("\n").removesuffix("\r")) if ends_file else start), after, ""
 
-    def _has_commas(self, holder: Piece) -> bool:
+    def _has_commas(self, holder: TextPiece) -> bool:
         first, last = holder.entries[0], holder.entries[-1]
         if first is last:
             return self.text[first.start] == '"' and holder.shape is dict and not self._is_bare_text(last.value)
         return bool(_COMMA.match(self.text, first.value.end)) and not self._is_bare_text(last.value)
 
-    def _is_bare_text(self, piece: Piece) -> bool:
+    def _is_bare_text(self, piece: TextPiece) -> bool:
         return self.suffix == ".hjson" and not _NOT_BARE_TEXT.match(self.text[piece.start : piece.end])
 
-    def _is_spread(self, piece: Piece) -> bool:
+    def _is_spread(self, piece: TextPiece) -> bool:
         return bool(piece.entries) and self._starts_line(piece.entries[0].start)
 
-    def _spread(self, value: Any, entry: Entry, model: Piece, quoted: bool) -> str:
+    def _spread(self, value: Any, entry: TextEntry, model: TextPiece, quoted: bool) -> str:
         indent = self._margin(entry.start)
         step = self._margin(model.entries[0].start).removeprefix(indent) or "  "
         return spread(value, self.suffix, indent, step, quoted)

@@ -18,7 +18,7 @@ from composer.studio.project import Project
 from composer.studio.watching import first_letters, run_of
 
 
-class Calls:
+class PageCalls:
     """Each public method is one call, and its annotations are checked against the request."""
 
     def __init__(self, project: Project, file: Path) -> None:
@@ -93,7 +93,7 @@ class Calls:
     def _beside(self, name: str) -> Path:
         return self._project.file(str(self._file.parent / name))
 
-    def __enter__(self) -> "Calls":
+    def __enter__(self) -> "PageCalls":
         return self
 
     def __exit__(self, *_: object) -> None:

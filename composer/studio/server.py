@@ -18,7 +18,7 @@ import msgspec
 from broker_runtime.errors import RunError
 from composer.errors import ComposerError, UsageError
 from composer.spec.document import SUFFIXES
-from composer.studio.calls import Calls
+from composer.studio.calls import PageCalls
 from composer.studio.project import Project
 from composer.studio.storage import ChangedOnDisk
 
@@ -51,17 +51,17 @@ class Studio(ThreadingTCPServer):
         self.ticket = secrets.token_urlsafe(24)
         self.origin = f"http://127.0.0.1:{self.server_address[1]}"
         self.static = {path.name: path for path in STATIC.iterdir()} | {"": STATIC / "index.html"}
-        self._calls: dict[Path, Calls] = {}
+        self._calls: dict[Path, PageCalls] = {}
         self._lock = threading.Lock()
 
-    def calls_on(self, name: str) -> Calls:
+    def calls_on(self, name: str) -> PageCalls:
         """A book's page leads on to its solutions."""
         file = self.project.file(name) if name else self.file
         if name and not (file.suffix.lower() in SUFFIXES and file.is_file()):
             raise UsageError(f"{name} is not a solution file of this project.")
         with self._lock:
             if file not in self._calls:
-                self._calls[file] = self._jobs.enter_context(Calls(self.project, file))
+                self._calls[file] = self._jobs.enter_context(PageCalls(self.project, file))
             return self._calls[file]
 
     def server_close(self) -> None:
@@ -92,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         length = self.headers.get("Content-Length", "")
         if not (length.isdecimal() and len(length) < 12 and int(length) <= LARGEST_REQUEST):
             return self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "This is too large. Copy it into the project.")
-        if name.startswith("_") or name not in vars(Calls):
+        if name.startswith("_") or name not in vars(PageCalls):
             return self._refuse(HTTPStatus.NOT_FOUND, "There is no such call.")
         try:
             answer = self._call(name, self.rfile.read(int(length)))

@@ -14,7 +14,7 @@ from composer.build.images.image import Image
 from composer.build.images.load import ImageLoader
 from composer.build.images.lock import Lock
 from composer.build.images.platforms import parse_platforms
-from composer.build.images.recipe import Recipe, recipes
+from composer.build.images.recipe import ImageRecipe, recipes
 from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.description.service import Deployment
@@ -74,14 +74,14 @@ class Build:
     def local_name(self, component: str, image: Image) -> str:
         return f"{self.local_prefix}/{self.repositories[component]}:{store.short(image.id)}"
 
-    def _stage(self, labels: Mapping[str, str]) -> dict[str, Recipe]:
+    def _stage(self, labels: Mapping[str, str]) -> dict[str, ImageRecipe]:
         if isinstance(self.subject, Plan):
             return recipes(self.subject, stage(self.subject, self.out / "build"), self.out / "build", labels)
         from composer.build.books import book_recipes
 
         return book_recipes(self.subject, self.out, labels)
 
-    def _assemble(self, recipe: Recipe) -> tuple[str, list[Image], Assembled]:
+    def _assemble(self, recipe: ImageRecipe) -> tuple[str, list[Image], Assembled]:
         variants = [self._assembler.assemble(recipe, architecture) for architecture in self._architectures]
         images = [variant.image for variant in variants]
         native = variants[images.index(archive.native(images))]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.types import Type
-from broker_runtime.builtin.preview import Preview, Request
+from broker_runtime.builtin.preview import Preview, PreviewRequest
 from broker_runtime.data.schema.fit import describe
 from broker_runtime.mapping import REST, Match, match, table_rows
 from broker_runtime.system.variables import fill
@@ -103,7 +103,7 @@ def _preview(broker: Draft, root: Path, rows: int) -> Preview:
     variables = environment_for(root, names_in([broker.node]))
     answer = subprocess.run(
         [interpreter_for(broker.part), "-P", "-m", Preview.__module__],
-        input=msgspec.json.encode(Request(broker.node, str(root), rows)),
+        input=msgspec.json.encode(PreviewRequest(broker.node, str(root), rows)),
         stdout=subprocess.PIPE,
         env=variables | fill(broker.node.env, variables),
     )

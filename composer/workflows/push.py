@@ -31,13 +31,13 @@ def push(path: Path, settings: BuildSettings, registry: str, tags: Sequence[str]
 
 def send(job: Build, registry: str, tags: Sequence[str] = ()) -> dict[str, str]:
     """By component, the name with the digest."""
-    from composer.build.images.push import Destination
+    from composer.build.images.push import Pusher
 
     places = {component: place_in(registry, f"{job.name}-{name}") for component, name in job.repositories.items()}
     if wrong := [tag for tag in tags if not re.fullmatch(TAG, tag, re.ASCII)]:
         raise UsageError(f'"{wrong[0]}" is not a tag. Use up to 128 letters, digits, dots, dashes and underscores.')
     first = next(iter(places.values()))
-    destination = Destination(first.host)
+    destination = Pusher(first.host)
     destination.check(first.repository)
     images = job.images()
     say(f"Pushing {len(images)} images to {first.host}")

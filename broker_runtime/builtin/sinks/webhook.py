@@ -21,7 +21,7 @@ class WebhookSettings(HttpSettings, kw_only=True, frozen=True):
     ] = None
 
 
-class Declined(Exception):
+class BodyRefused(Exception):
     """The receiver will not take this body."""
 
 
@@ -59,7 +59,7 @@ class WebhookSink(Sink[WebhookSettings]):
                 rejected.append(Rejected(packet, str(error)))
         size = self.settings.batch or 1
         for start in range(0, len(messages), size):
-            declined = sift(messages[start : start + size], self._send, (Declined,))[1]
+            declined = sift(messages[start : start + size], self._send, (BodyRefused,))[1]
             rejected += [Rejected(each.payload[2], each.cause) for each in declined]
         return rejected
 
@@ -81,7 +81,7 @@ class WebhookSink(Sink[WebhookSettings]):
             key = hashlib.blake2b(body, digest_size=16).hexdigest()
         answer = self.client.request(self.settings.method, self.settings.url, body, {"Idempotency-Key": key})
         if answer.status in OF_THE_PACKET:
-            raise Declined(
+            raise BodyRefused(
                 f"{self.client.origin} answers {answer.status} {answer.reason}: {self.client.excerpt(answer)}"
             )
         if answer.status >= 300:

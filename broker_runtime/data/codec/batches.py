@@ -10,7 +10,7 @@ from broker_runtime.api.plugin import Columns
 from broker_runtime.data.codec import tables
 from broker_runtime.data.codec.columns import length
 from broker_runtime.data.schema.annotations import item_of, table_kind
-from broker_runtime.data.schema.records import Member, bare, dtype_of, is_instance, is_subclass, members_of
+from broker_runtime.data.schema.records import RecordField, bare, dtype_of, is_instance, is_subclass, members_of
 
 __all__ = ["BatchForm", "batch_form", "columns_of", "item_of"]
 
@@ -22,7 +22,7 @@ class BatchForm:
         self,
         column: Callable[[Any], Any],
         table: Callable[[Columns], Any],
-        members: list[Member] | None = None,
+        members: list[RecordField] | None = None,
     ) -> None:
         self._column = column
         self._table = table

@@ -10,7 +10,7 @@ import msgspec
 from broker_runtime.api.types import Type
 from broker_runtime.data.arrays import values_of
 from broker_runtime.data.convert import LINK, Unreadable, converter
-from broker_runtime.data.schema.records import Member, is_instance, positional_of
+from broker_runtime.data.schema.records import RecordField, is_instance, positional_of
 
 _UNSET = msgspec.UNSET
 
@@ -19,13 +19,13 @@ class Custom(type):
     """A class that stands for a function from a plain value to what the annotation wants."""
 
     build: Callable[[Any], Any]
-    record: "Record | None"
+    record: "IndirectRecord | None"
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return True
 
 
-class Record(NamedTuple):
+class IndirectRecord(NamedTuple):
     """A record that is decoded to a Struct that stands in for it, and then made from that."""
 
     stand_in: Callable[[], Any]  # lazy, as a record may contain itself
@@ -57,7 +57,7 @@ def cause_of(error: Exception) -> str:
     return f"{place} does not fit: {problem.replace('`', '').rstrip('.')}."
 
 
-def custom(build: Callable[[Any], Any], record: Record | None = None) -> Custom:
+def custom(build: Callable[[Any], Any], record: IndirectRecord | None = None) -> Custom:
     return Custom("Custom", (), {"build": staticmethod(build), "record": record})
 
 
@@ -91,14 +91,14 @@ def careful_scalar(target: Any, type_: Type) -> Any:
 
 def custom_record(
     cls: Callable[..., Any],
-    members: list[Member],
+    members: list[RecordField],
     target_of: Callable[[Any], Any],
     defaults: dict[str, Callable[[], Any]],
     config: Any = None,
 ) -> Custom:
     """A record that `cls` makes from keywords. `config` is that of a Struct, whose own checks apply too."""
 
-    def default(member: Member) -> Any:
+    def default(member: RecordField) -> Any:
         if member.name in defaults:
             return msgspec.field(name=member.name, default_factory=defaults[member.name])
         return msgspec.field(name=member.name, default=msgspec.NODEFAULT if member.required else _UNSET)
@@ -110,10 +110,10 @@ def custom_record(
         return msgspec.defstruct("Record", fields, kw_only=True, gc=False, **checks)
 
     finish = _finisher(cls, members)
-    return custom(lambda value: finish([convert(value, stand_in())])[0], Record(stand_in, finish))
+    return custom(lambda value: finish([convert(value, stand_in())])[0], IndirectRecord(stand_in, finish))
 
 
-def _finisher(cls: Callable[..., Any], members: list[Member]) -> Callable[[list[Any]], list[Any]]:
+def _finisher(cls: Callable[..., Any], members: list[RecordField]) -> Callable[[list[Any]], list[Any]]:
     """Straight-line code for a record that has all its fields; for any other, `cls` applies its defaults."""
 
     def with_defaults(struct: Any) -> Any:

@@ -10,7 +10,7 @@ from broker_runtime.data.codec.converting import careful_list, careful_scalar, c
 from broker_runtime.data.convert.numbers import INT_BOUNDS
 from broker_runtime.data.convert.scalars import CLASSES
 from broker_runtime.data.schema.fit import enum_values
-from broker_runtime.data.schema.records import Member
+from broker_runtime.data.schema.records import RecordField
 
 _EMPTY: dict[str, Callable[[], Any]] = {"list": list, "map": dict, "any": type(None)}
 
@@ -40,7 +40,7 @@ def _target(type: Type, careful: bool) -> Any:
 
 
 def _record(record: Type, careful: bool) -> Any:
-    members = [Member(f.name, f.name, f.type, f.required) for f in record.fields]
+    members = [RecordField(f.name, f.name, f.type, f.required) for f in record.fields]
     defaults = {
         field.name: _EMPTY["any" if field.type.nullable else field.type.kind]
         for field in record.fields

@@ -22,7 +22,7 @@ from broker_runtime.data.codec.converting import careful_list, careful_scalar, c
 from broker_runtime.data.codec.declared import declared_target
 from broker_runtime.data.schema import protobuf, records
 from broker_runtime.data.schema.annotations import SCALARS, type_of
-from broker_runtime.data.schema.records import Member, alternatives, is_subclass, members_of
+from broker_runtime.data.schema.records import RecordField, alternatives, is_subclass, members_of
 
 _NATIVE_CONTAINERS = (list, tuple, set, frozenset, dict, abc.Sequence, abc.Collection, abc.Mapping, abc.Set)
 
@@ -89,7 +89,7 @@ class _Rewriter:
             return self._container(annotation)
         return self._scalar(cls)
 
-    def _stays(self, record: Any, members: list[Member]) -> bool:
+    def _stays(self, record: Any, members: list[RecordField]) -> bool:
         checked = set() if self.checked is None else self.checked
         if record in checked:
             return True

@@ -12,7 +12,7 @@ import msgspec
 from broker_runtime.errors import RunError
 
 
-class Member(NamedTuple):
+class RecordField(NamedTuple):
     name: str  # in a packet
     attribute: str  # in Python; it differs in a Struct that renames its fields
     annotation: Any
@@ -93,7 +93,7 @@ def attributes_of(cls: Any) -> dict[str, str] | None:
     return None
 
 
-def members_of(annotation: Any) -> list[Member] | None:
+def members_of(annotation: Any) -> list[RecordField] | None:
     """The fields of a record class, or None for any other annotation."""
     cls = get_origin(annotation) or annotation
     attributes = {name: name for name in cls.__annotations__} if is_typed_dict(cls) else attributes_of(cls)
@@ -107,7 +107,7 @@ def members_of(annotation: Any) -> list[Member] | None:
     arguments = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
     hints = {name: _specialised(hint, arguments) for name, hint in hints.items()}
     return [
-        Member(name, attribute, _unqualified(hints.get(attribute, Any)), attribute not in optional)
+        RecordField(name, attribute, _unqualified(hints.get(attribute, Any)), attribute not in optional)
         for name, attribute in attributes.items()
     ]
 

@@ -19,7 +19,7 @@ PORT_KEY = "composer-port"  # in a request's metadata the input port, and in a r
 _LONGEST_DETAILS = 600  # characters; clients drop a status of more than 8 KiB, as percent-encoded
 
 
-class Status(Exception):
+class RpcStatus(Exception):
     """Ends a call with this code. A backend may raise it too."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
@@ -71,7 +71,7 @@ class TypedService:
         if not results and reply_class.DESCRIPTOR.name in ("Value", "Empty"):
             return reply_class()  # these can say "nothing"
         code = grpc.StatusCode.FAILED_PRECONDITION if results else grpc.StatusCode.NOT_FOUND
-        raise Status(code, f"The brick gave {len(results)} results. Call {layout.PROCESS_ALL} to get any number.")
+        raise RpcStatus(code, f"The brick gave {len(results)} results. Call {layout.PROCESS_ALL} to get any number.")
 
     def _process_all(self, request: Any, reply_class: Any, context: grpc.ServicerContext) -> Iterator[Any]:
         for port, packet in self._call(request, context):
@@ -97,8 +97,8 @@ class TypedService:
             try:
                 return self._written(reply_class(), next(self._cursor))
             except StopIteration:
-                raise Status(grpc.StatusCode.NOT_FOUND, "There are no more records.") from None
-            except Status:
+                raise RpcStatus(grpc.StatusCode.NOT_FOUND, "There are no more records.") from None
+            except RpcStatus:
                 raise
             except Exception as error:
                 # A generator that has failed would go on to look like one that has ended.
@@ -110,14 +110,14 @@ class TypedService:
         try:
             return self._backend.call(read_packet(request, self._backend.takes), port)
         except ValueError as error:
-            raise Status(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
+            raise RpcStatus(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
 
     def _written(self, message: Any, packet: Any) -> Any:
         try:
             # Through the codec, so that the caller gets just what a link would carry.
             return write_packet(message, self._backend.gives, decode(encode(packet)))
         except ValueError as error:
-            raise Status(grpc.StatusCode.INTERNAL, f"The result is not of its declared type. {error}") from None
+            raise RpcStatus(grpc.StatusCode.INTERNAL, f"The result is not of its declared type. {error}") from None
 
     @contextmanager
     def _answering(self, context: grpc.ServicerContext) -> Iterator[None]:
@@ -125,7 +125,7 @@ class TypedService:
             context.abort(grpc.StatusCode.UNAVAILABLE, "The component is not ready yet.")
         try:
             yield
-        except Status as status:
+        except RpcStatus as status:
             context.abort(status.code, status.details[:_LONGEST_DETAILS])
         except NotImplementedError as error:
             context.abort(grpc.StatusCode.UNIMPLEMENTED, str(error)[:_LONGEST_DETAILS])

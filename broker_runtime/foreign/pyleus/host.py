@@ -23,7 +23,7 @@ class StormConfig(dict[str, Any]):
         return self.get("topology.tick.tuple.freq.secs")
 
 
-class Stream(NamedTuple):
+class StormStream(NamedTuple):
     fields: tuple[str, ...] | None
     plain_port: str | None
     traced_port: str | None
@@ -42,7 +42,7 @@ class ComponentHost(Host):
         self.fixtures = {"pyleus host": self}
         self.log = around.adapter.log
         self._send = around.adapter.emit_new_packet
-        self._streams: dict[str | None, Stream] = {
+        self._streams: dict[str | None, StormStream] = {
             port: _stream(port, fields, around) for port, fields in _declared(brick).items()
         }
         if default := self._streams.get(DEFAULT_PORT):
@@ -81,10 +81,10 @@ def _declared(brick: Any) -> dict[str, tuple[str, ...] | None]:
     return output_streams(brick.OUTPUT_FIELDS) or {DEFAULT_PORT: None}
 
 
-def _stream(port: str, fields: tuple[str, ...] | None, around: Surroundings) -> Stream:
+def _stream(port: str, fields: tuple[str, ...] | None, around: Surroundings) -> StormStream:
     blueprint = around.blueprint
     outputs = [one for one in blueprint.outputs(around.node.name) if one.source_port.removesuffix(TRACED) == port]
     traced = next((one.source_port for one in outputs if blueprint.node(one.target).dialect == DIALECT), None)
     receivers = {one.target for one in outputs}
     tasks = tuple(task for task, name in around.context["task->component"].items() if name in receivers)
-    return Stream(fields, None if traced == port else port, traced, tasks)
+    return StormStream(fields, None if traced == port else port, traced, tasks)

@@ -20,7 +20,7 @@ class Meta(NamedTuple):
     flow: Named
 
 
-class State:
+class AdapterState:
     """The document lies among the brick's attributes, and so is saved with them."""
 
     def __init__(self, owner: Any) -> None:
@@ -46,7 +46,7 @@ class TitanAdapter:
         self._terminated = False
         self.log = around.adapter.log
         self.meta = Meta(*(Named(name, name) for name in (around.node.name, around.blueprint.name)))
-        self.state = State(owner)
+        self.state = AdapterState(owner)
         self.stop_processing: Callable[[], None] | None = None
 
     @property

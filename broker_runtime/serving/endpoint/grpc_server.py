@@ -11,7 +11,7 @@ import grpc
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.types import Type
 from broker_runtime.engine.rpc.service import handler
-from broker_runtime.engine.rpc.typed import Status
+from broker_runtime.engine.rpc.typed import RpcStatus
 from broker_runtime.errors import RunError
 from broker_runtime.serving.endpoint.access import Access
 from broker_runtime.serving.endpoint.payloads import encoded
@@ -42,7 +42,7 @@ class Flow:
         try:
             replies = asyncio.run_coroutine_threadsafe(self._ask(encoded(packet)), self._loop).result()
         except Refusal as refusal:
-            raise Status(_CODES[refusal.status], str(refusal)) from None
+            raise RpcStatus(_CODES[refusal.status], str(refusal)) from None
         return [(DEFAULT_PORT, reply) for reply in replies]
 
     def pull(self) -> Iterator[Any]:

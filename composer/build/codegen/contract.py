@@ -29,7 +29,7 @@ _SHARED_NAMES = ("Empty", "Emitted", "Array", "Value", "ValueList", "ValueRecord
 
 
 @dataclass(frozen=True)
-class Rpc:
+class ProtoRpc:
     name: str
     input: str
     output: str
@@ -50,7 +50,7 @@ class Line:
 
 
 @dataclass
-class Message:
+class ProtoMessage:
     name: str
     fields: list[Line] = field(default_factory=list)
 
@@ -58,7 +58,7 @@ class Message:
 class Contract:
     def __init__(self, component: str, role: Role, takes: Type, gives: Type) -> None:
         self.service = f"{type_name(component)}Service"
-        self.messages: list[Message] = []
+        self.messages: list[ProtoMessage] = []
         self.shared: dict[str, None] = {}  # the templates of Value and Array, where they are used
         self._names: dict[Type, str] = {}
         self._taken = {self.service, *_SHARED_NAMES}
@@ -78,26 +78,28 @@ class Contract:
         self._taken.add(name := _unused(type_name(hint), self._taken, str))
         return name
 
-    def _rpcs(self, role: Role, takes: Type, gives: Type) -> list[Rpc]:
+    def _rpcs(self, role: Role, takes: Type, gives: Type) -> list[ProtoRpc]:
         """The first is the one that the blueprint names."""
         if role == "source":
             given = self.packet_message(gives, "Output")
-            self.messages.append(Message("Empty"))
+            self.messages.append(ProtoMessage("Empty"))
             return [
-                Rpc(layout.NEXT, "Empty", given, "The next record. After the last, the status is NOT_FOUND."),
-                Rpc(layout.PULL, "Empty", given, "Every record, from the first.", streams=True),
+                ProtoRpc(layout.NEXT, "Empty", given, "The next record. After the last, the status is NOT_FOUND."),
+                ProtoRpc(layout.PULL, "Empty", given, "Every record, from the first.", streams=True),
             ]
         taken = self.packet_message(takes, "Input")
         if role in _ONE_WAY:
-            self.messages.append(Message("Empty"))
-            return [Rpc(layout.PROCESS, taken, "Empty", _ONE_WAY[role])]
+            self.messages.append(ProtoMessage("Empty"))
+            return [ProtoRpc(layout.PROCESS, taken, "Empty", _ONE_WAY[role])]
         given = self.packet_message(gives, "Output")
-        self.messages.append(Message("Emitted", [Line("string", "port", 1), Line(given, "packet", 2)]))
+        self.messages.append(ProtoMessage("Emitted", [Line("string", "port", 1), Line(given, "packet", 2)]))
         return [
-            Rpc(
+            ProtoRpc(
                 layout.PROCESS, taken, given, f"A packet's one result. For none or several, call {layout.PROCESS_ALL}."
             ),
-            Rpc(layout.PROCESS_ALL, taken, "Emitted", "Every result of a packet, each with its port.", streams=True),
+            ProtoRpc(
+                layout.PROCESS_ALL, taken, "Emitted", "Every result of a packet, each with its port.", streams=True
+            ),
         ]
 
     def packet_message(self, type: Type, hint: str) -> str:
@@ -123,7 +125,7 @@ class Contract:
     def _message(self, key: Type, hint: str, lines: Callable[[], list[Line]]) -> str:
         if key not in self._names:
             name = self._names[key] = self.new_name(hint)
-            message = Message(name)
+            message = ProtoMessage(name)
             self.messages.append(message)
             message.fields = lines()
         name = self._names[key]

@@ -13,7 +13,7 @@ from composer.build.images.layers import Folder, Layer, fingerprint, write_layer
 from composer.build.images.layout import COMPONENT, RUNTIME
 from composer.build.images.lock import Lock, Pin
 from composer.build.images.platforms import MACHINES
-from composer.build.images.recipe import SITE_HOOK, Recipe, apt_command, runtime_files, runtime_stamps
+from composer.build.images.recipe import SITE_HOOK, ImageRecipe, apt_command, runtime_files, runtime_stamps
 from composer.build.images.requirements import Requirements
 from composer.build.images.survey import stdlib_bytecode, survey
 from composer.errors import UsageError
@@ -33,7 +33,7 @@ class Assembler:
         self._root, self._lock, self._base_image = root, lock, base_image
         self._bases = Bases(lock)
 
-    def assemble(self, recipe: Recipe, architecture: str) -> Assembled:
+    def assemble(self, recipe: ImageRecipe, architecture: str) -> Assembled:
         part = recipe.part
         plain = self._bases.find(part.base_image or self._base_image, part.python, architecture)
         base = _with_system_packages(plain, part.system_packages, part.name) if part.system_packages else plain
@@ -73,7 +73,7 @@ def _with_system_packages(base: Base, packages: Sequence[str], component: str) -
     return replace(base, image=store.remember(("system", base.image.id, apt_command(packages)), Image, install))
 
 
-def _settings(recipe: Recipe, base: Base) -> dict[str, object]:
+def _settings(recipe: ImageRecipe, base: Base) -> dict[str, object]:
     own = recipe.own_settings(base)
     env = [f"{name}={value}" for name, value in (base.image.env | own["Env"]).items()]
     return {**own, "Env": env, "Labels": (base.image.settings.get("Labels") or {}) | own["Labels"]}
@@ -90,13 +90,13 @@ def _runtime_layer(compiler: Compiler) -> Layer:
     return store.remember(("runtime", runtime_stamps(), compiler.version), Layer, by_content)
 
 
-def _baked_layer(recipe: Recipe) -> Layer:
+def _baked_layer(recipe: ImageRecipe) -> Layer:
     # Models are too large to read at every build.
     stamps = [(name, str(path), path.stat().st_ctime_ns, path.stat().st_size) for name, path in recipe.baked.items()]
     return store.remember(("baked", stamps), Layer, lambda: write_layer("files", recipe.baked))
 
 
-def _component_layer(recipe: Recipe, compiler: Compiler) -> Layer:
+def _component_layer(recipe: ImageRecipe, compiler: Compiler) -> Layer:
     code = {f"{COMPONENT}/{name}": path for name, path in recipe.code.items()}
     folders = {recipe.workdir: Folder(), **dict.fromkeys(recipe.volumes, Folder(0o1777))}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from composer.build.images import layout, store
 from composer.build.images.assemble import Assembled
 from composer.build.images.layers import Layer
-from composer.build.images.recipe import SITE_HOOK, Recipe, apt_command, runtime_files
+from composer.build.images.recipe import SITE_HOOK, ImageRecipe, apt_command, runtime_files
 from composer.build.images.requirements import without_credentials
 from composer.folders import TEMPLATES
 from composer.generated import NOTICE, sync_folder, write_generated
@@ -15,7 +15,7 @@ from composer.generated import NOTICE, sync_folder, write_generated
 _ADDED = "image"  # the folder of all that goes into the image beside the component's code, laid out as it is there
 
 
-def write_context(recipe: Recipe, built: Assembled) -> None:
+def write_context(recipe: ImageRecipe, built: Assembled) -> None:
     dockerfile = recipe.context / "Dockerfile"
     # Of the component's own code, the last layer, only the names show in what is written here.
     inputs = (built.image.layers[:-1], built.image.settings, sorted(recipe.code), built.base.origin)
@@ -53,7 +53,7 @@ def _unpacked(layer: Layer) -> dict[str, bytes]:
         return {name: file.read() for name, file in files if file}
 
 
-def _dockerfile(recipe: Recipe, built: Assembled, stamp: str) -> str:
+def _dockerfile(recipe: ImageRecipe, built: Assembled, stamp: str) -> str:
     import jinja2
 
     settings = recipe.own_settings(built.base)

@@ -19,7 +19,7 @@ class Pushed:
     uploaded: int  # bytes
 
 
-class Destination:
+class Pusher:
     def __init__(self, host: str) -> None:
         self._registry = Registry(host, credentials_from_environment())
 

@@ -28,7 +28,7 @@ _LABEL = "org.opencontainers.image"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageRecipe:
     part: Part
     context: Path  # build/COMPONENT
     labels: Mapping[str, str]
@@ -62,7 +62,9 @@ class Recipe:
         }
 
 
-def recipes(plan: Plan, contexts: Mapping[str, Path], folder: Path, labels: Mapping[str, str]) -> dict[str, Recipe]:
+def recipes(
+    plan: Plan, contexts: Mapping[str, Path], folder: Path, labels: Mapping[str, str]
+) -> dict[str, ImageRecipe]:
     def labelled(name: str) -> dict[str, str]:
         return {**standard_labels(plan.name, name, plan.blueprint.version), **labels}
 
@@ -70,7 +72,7 @@ def recipes(plan: Plan, contexts: Mapping[str, Path], folder: Path, labels: Mapp
     for name, context in contexts.items():
         code = {path: context / path for path in listed_files(context)}
         baked = _baked(plan, plan.blueprint.node(name))
-        found[name] = Recipe(plan.parts[name], context, labelled(name), code=code, baked=baked)
+        found[name] = ImageRecipe(plan.parts[name], context, labelled(name), code=code, baked=baked)
     found[CONNECTOR] = connector_recipe(list(plan.parts.values()), folder / CONNECTOR, labelled(CONNECTOR))
     return found
 
@@ -81,11 +83,11 @@ def standard_labels(solution: str, component: str, version: str = "1") -> dict[s
     return {f"{_LABEL}.{key}": value for key, value in standard.items()}
 
 
-def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]) -> Recipe:
+def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]) -> ImageRecipe:
     """It takes the base that most components have, so that no other needs fetching."""
     choices = [(part.base_image, part.python) for part in parts]
     base_image, python = max(choices, key=choices.count, default=("", ""))
-    return Recipe(
+    return ImageRecipe(
         Part(CONNECTOR, base_image=base_image, python=python),
         context,
         labels,

@@ -9,14 +9,14 @@ from composer.deploy import names
 
 
 @dataclass(frozen=True)
-class Model:
+class DeployedModel:
     name: str  # also its host name, and that of its network
     title: str  # such as "price.model"
     node: Node
     callers: tuple[str, ...]  # members
 
 
-def models_of(blueprint: Blueprint, host: Callable[[str], str] = str) -> tuple[Model, ...]:
+def models_of(blueprint: Blueprint, host: Callable[[str], str] = str) -> tuple[DeployedModel, ...]:
     """One for each replica, or for all components that name the same `container`."""
     groups: dict[str, list[tuple[Node, str]]] = {}
     for node in blueprint.nodes:
@@ -27,6 +27,6 @@ def models_of(blueprint: Blueprint, host: Callable[[str], str] = str) -> tuple[M
     taken = names.service_names(blueprint).values()
     legal = names.legal_names([*taken, *titles])
     return tuple(
-        Model(host(legal[title]), title, callers[0][0], tuple(member for _, member in callers))
+        DeployedModel(host(legal[title]), title, callers[0][0], tuple(member for _, member in callers))
         for title, callers in titles.items()
     )

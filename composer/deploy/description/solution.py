@@ -14,7 +14,7 @@ from composer.build.images.recipe import baked_mounts
 from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.description.links import with_link_targets
-from composer.deploy.description.models import Model, models_of
+from composer.deploy.description.models import DeployedModel, models_of
 from composer.deploy.description.service import (
     OWN_NETWORK,
     Config,
@@ -131,7 +131,7 @@ class _Solution:
             endless=self._blueprint.endless,
         )
 
-    def _placement(self, member: str, replica: int = 0, model: Model | None = None) -> Placement:
+    def _placement(self, member: str, replica: int = 0, model: DeployedModel | None = None) -> Placement:
         return Placement(
             replica=replica,
             address=f"{self._hosts[member]}:{GRPC_PORT}",

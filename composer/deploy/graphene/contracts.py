@@ -13,7 +13,7 @@ from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import ConnectedTo, Connection, Node, Operation, OperationSignature
 from broker_runtime.serving.models.graphene_rpcs import GrapheneRpcs, InputRpc, OutputRpc
 from broker_runtime.serving.models.settings import PROTO, settings_of
-from composer.build.codegen.contract import Contract, Line, Message, Rpc, type_name
+from composer.build.codegen.contract import Contract, Line, ProtoMessage, ProtoRpc, type_name
 from composer.build.codegen.render import proto_text
 from composer.check.plan import Plan
 from composer.spec.proto_files import read_proto
@@ -110,15 +110,19 @@ def _proto(service: str, signatures: list[OperationSignature], names: Contract) 
     own = Contract.bare()
     own.service, own.shared = service, names.shared
     own.rpcs = [
-        Rpc(one.operation_name, one.input_message_name, one.output_message_name, _about(one), one.output_message_stream)
+        ProtoRpc(
+            one.operation_name, one.input_message_name, one.output_message_name, _about(one), one.output_message_stream
+        )
         for one in signatures
     ]
-    known = {message.name: message for message in (*names.messages, Message(EMPTY))}
+    known = {message.name: message for message in (*names.messages, ProtoMessage(EMPTY))}
     wanted = [name for rpc in own.rpcs for name in (rpc.input, rpc.output) if name in known]
     for name in wanted:  # it grows
         words = (word for line in known[name].fields for word in re.findall(r"\w+", line.type))
         wanted += [word for word in dict.fromkeys(words) if word in known and word not in wanted]
-    own.messages = [Message(name, list(map(_without_optional, known[name].fields))) for name in dict.fromkeys(wanted)]
+    own.messages = [
+        ProtoMessage(name, list(map(_without_optional, known[name].fields))) for name in dict.fromkeys(wanted)
+    ]
     return proto_text(own)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Node
-from composer.build.codegen.contract import Contract, Message
+from composer.build.codegen.contract import Contract, ProtoMessage
 from composer.generated import NOTICE, write_generated
 
 FILE = "TGIF.json"
@@ -47,9 +47,9 @@ def _describe(blueprint: Blueprint, node: Node, image: str) -> dict[str, Any]:
     }
 
 
-def _message(name: str, messages: dict[str, Message], outer_tag: str) -> dict[str, Any]:
+def _message(name: str, messages: dict[str, ProtoMessage], outer_tag: str) -> dict[str, Any]:
     arguments = []
-    for line in messages.get(name, Message(name)).fields:
+    for line in messages.get(name, ProtoMessage(name)).fields:
         rule, _, kind = ("", "", line.type) if line.type.startswith("map<") else line.type.rpartition(" ")
         kind, tag = kind.lstrip("."), f"{outer_tag}{line.tag}"
         nested = kind in messages and tag.count(".") < _DEEPEST

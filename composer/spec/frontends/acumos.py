@@ -17,7 +17,7 @@ from composer.folders import cache_folder
 from composer.generated import write_if_changed
 from composer.spec.document import Document, Location
 from composer.spec.frontends.acumos_brokers import broker_keys
-from composer.spec.frontends.acumos_format import Blueprint, Node, Operation, Signature, Target
+from composer.spec.frontends.acumos_format import AcumosBlueprint, AcumosNode, AcumosOperation, Signature, Target
 from composer.spec.frontends.translation import Translation, legal_name
 from composer.spec.model import name_from_folder
 from composer.spec.proto_files import read_proto
@@ -27,7 +27,7 @@ Key = tuple[str, str]  # a container and one of its operations
 
 @dataclass
 class _Step:
-    node: Node
+    node: AcumosNode
     operation: str
     targets: list[Target]
     at: Location
@@ -56,7 +56,7 @@ def translate(file: Path, document: Document) -> Translation:
     return out
 
 
-def _read(out: Translation) -> Blueprint:
+def _read(out: Translation) -> AcumosBlueprint:
     value = out.at.document.value
     if "relations" in value:
         problem = "This is the Design Studio's own document. Validate it there, and convert the blueprint.json."
@@ -66,20 +66,20 @@ def _read(out: Translation) -> Blueprint:
         problem = "This blueprint has no model. Export the pipeline again."
     else:
         try:
-            return msgspec.convert(value, Blueprint)
+            return msgspec.convert(value, AcumosBlueprint)
         except msgspec.ValidationError as error:
             problem = f"This is not a blueprint that Acumos or Graphene would write: {error}."
     raise InvalidSolution([out.at.mistake(problem)])
 
 
-def _steps(blueprint: Blueprint, out: Translation) -> dict[Key, _Step]:
+def _steps(blueprint: AcumosBlueprint, out: Translation) -> dict[Key, _Step]:
     called = {
         target.container: target.operation_signature for node in blueprint.nodes for target in node.depends_on or ()
     }
     entrance = next(iter(blueprint.input_operation_signatures or ()), Signature())
     steps = {}
     for index, node in enumerate(blueprint.nodes):
-        only = Operation(called.get(node.container_name, entrance), node.depends_on)
+        only = AcumosOperation(called.get(node.container_name, entrance), node.depends_on)
         for operation in [] if node.is_a("SharedFolder") else node.operation_signature_list or [only]:
             name = operation.operation_signature.name
             steps[node.container_name, name] = _Step(node, name, operation.connected_to or [], out.at / "nodes" / index)
@@ -91,7 +91,7 @@ def _steps(blueprint: Blueprint, out: Translation) -> dict[Key, _Step]:
     return used or steps
 
 
-def _is_joint(node: Node) -> bool:
+def _is_joint(node: AcumosNode) -> bool:
     return any(map(node.is_a, ("DataMapper", "Splitter", "Collator")))
 
 
@@ -200,7 +200,7 @@ def _tagged(message: Type) -> Iterator[tuple[str, str]]:
             yield str(field.tag), field.name
 
 
-def _tell_differences(blueprint: Blueprint, out: Translation) -> None:
+def _tell_differences(blueprint: AcumosBlueprint, out: Translation) -> None:
     classic = any(node.depends_on is not None or node.data_broker_map or _is_joint(node) for node in blueprint.nodes)
     if classic:
         message = "Models of classic Acumos speak protobuf over HTTP. Each image here must serve gRPC, on port 8061."

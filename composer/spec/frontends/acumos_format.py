@@ -24,7 +24,7 @@ class Target(Struct):
         return self.container_name or self.name
 
 
-class Operation(Struct):
+class AcumosOperation(Struct):
     operation_signature: Signature
     connected_to: list[Target] | None = None
 
@@ -53,12 +53,12 @@ class BrokerMap(Struct):
     map_inputs: list[MapInput] | None = None
 
 
-class Node(Struct):
+class AcumosNode(Struct):
     container_name: str
     node_type: str | None = None
     image: str | None = None
     proto_uri: str | None = None
-    operation_signature_list: list[Operation] | None = None
+    operation_signature_list: list[AcumosOperation] | None = None
     depends_on: list[Target] | None = None  # in the earliest blueprints, the receivers of its one operation
     data_broker_map: BrokerMap | None = None
     splitter_map: dict[str, Any] | None = None
@@ -68,8 +68,8 @@ class Node(Struct):
         return kind.lower() in (self.node_type or "").lower()
 
 
-class Blueprint(Struct):
-    nodes: list[Node]
+class AcumosBlueprint(Struct):
+    nodes: list[AcumosNode]
     name: str | None = None
     input_operation_signatures: list[Signature] | None = None
     probeIndicator: Any = None

@@ -13,12 +13,12 @@ Slot = str | tuple[int, int]  # a component; or a connection's number and a colu
 
 
 @dataclass(frozen=True)
-class Layout:
+class Grid:
     columns: list[list[Slot]]
     routes: dict[int, list[Slot]]  # by the number of each connection that is no back edge
 
 
-def lay_out(blueprint: Blueprint) -> Layout:
+def lay_out(blueprint: Blueprint) -> Grid:
     forward = {number: each for number, each in enumerate(blueprint.connections) if not each.back_edge}
     senders: dict[str, list[str]] = {node.name: [] for node in blueprint.nodes}
     for connection in forward.values():
@@ -37,7 +37,7 @@ def lay_out(blueprint: Blueprint) -> Layout:
             columns[slot[1]].append(slot)
         routes[number] = [connection.source, *passed, connection.target]
     _untangle(columns, routes, {number for number, each in forward.items() if each.source_port != DEFAULT_PORT})
-    return Layout(columns, routes)
+    return Grid(columns, routes)
 
 
 def _untangle(columns: list[list[Slot]], routes: dict[int, list[Slot]], from_named_ports: set[int]) -> None:

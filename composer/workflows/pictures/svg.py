@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
-from composer.workflows.pictures.layout import Layout, Slot, lay_out
+from composer.workflows.pictures.layout import Grid, Slot, lay_out
 from composer.workflows.pictures.text import connection_label, node_label
 
 MARGIN, HEIGHT, ROW, LETTER, LANE = 24, 48, 76, 7.4, 22
@@ -13,7 +13,7 @@ INK = "#44505c"
 FILLS = {"broker": "#dcecfb", "brick": "#fff4d6", "sink": "#def3e1", "service": "#ece3f8"}
 
 
-class Box(NamedTuple):
+class Bounds(NamedTuple):
     left: float
     right: float
     y: float  # of its middle
@@ -41,7 +41,7 @@ def svg(blueprint: Blueprint) -> str:
     return tostring(picture, encoding="unicode")
 
 
-def _boxes(blueprint: Blueprint, layout: Layout) -> dict[Slot, Box]:
+def _boxes(blueprint: Blueprint, layout: Grid) -> dict[Slot, Bounds]:
     letters: dict[Slot, int] = {node.name: max(map(len, node_label(node))) for node in blueprint.nodes}
     labels: dict[Slot, int] = {}
     for connection in blueprint.connections:
@@ -50,12 +50,12 @@ def _boxes(blueprint: Blueprint, layout: Layout) -> dict[Slot, Box]:
     for column in layout.columns:
         right = left + 24 + round(LETTER * max(letters.get(slot, 0) for slot in column))
         for row, slot in enumerate(column):
-            boxes[slot] = Box(left, right, MARGIN + HEIGHT / 2 + ROW * (row + (rows - len(column)) / 2))
+            boxes[slot] = Bounds(left, right, MARGIN + HEIGHT / 2 + ROW * (row + (rows - len(column)) / 2))
         left = right + 56 + round(LETTER * max(labels.get(slot, 0) for slot in column))
     return boxes
 
 
-def _draw_node(picture: Element, node: Node, box: Box) -> None:
+def _draw_node(picture: Element, node: Node, box: Bounds) -> None:
     group, middle = _add(picture, "g"), (box.left + box.right) / 2
     size = {"width": box.right - box.left, "height": HEIGHT, "rx": 4 if node.kind == "brick" else 16}
     _add(group, "rect", x=box.left, y=box.y - HEIGHT / 2, fill=FILLS[node.kind], stroke=INK, **size)
@@ -64,7 +64,7 @@ def _draw_node(picture: Element, node: Node, box: Box) -> None:
     _add(group, "text", uses, x=middle, y=box.y + 13, fill=INK)
 
 
-def _draw_route(picture: Element, connection: Connection, boxes: list[Box]) -> None:
+def _draw_route(picture: Element, connection: Connection, boxes: list[Bounds]) -> None:
     path = f"M{boxes[0].right} {boxes[0].y}"
     for start, end in pairwise(boxes):
         middle = (start.right + end.left) / 2
@@ -72,7 +72,7 @@ def _draw_route(picture: Element, connection: Connection, boxes: list[Box]) -> N
     _draw_arrow(picture, connection, path, (boxes[0].right + boxes[1].left) / 2, (boxes[0].y + boxes[1].y) / 2)
 
 
-def _draw_loop(picture: Element, connection: Connection, start: Box, end: Box, lane: float) -> None:
+def _draw_loop(picture: Element, connection: Connection, start: Bounds, end: Bounds, lane: float) -> None:
     path = f"M{start.right} {start.y + 14}h14V{lane}H{end.left - 18}V{end.y + 14}h18"
     _draw_arrow(picture, connection, path, (start.right + end.left) / 2, lane)
 

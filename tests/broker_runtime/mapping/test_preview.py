@@ -4,7 +4,7 @@ import sys
 import msgspec
 import pytest
 
-from broker_runtime.builtin.preview import Request
+from broker_runtime.builtin.preview import PreviewRequest
 from broker_runtime.data.blueprint import Node
 
 
@@ -13,8 +13,8 @@ def test_a_preview_ends_quietly_when_whoever_started_it_is_gone(project, asked):
     rows = project.write("rows.csv", "n\n1\n")
     node = Node(container_name="rows", kind="broker", uses="csv", settings={"path": str(rows)})
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-m", Request.__module__], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-m", PreviewRequest.__module__], **pipes) as process:
         process.stdout.close()
-        process.stdin.write(msgspec.json.encode(Request(node, str(project.root), 1)) * asked)
+        process.stdin.write(msgspec.json.encode(PreviewRequest(node, str(project.root), 1)) * asked)
         process.stdin.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)

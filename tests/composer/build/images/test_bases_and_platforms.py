@@ -6,7 +6,7 @@ import pytest
 from composer.build.images.image import Image
 from composer.build.images.layers import write_layer
 from composer.build.images.platforms import host_architecture
-from composer.build.images.push import Destination
+from composer.build.images.push import Pusher
 from composer.build.images.survey import Survey, survey
 from tests.composer.build.images.support import (
     HOST_BASE,
@@ -34,7 +34,7 @@ def imitation(architecture, python=PYTHON, mark=b""):
 
 def publish(registry, *images):
     variants = [image.compressed() for image in images]
-    return Destination(registry.host).push({"python": variants}, [f"{PYTHON}-slim"]).digests["python"]
+    return Pusher(registry.host).push({"python": variants}, [f"{PYTHON}-slim"]).digests["python"]
 
 
 def locked_bases(project):

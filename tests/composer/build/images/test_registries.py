@@ -13,7 +13,7 @@ from composer.build.images import registry as sessions
 from composer.build.images.image import Image
 from composer.build.images.layers import write_layer
 from composer.build.images.pull import Repository
-from composer.build.images.push import Destination
+from composer.build.images.push import Pusher
 from composer.build.images.reference import Reference
 from composer.build.images.registry import RegistryError
 from tests.composer.build.images.support import HOST_BASE, LOGIN, PASSWORD, USER, one_brick, serving
@@ -44,21 +44,21 @@ def assert_arrived(host, pushed):
 
 
 def test_a_layer_is_uploaded_once_and_mounted_elsewhere(registry):
-    pushed = Destination(registry.host).push(images(), ["v1"])
+    pushed = Pusher(registry.host).push(images(), ["v1"])
 
     assert_arrived(registry.host, pushed)
     assert Repository(Reference(registry.host, "team/a", "v1")).digest() == pushed.digests["team/a"]
     uploads = Counter(re.findall(r'"PUT \S+/uploads/\S+digest=(\S+)', registry.log.read_text()))
     assert list(uploads.values()) == [1] * 7
-    assert Destination(registry.host).push(images(), []).uploaded == 0
+    assert Pusher(registry.host).push(images(), []).uploaded == 0
 
 
 def test_credentials_come_from_dockers_file(locked_registry, docker_config):
     with pytest.raises(RegistryError, match=rf"wants credentials .* `docker login {locked_registry.host}`"):
-        Destination(locked_registry.host).check("team/a")
+        Pusher(locked_registry.host).check("team/a")
 
     docker_config({"auths": {locked_registry.host: {"auth": BASIC}}})
-    assert_arrived(locked_registry.host, Destination(locked_registry.host).push(images(), []))
+    assert_arrived(locked_registry.host, Pusher(locked_registry.host).push(images(), []))
 
 
 def test_credentials_come_from_a_helper(locked_registry, docker_config, tmp_path, monkeypatch):
@@ -68,7 +68,7 @@ def test_credentials_come_from_a_helper(locked_registry, docker_config, tmp_path
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     docker_config({"credHelpers": {locked_registry.host: "test"}})
 
-    assert_arrived(locked_registry.host, Destination(locked_registry.host).push(images(), []))
+    assert_arrived(locked_registry.host, Pusher(locked_registry.host).push(images(), []))
 
 
 def token_gate(upstream, faults):
@@ -112,7 +112,7 @@ def test_tokens_are_fetched_and_faults_are_retried(registry, docker_config, logi
     faults = {"HEAD": 2, "POST": 2, "PUT": 2, "GET": 2}
     with serving(token_gate(registry.host, faults)) as host:
         docker_config({"auths": {host: login}})
-        assert_arrived(host, Destination(host).push(images(), []))
+        assert_arrived(host, Pusher(host).push(images(), []))
     assert not any(count > 0 for count in faults.values())
 
 
