@@ -123,5 +123,5 @@ def _serve_alone(assignment: Assignment) -> NoReturn:
 
 def _prepare_logs(assignment: Assignment) -> None:
     start_logging(assignment.member, assignment.placement.log_format)
-    hide_variables({name for name, _ in assignment.node.variables})
+    hide_variables([assignment.node.settings, assignment.node.env])
     show_as_own(assignment.app)

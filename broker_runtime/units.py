@@ -27,6 +27,11 @@ class Quantity:
         """For a setting's declaration. It stays a plain number, as msgspec writes no other into a schema."""
         return cast(Self, number)
 
+    @classmethod
+    def was_given(cls, setting: float) -> bool:
+        """As against being the setting's `default`."""
+        return isinstance(setting, cls)
+
 
 class Duration(Quantity, float):
     """Seconds."""

@@ -39,6 +39,21 @@ class Rejected(msgspec.Struct):
     where: str = ""  # such as "data/days.csv:12, column high"
 
 
+class Outage(msgspec.Struct, frozen=True):
+    cause: str  # with no secret
+    overdue: bool = False  # a finite run would have given up by now
+
+
+NO_ANSWER_YET = Outage("No answer has come yet")
+
+
+@dataclass
+class Health:
+    """What `compose status` says of a plugin's server. While it is away, a book does not call the run inactive."""
+
+    outage: Outage | None = None
+
+
 @dataclass(frozen=True)
 class Context:
     component: str
@@ -51,6 +66,7 @@ class Context:
     replica: int = 0
     replicas: int = 1
     stopping: threading.Event = field(default_factory=threading.Event)
+    health: Health = field(default_factory=Health)
 
     @property
     def log(self) -> logging.Logger:
@@ -129,6 +145,11 @@ class Broker(Plugin[S], ABC):
 
     def commit(self, position: Any) -> None:
         """All up to `position` is in a durable checkpoint. This is called between chunks."""
+
+    @property
+    def awaits_commit(self) -> bool:
+        """Whether the source may send no more until `commit`, so that the next checkpoint should come at once."""
+        return False
 
 
 class Sink(Plugin[S], ABC):

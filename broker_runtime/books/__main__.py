@@ -1,6 +1,5 @@
 """`python -m broker_runtime.books ROLE [APPLICATION [COMMAND...]]`, in a container."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,12 +11,11 @@ from broker_runtime.books.programme import LEDGER, PROGRAMME, Programme
 from broker_runtime.books.roles import Roles
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import hide_variables
-from broker_runtime.system.variables import references
 
 role, *arguments = sys.argv[1:]
 try:
     programme = msgspec.json.decode(Path(PROGRAMME).read_bytes(), type=Programme)
-    hide_variables({name for name, _ in references(msgspec.to_builtins(programme)) if name in os.environ})
+    hide_variables(msgspec.to_builtins(programme))
     clock = StoppableClock()
     roles = Roles(programme, ApplicationLedger(Path(LEDGER)), clock)
     sys.exit(clock.heeding_signals(lambda: getattr(roles, role)(*arguments)))

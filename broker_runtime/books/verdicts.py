@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from broker_runtime.api.plugin import NO_ANSWER_YET
 from broker_runtime.books.programme import Application, Criteria
 from broker_runtime.engine.connector.records import Status
 from broker_runtime.engine.connector.store import STATUS
@@ -29,7 +30,7 @@ class Watch:
         ended = earlier and earlier.verdict and earlier.verdict.outcome == "finished"
         self._before = _tally(earlier) if earlier and earlier.endless and not (fresh or ended) else (0, 0, 0)
         self._latest: _Tally | None = None
-        self._active_at = self._seen_at = 0.0
+        self._active_at = self._seen_at = self._outage_at = 0.0
 
     def status(self) -> Status | None:
         status = read_record(self._file, Status)
@@ -47,7 +48,18 @@ class Watch:
         idle = self._seen_at - self._active_at
         if why := self._met(self._application.failure, status, idle):
             return Outcome("failed", f"met its failure condition: {why}")
-        why = self._met(self._application.success, status, idle) if status.endless else ""
+        return self._success(status) if status.endless and self._application.success else None
+
+    def _success(self, status: Status) -> Outcome | None:
+        """A run that is meant to end does not outlast a server, and is not inactive while it waits for one."""
+        outages = {name: member.beat.outage for name, member in status.members.items() if member.beat.outage}
+        for name, outage in outages.items():
+            if outage.overdue:
+                return Outcome("failed", f'{name}: {outage.cause}. Check the server, or set "retry_for".')
+            if outage != NO_ANSWER_YET:  # a slow answer that brings nothing is no sign of life
+                self._outage_at = status.updated
+        idle = 0 if outages else self._seen_at - max(self._active_at, self._outage_at)
+        why = self._met(self._application.success, status, idle)
         return Outcome("succeeded", why) if why else None
 
     def outcome(self, reason: Outcome | None) -> Outcome | None:

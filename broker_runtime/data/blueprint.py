@@ -86,6 +86,7 @@ class Node(Struct, kw_only=True):
     resources: Resources = Resources()
     on_error: OnError = OnError()
     live: bool = False  # a source that does not end by itself
+    paired_by: str = ""  # a collator whose pairs would shift if this component lost a packet
     ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
     takes: Type = ANY
     gives: Type = ANY  # for a broker, the target table

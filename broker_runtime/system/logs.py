@@ -5,14 +5,18 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any
 
 import msgspec
 
-SHORTEST_SECRET = 4  # hiding "1" or "on" would garble every line
+from broker_runtime.system.secrets import SHORTEST_SECRET, Mask, masked, secrets_in
+from broker_runtime.system.variables import references
+
 _RUNTIME = str(Path(__file__).parents[1])
-_replacements: dict[str, str] = {}
+_masks: list[Mask] = []
+_staged_folders: set[str] = set()
 
 
 def start_logging(member: str, log_format: str) -> None:
@@ -21,23 +25,34 @@ def start_logging(member: str, log_format: str) -> None:
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
 
 
-def hide_variables(names: set[str]) -> None:
-    values = {name: os.environ.get(name, "") for name in names}
-    for name, value in sorted(values.items(), key=lambda item: -len(item[1])):
-        if len(value) >= SHORTEST_SECRET:
-            for spelling in (value, repr(value)[1:-1], quote(value, safe="")):
-                _replacements[spelling] = f"${{{name}}}"
+def hide_variables(settings: Any) -> None:
+    """The value of each variable in `settings`, and the password within one."""
+    values = [(name, os.environ.get(name, "")) for name, _ in references(settings)]
+    hide(_masks_of([*values, *secrets_in(settings, os.environ)]))
+
+
+def secret_masks(settings: Any) -> list[Mask]:
+    """For other components to `hide`, as a packet may carry a secret to them."""
+    return _masks_of(secrets_in(settings, os.environ))
+
+
+def hide(masks: Iterable[Mask]) -> None:
+    _masks.extend(masks)
 
 
 def show_as_own(staged: Path) -> None:
     """The staged copy is laid out like the solution's folder, so what is left of a path is the user's own file."""
-    _replacements[f"{staged.resolve()}{os.sep}"] = ""
+    _staged_folders.add(f"{staged.resolve()}{os.sep}")
 
 
 def fit_to_show(text: str) -> str:
-    for hidden, shown in _replacements.items():
-        text = text.replace(hidden, shown)
-    return text
+    for folder in _staged_folders:
+        text = text.replace(folder, "")
+    return masked(text, _masks) if _masks else text
+
+
+def _masks_of(values: Iterable[tuple[str, str]]) -> list[Mask]:
+    return [Mask.of(name, value) for name, value in sorted(set(values)) if len(value) >= SHORTEST_SECRET]
 
 
 def users_traceback(error: BaseException, also_without: Path | str = _RUNTIME) -> str:

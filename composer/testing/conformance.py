@@ -196,8 +196,9 @@ class BrokerConformance(_Conformance):
 
     def test_reading_goes_on_from_each_position(self) -> None:
         settings = self.source(records(0, self.count))
+        applies(self.plugin.REPLAYS or not self._is_live(settings), "a source that can be read again")
         chunks = self._read(settings, self.count)
-        if self.plugin.REPLAYS and self._is_live(settings):
+        if self._is_live(settings):
             expect([chunk for chunk in chunks if chunk.position is None], [], "Every chunk has a position.")
         named = [index for index, chunk in enumerate(chunks) if chunk.position is not None]
         applies(bool(named), "a broker that gives positions")

@@ -102,8 +102,11 @@ def status_json(status: Status) -> str:
 
 
 def _stall_notes(status: Status) -> list[str]:
+    outages = {name: it.beat.outage for name, it in status.members.items() if it.beat.outage and not status.verdict}
+    stalls = {name: seconds for name, seconds in stalled(status).items() if name not in outages}
     return [
-        f"{name} is stalled: it has been on one packet for {seconds} s." for name, seconds in stalled(status).items()
+        *(f"{name} waits for its server: {outage.cause}." for name, outage in outages.items()),
+        *(f"{name} is stalled: it has been on one packet for {seconds} s." for name, seconds in stalls.items()),
     ]
 
 
@@ -114,6 +117,8 @@ def _doing(member: MemberStatus, state: str) -> str:
         return "-"
     if not member.ready:
         return "setting up" if member.present else "away"
+    if member.beat.outage:
+        return "waiting"
     return "stalled" if member.beat.busy_for >= STALLED_AFTER else "running"
 
 

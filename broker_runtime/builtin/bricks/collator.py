@@ -41,6 +41,7 @@ class Collator(ReadyBrick[CollatorOptions]):
         return result
 
     def finish(self) -> None:
+        self._refuse_shifted_pairs()
         self._give_up(self.state)
         self.state.ended = True
 
@@ -48,6 +49,20 @@ class Collator(ReadyBrick[CollatorOptions]):
         """Nothing is on its way, so a request's packets that still wait will get no partner."""
         while self.by_request:
             self._give_up(self.by_request.popitem()[1])
+        if self.wiring.endless and self.wiring.in_step:
+            self._refuse_shifted_pairs()
+
+    def _refuse_shifted_pairs(self) -> None:
+        """By order, a packet that is left over does not tell which one lost its partner."""
+        if self.key or not self.state.count:
+            return
+        [queues] = self.state.by_key.values()
+        ahead = max(queues, key=lambda port: len(queues[port]))
+        behind = next(port for port in self.wiring.inputs if port not in queues)
+        raise RunError(
+            f"pairs packets by order, but got {len(queues[ahead]):,} more from {ahead} than from {behind}, "
+            'so its pairs may be shifted. Add "key" to its options: a field that partners share.'
+        )
 
     def _collate(self, state: Waiting, packet: Any, port: str) -> Any:
         key = self.key_of(packet)

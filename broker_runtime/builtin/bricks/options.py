@@ -50,6 +50,7 @@ class Wiring(Struct, kw_only=True, omit_defaults=True):
     reference: bool = False  # the right side of a join is read first
     optional: list[str] = []  # source fields that a mapper's receiver can do without
     endless: bool = False
+    in_step: bool = False  # each of a collator's inputs stems from a copy of the same packets
 
 
 class WindowOptions(Settings, kw_only=True, frozen=True):

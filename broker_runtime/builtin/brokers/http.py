@@ -85,7 +85,7 @@ class HttpBroker(Broker[HttpBrokerSettings]):
         visited, count, previous = set(), 0, None
         while url:
             visited.add(hash(url))
-            answer, document = yield from meanwhile(partial(self._fetch, url))
+            answer, document = yield from meanwhile(partial(self._fetch, url), self.context)
             records = self._records(document)
             if records and records == previous:
                 raise RunError(f'{origin(url)} gives the same page twice, so it ignores how "pages" asks. Check that.')

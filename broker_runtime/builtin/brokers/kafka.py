@@ -11,7 +11,7 @@ from broker_runtime.api.plugin import Broker, Chunk, Context
 from broker_runtime.builtin.net import kafka
 from broker_runtime.builtin.net.messages import Format, Messages
 from broker_runtime.builtin.net.retries import Backoff, Unavailable, retrying
-from broker_runtime.builtin.net.waiting import STEP, meanwhile
+from broker_runtime.builtin.net.waiting import STEP, idle_until, meanwhile
 from broker_runtime.errors import RunError
 
 MOST_MESSAGES = 5000
@@ -41,6 +41,7 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
         self.committed: Any = None
         self.offsets: dict[int, int] = {}  # by partition, of the next message
         self.ends: dict[int, int] = {}
+        self.is_cut_off = True  # until the server is seen to answer
 
     @classmethod
     def requirements(cls, settings: KafkaBrokerSettings) -> list[str]:
@@ -88,8 +89,12 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
                 "enable.auto.commit": False,
                 "enable.partition.eof": self.settings.until_end,
                 "auto.offset.reset": "error",
+                "error_cb": self._note_error,
             }
             self.consumer = kafka.client(Consumer, self.settings, self.context, usual, fixed)
+
+    def _note_error(self, error: Any) -> None:
+        self.is_cut_off |= error.name() == "_ALL_BROKERS_DOWN"
 
     def _find_start(self) -> None:
         from confluent_kafka import KafkaException, TopicPartition
@@ -109,16 +114,16 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
         self._assign(list(self.offsets))
         while True:
             deadline = time.monotonic() + LOOK_AROUND_SECONDS
-            while time.monotonic() < deadline:
+            while time.monotonic() < deadline and not self.is_cut_off:
                 yield self._chunk(self._arrived()[0])
-            # The client hides an outage, and does not tell of new partitions.
+            # The client hides most of an outage, and does not tell of new partitions.
             try:
-                present = yield from meanwhile(
-                    partial(kafka.partitions, self.consumer, self.settings), self._position()
-                )
+                look = partial(kafka.partitions, self.consumer, self.settings)
+                present = yield from meanwhile(look, self.context, self._position())
                 backoff.reset()
+                self.is_cut_off = False
             except Unavailable as error:
-                backoff.after(error)
+                yield from idle_until(time.monotonic() + backoff.after(error), self._position(), self.context)
                 continue
             if set(present) - set(self.offsets):
                 self.offsets = dict.fromkeys(present, 0) | self.offsets
@@ -126,22 +131,21 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
 
     def _read_to_the_end(self) -> Iterator[Chunk]:
         """One partition after another, so that the order is the same after a crash."""
+        backoff = Backoff(self.settings.retry_for, self.context)
         for partition, end in sorted(self.ends.items()):
             self._assign([partition])
             heard = time.monotonic()
             while self.offsets[partition] < end:
                 messages, at_end = self._arrived()
-                if (
-                    not messages
-                    and not at_end
-                    and time.monotonic() - heard > max(self.settings.retry_for, kafka.ANSWER_SECONDS)
-                ):
-                    raise RunError(f'Kafka at {self.settings.servers} has gone silent. Check it, or raise "retry_for".')
+                if messages or at_end:
+                    heard = time.monotonic()
+                    backoff.reset()
+                elif time.monotonic() > heard + kafka.ANSWER_SECONDS:
+                    backoff.after(Unavailable(f"Kafka at {self.settings.servers} has gone silent"))
                 chunk = self._chunk([message for message in messages if message.offset() < end])
                 if at_end or (messages and messages[-1].offset() >= end):
                     self.offsets[partition] = end
                 yield Chunk(chunk.packets, self._position(), chunk.rejected)
-                heard = time.monotonic() if messages else heard
 
     def _assign(self, partitions: list[int]) -> None:
         from confluent_kafka import TopicPartition

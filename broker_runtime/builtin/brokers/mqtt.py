@@ -1,7 +1,8 @@
-"""Receives the messages of MQTT topics."""
+"""Receives the messages of MQTT topics, and acknowledges each once a checkpoint holds it."""
 
 import hashlib
 import queue
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -11,12 +12,16 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Broker, Chunk, Context, Settings
 from broker_runtime.builtin.net.messages import Format, Messages
+from broker_runtime.builtin.net.mqtt_deliveries import Deliveries
 from broker_runtime.builtin.net.retries import Backoff, RetryFor, Unavailable
 from broker_runtime.builtin.net.waiting import STEP
 from broker_runtime.errors import RunError
 from broker_runtime.units import Duration
 
 MOST_MESSAGES = 2000
+MOST_UNACKNOWLEDGED = 20_000
+GLANCE = 0.002  # seconds, between chunks while a commit is awaited
+FAREWELL_SECONDS = 2
 SESSION_SECONDS = 24 * 3600
 PASSING = ("Server unavailable", "Server busy")
 
@@ -51,7 +56,9 @@ class MqttBroker(Broker[MqttSettings]):
         self.messages = Messages(settings.format, context)
         self.client: Any = None
         self.inbox: queue.Queue[tuple[int, Any]] = queue.Queue(MOST_MESSAGES)
+        self.deliveries = Deliveries()
         self.connections = 0
+        self.session_began = 0  # with this connection
         self.refusal = ""
 
     @classmethod
@@ -73,17 +80,36 @@ class MqttBroker(Broker[MqttSettings]):
                 backoff.reset()
             elif not messages:
                 backoff.after(Unavailable(f"The MQTT server at {self.server} cannot be reached, or is not trusted"))
-            connection = self.connections
-            yield self._chunk(messages)
-            # Only now, as a run that is stopping may not have taken the chunk.
-            for message in messages if connection == self.connections else ():
-                self.client.ack(message.mid, message.qos)
+            chunk = self._chunk(messages)
+            yield Chunk(chunk.packets, self.deliveries.count, chunk.rejected)
+            self._acknowledge()
+
+    def commit(self, position: int) -> None:
+        self.deliveries.durable = position
+        self._acknowledge()
+
+    @property
+    def awaits_commit(self) -> bool:
+        return self.deliveries.may_fill_window
 
     def close(self) -> None:
         if client := self.client:
             self.client = None
+            self._await_round_trip(client)
             client.disconnect()
             client.loop_stop()
+
+    def _acknowledge(self) -> None:
+        for packet_id in self.deliveries.take_durable(self.connections, self.session_began):
+            self.client.ack(packet_id, 1)
+
+    def _await_round_trip(self, client: Any) -> None:
+        """Closing a socket with unread messages resets it, and the server may then miss the last acknowledgements."""
+        answered = threading.Event()
+        client.on_unsubscribe = lambda *_: answered.set()
+        if self.deliveries.durable and client.is_connected():
+            client.unsubscribe("composer/never-subscribed")
+            answered.wait(FAREWELL_SECONDS)
 
     def _connect(self) -> None:
         from paho.mqtt import client as mqtt
@@ -105,7 +131,7 @@ class MqttBroker(Broker[MqttSettings]):
         if settings.protocol == "5":
             options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
             options["properties"].SessionExpiryInterval = SESSION_SECONDS
-            options["properties"].ReceiveMaximum = MOST_MESSAGES
+            options["properties"].ReceiveMaximum = MOST_UNACKNOWLEDGED
         try:
             if url.scheme == "mqtts":
                 client.tls_set(settings.ca_file or None)
@@ -116,6 +142,8 @@ class MqttBroker(Broker[MqttSettings]):
 
     def _connected(self, client: Any, _: Any, flags: Any, reason: Any, properties: Any) -> None:
         self.connections += 1
+        if not (reason.is_failure or flags.session_present):
+            self.session_began = self.connections
         if reason.is_failure and str(reason) not in PASSING:
             self.refusal = f'refuses the connection: {reason}. Check "user", "password" and "protocol".'
         # Subscribing again would bring the retained messages again, but a named session may have other topics.
@@ -137,12 +165,11 @@ class MqttBroker(Broker[MqttSettings]):
 
     def _arrived(self) -> list[Any]:
         try:
-            waiting = [self.inbox.get(timeout=STEP)]
+            waiting = [self.inbox.get(timeout=GLANCE if self.awaits_commit else STEP)]
         except queue.Empty:
             return []
         waiting += [self.inbox.get_nowait() for _ in range(self.inbox.qsize())]
-        # After a reconnection, the server sends again what was not acknowledged.
-        return [message for connection, message in waiting if connection == self.connections or not message.qos]
+        return [message for connection, message in waiting if self.deliveries.is_new(message, connection)]
 
     def _chunk(self, messages: list[Any]) -> Chunk:
         extras = {self.settings.topic_field: [each.topic for each in messages]} if self.settings.topic_field else {}

@@ -95,7 +95,7 @@ class SnmpBroker(Broker[SnmpSettings]):
         any_answered = False
         while True:
             began = time.monotonic()
-            results = yield from meanwhile(partial(self.manager.loop.run_until_complete, self._ask_all()))
+            results = yield from meanwhile(partial(self.manager.loop.run_until_complete, self._ask_all()), self.context)
             any_answered = any_answered or any(isinstance(result, list) for result in results)
             if not any_answered:
                 raise RunError(f'{results[0]}. Check "host" and the credentials.')

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from broker_runtime.api.plugin import Chunk, Context
+from broker_runtime.api.plugin import NO_ANSWER_YET, Chunk, Context
 
 T = TypeVar("T")
 
@@ -19,8 +19,8 @@ def idle_until(deadline: float, position: Any, context: Context) -> Iterator[Chu
         yield Chunk([], position)
 
 
-def meanwhile(work: Callable[[], T], position: Any = None) -> Generator[Chunk, None, T]:
-    """Do slow work on another thread. Use it as `result = yield from meanwhile(work)`."""
+def meanwhile(work: Callable[[], T], context: Context, position: Any = None) -> Generator[Chunk, None, T]:
+    """Wait for a server on another thread. Use it as `result = yield from meanwhile(work, context)`."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -31,5 +31,8 @@ def meanwhile(work: Callable[[], T], position: Any = None) -> Generator[Chunk, N
 
     threading.Thread(target=run, daemon=True).start()
     while not wait([result], STEP).done:
+        context.health.outage = context.health.outage or NO_ANSWER_YET
         yield Chunk([], position)
+    if context.health.outage is NO_ANSWER_YET:
+        context.health.outage = None
     return result.result()

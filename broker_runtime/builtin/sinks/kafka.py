@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Context, Located, Rejected, Sink
 from broker_runtime.builtin.net import kafka
-from broker_runtime.builtin.net.retries import retrying
+from broker_runtime.builtin.net.retries import Backoff, Unavailable, patience, retrying
 from broker_runtime.encoding import json_text
 from broker_runtime.encoding.identity import Identities
 from broker_runtime.encoding.rows import UNWRITABLE
@@ -48,7 +48,7 @@ class KafkaSink(Sink[KafkaSinkSettings]):
         self.identities = Identities(self.context, receipt)
         usual = {
             "partitioner": "murmur2_random",  # as Java clients do, so that equal keys meet in one partition
-            "message.timeout.ms": int(max(self.settings.retry_for, 1) * 1000),
+            "message.timeout.ms": int(max(patience(self.settings.retry_for, self.context), 1) * 1000),
             "queue.buffering.max.kbytes": 65536,
         }
         fixed = {
@@ -70,7 +70,7 @@ class KafkaSink(Sink[KafkaSinkSettings]):
             except KafkaException as error:
                 self.failures.append((error.args[0], json_text.encode(packet)))
         # Only now can a packet that the server refuses still be set aside.
-        self.producer.flush()
+        self._flush()
         return rejected + self._refused()
 
     def stage(self) -> int:
@@ -97,7 +97,17 @@ class KafkaSink(Sink[KafkaSinkSettings]):
                 self.producer.produce(self.settings.topic, value, key, headers=headers)
                 return
             except BufferError:
-                self.producer.poll(0.1)
+                self._flush()
+
+    def _flush(self) -> None:
+        backoff, waiting = Backoff(self.settings.retry_for, self.context), len(self.producer)
+        while left := self.producer.flush(kafka.ANSWER_SECONDS):
+            if left < waiting:
+                backoff.reset()
+            else:
+                backoff.after(Unavailable(f"Kafka at {self.settings.servers} takes no messages"))
+            waiting = left
+        backoff.reset()
 
     def _delivered(self, error: Any, message: Any) -> None:
         if error:

@@ -75,8 +75,8 @@ class Coordinator:
                 self._awaited.discard(member)
             case _ if self.phase == "closed":
                 return
-            case control.Ready(fingerprint):
-                seat.fingerprint = fingerprint
+            case control.Ready(fingerprint, secrets):
+                seat.fingerprint, seat.secrets = fingerprint, secrets
             case control.StopAsked():
                 self.stop()
             case _ if self.phase == "gathering":
@@ -99,6 +99,8 @@ class Coordinator:
         if self._stop and now > self._stop.at + STOP_PATIENCE * (4 if self.endless else 1):
             logging.warning("The last checkpoint takes too long; the next start goes on from the one before.")
             self.close(self._stop.outcome, self._stop.message)
+        elif self._stop and (stuck := self.roster.stuck_sink()):
+            self.close("failed", f"{stuck}. The next start goes on from the last checkpoint.")
         elif self.phase == "gathering":
             self._gather(now)
         elif self.phase == "running":
@@ -147,6 +149,7 @@ class Coordinator:
             to_replay = [] if checkpoint.number else letters.to_replay(node.name)
             for replica, member in enumerate(node.members):
                 own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
+                own.secrets = self.roster.secrets_before(node.name)
                 self.world.send(member, own, checkpoint.states.get(member, b""))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
@@ -208,6 +211,10 @@ class Coordinator:
     def _set_aside(self, component: str, report: control.SetAside, body: memoryview) -> None:
         self.world.letters.write(component, body)
         self.ledger.set_aside[component] += report.count
+        if collator := self.blueprint.node(component).paired_by:
+            cause = f"set a packet aside, after which {collator} would pair the wrong ones, as it goes by order"
+            mend = f'Mend that, or give {collator} a "key": a field that partners share.'
+            return self._fail(f"{component}: {cause}. {mend} The cause was {report.cause}", intact=False)
         limit = self.blueprint.node(component).on_error.limit
         if limit is not None and self.ledger.set_aside[component] - self.ledger.forgiven[component] > limit:
             cause = f"more than its limit of {limit} packets were set aside, the last with {report.cause}"

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
-from broker_runtime.data.graph import feeders_of_loop
+from broker_runtime.data.graph import feeders_of_loop, upstream
 from broker_runtime.engine.wire.control import Beat, Published, Quiet, Report, Snapshot, layout_of
+from broker_runtime.system.secrets import Mask
 
 
 @dataclass
 class Seat:
     address: str
     fingerprint: str | None = None  # known once its `setup` is done
+    secrets: list[Mask] = field(default_factory=list)
     beat: Beat = field(default_factory=Beat)
     quiet: Quiet | None = None
     snapshot: Snapshot | None = None
@@ -56,6 +58,19 @@ class Roster:
 
     def all_ready(self) -> bool:
         return not self.absent and all(seat.fingerprint is not None for seat in self.seats.values())
+
+    def secrets_before(self, component: str) -> list[Mask]:
+        """Those that packets may bring to it."""
+        senders = upstream(self._blueprint, component) - {component}
+        return [mask for name in senders for mask in self.seats[self._blueprint.node(name).member(0)].secrets]
+
+    def stuck_sink(self) -> str:
+        """One that has long waited for its server, and so would hold up a stop; with the cause."""
+        for member, seat in self.seats.items():
+            outage = seat.beat.outage
+            if outage and outage.overdue and self._blueprint.inputs(self.component_of[member]):
+                return f"{member}: {outage.cause}"
+        return ""
 
     def published(self, checkpoint: int) -> bool:
         return all(seat.published == checkpoint for seat in self.seats.values())

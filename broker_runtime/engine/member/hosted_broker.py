@@ -1,14 +1,19 @@
 """Reads a broker's chunks, and knows at each moment where reading would go on."""
 
+import math
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
-from broker_runtime.api.plugin import Broker, Chunk
+from broker_runtime.api.plugin import NO_ANSWER_YET, Broker, Chunk, Outage
 from broker_runtime.data.codec.columns import length, take, to_rows
 from broker_runtime.data.codec.loads import Load, load_of
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
 from broker_runtime.engine.wire.control import Start
+
+SILENCE = 1.0  # seconds; a live broker yields twice as often, unless a connection or a query holds it up
 
 
 class HostedBroker(Source):
@@ -22,10 +27,15 @@ class HostedBroker(Source):
         self._named = False
         self._saved: Any = None
         self._committed: Any = None
+        self._asked_at = math.inf  # for the chunk that has yet to come
 
     @property
     def can_checkpoint(self) -> bool:
         return self._named or self.outlives_generations
+
+    @property
+    def urgent(self) -> bool:
+        return self.broker.awaits_commit and self._position != self._saved
 
     def fingerprint(self) -> str:
         return "" if self.node.live else self.broker.fingerprint()
@@ -39,17 +49,23 @@ class HostedBroker(Source):
 
     def produce(self) -> bool:
         skip = self._beyond
-        for chunk in self.broker.read(self._position):
+        for chunk in self._chunks():
             count = len(chunk.packets) if isinstance(chunk.packets, list) else length(chunk.packets)
             self._send(chunk, min(skip, count), count, still_to_skip=max(0, skip - count))
             skip = max(0, skip - count)
             self._commit_position()
+            if self.urgent:
+                self.output.wake()
             if self.broker.context.stopping.is_set():
                 return False
         return not self.broker.context.stopping.is_set()
 
     def progress(self) -> object:
         return repr(self._position)
+
+    def outage(self) -> Outage | None:
+        silent = self.node.live and time.monotonic() > self._asked_at + SILENCE
+        return self.broker.context.health.outage or (NO_ANSWER_YET if silent else None)
 
     def snapshot(self, finished: bool) -> bytes:
         if not (finished or self.can_checkpoint):
@@ -68,6 +84,14 @@ class HostedBroker(Source):
     def close(self) -> None:
         self._commit_position()
         self.broker.close()
+
+    def _chunks(self) -> Iterator[Chunk]:
+        self._asked_at = time.monotonic()
+        for chunk in self.broker.read(self._position):
+            self._asked_at = math.inf
+            yield chunk
+            self._asked_at = time.monotonic()
+        self._asked_at = math.inf
 
     def _send(self, chunk: Chunk, start: int, count: int, still_to_skip: int) -> None:
         port = self.outbox.ports[DEFAULT_PORT]

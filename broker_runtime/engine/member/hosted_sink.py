@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from broker_runtime.api.plugin import Sink
+from broker_runtime.api.plugin import Outage, Sink
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
 from broker_runtime.engine.step.parcel import Parcel
@@ -37,6 +37,9 @@ class HostedSink(Consumer):
 
     def close(self) -> None:
         self.sink.close()
+
+    def outage(self) -> Outage | None:
+        return self.sink.context.health.outage
 
     def staged_at(self) -> str:
         return self.sink.staged_at()

@@ -16,7 +16,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from broker_runtime.api.plugin import Rejected
+from broker_runtime.api.plugin import Outage, Rejected
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.link_output import LinkOutput
@@ -135,10 +135,15 @@ class Member(ABC, Generic[R]):
             beat = Beat(self._counts(), self.outbox.backlog, watermark=self._mark.watermark, finished=self._mark.end)
             beat.changed, beat.staged_at = self._activity() != self._checkpointed, self.role.staged_at()
             beat.ports = self._tap.views(self.outbox) if self._tap else {}
+            beat.outage = self.outage()
             self._describe(beat)
             if beat != self._last_beat:
                 self._last_beat = beat
                 self._reporter.report(beat)
+
+    def outage(self) -> Outage | None:
+        outage = self.role.outage()
+        return outage and msgspec.structs.replace(outage, cause=fit_to_show(outage.cause))
 
     def guarded(self, work: Callable[[], None]) -> None:
         try:

@@ -12,6 +12,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 from broker_runtime.engine.member.member import Given, Member
@@ -19,6 +20,7 @@ from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.member.session import Session
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Order, Reporter, Start
+from broker_runtime.system.logs import hide, secret_masks
 from broker_runtime.system.process import calm_collector, leave, start_over
 from broker_runtime.system.signals import heed
 from broker_runtime.system.variables import fill
@@ -70,18 +72,24 @@ class MemberProcess:
             raise Dismissed
         node = self._assignment.node
         own = [fill(node.settings, os.environ), env := fill(node.env, os.environ)]
+        secrets = secret_masks([node.settings, node.env])
         os.environ.update(env)
         self.member.set_up()
         self._phase = "set up"
-        self._session.report(control.Ready(control.digest([*own, self.member.role.fingerprint()])))
+        fingerprint = control.digest([*own, self.member.role.fingerprint()])
+        self._session.report(control.Ready(fingerprint, secrets))
 
     def _begin(self) -> Start:
         while not (isinstance(given := self.member.events.get(), Given) and isinstance(given.order, Start)):
             if self._dismissed.is_set():
                 raise Dismissed
+        hide(given.order.secrets)
+        begun = threading.Event()
+        beating = partial(self._keep_beating, begun)
+        threading.Thread(target=self.member.guarded, args=(beating,), name="beat", daemon=True).start()
         self.member.begin(given.order, given.body)
         calm_collector()
-        threading.Thread(target=self.member.guarded, args=(self._keep_beating,), name="beat", daemon=True).start()
+        begun.set()
         return given.order
 
     def _hear(self, order: Order, body: memoryview) -> None:
@@ -96,7 +104,10 @@ class MemberProcess:
             threading.Thread(target=self._hurry, daemon=True).start()
         self.member.events.put(Given(order, body))
 
-    def _keep_beating(self) -> None:
+    def _keep_beating(self, begun: threading.Event) -> None:
+        while not begun.wait(BEAT_SECONDS):
+            if outage := self.member.outage():  # a sink opens its destination as it begins
+                self._session.report(control.Beat(outage=outage))
         while True:
             self.member.beat()
             if self._dismissed.wait(BEAT_SECONDS):

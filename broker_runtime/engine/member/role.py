@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from broker_runtime.api.plugin import Context, Plugin
+from broker_runtime.api.plugin import Context, Outage, Plugin
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
@@ -124,6 +124,10 @@ class Role(ABC):
 
     def staged_at(self) -> str:
         return ""
+
+    def outage(self) -> Outage | None:
+        """Of the server that it waits for. Called on another thread."""
+        return None
 
 
 class Source(Role):

@@ -7,7 +7,9 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct, field
 
+from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.system.secrets import Mask
 
 SAMPLES_SWITCH = "COMPOSER_SAMPLES"
 
@@ -28,6 +30,7 @@ class Ready(Struct, tag=True):
     """`setup` is done."""
 
     fingerprint: str
+    secrets: list[Mask] = []
 
 
 class PortView(Struct):
@@ -49,6 +52,7 @@ class Beat(Struct, tag=True):
     awaits_loop: bool = False  # only its back edges are still open
     finished: bool = False
     staged_at: str = ""
+    outage: Outage | None = None
     ports: dict[str, PortView] = field(default_factory=dict)  # only under SAMPLES_SWITCH
 
 
@@ -113,6 +117,7 @@ class Start(Struct, tag=True):
     publish: bool
     addresses: dict[str, str]
     letters: list[tuple[str, bytes]] = field(default_factory=list)  # input port and packet, to be replayed
+    secrets: list[Mask] = []  # of the components before it
     notes: list[bytes] = []
 
 

@@ -13,8 +13,9 @@ from broker_runtime.builtin.bricks import options as declared
 from broker_runtime.builtin.bricks.base import WIRING
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
 from broker_runtime.builtin.bricks.options import DURATIONS, Wiring, names, parts_of
-from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.graph import carries_time, time_fields, upstream
+from broker_runtime.serving.endpoint.paths import on_request_paths
 from broker_runtime.system.wording import listed, quoted, suggestion
 from composer.check.draft import Draft
 from composer.check.mounts import has_variable
@@ -73,6 +74,7 @@ class ReadyDraft:
                 self._check_join(blueprint)
             case declared.CollatorOptions() if not self.options.key:
                 self._check_order(blueprint)
+                self._guard_order(blueprint)
         self.draft.node.settings[WIRING] = msgspec.to_builtins(self.wiring)
 
     def _graph(self) -> Blueprint:
@@ -235,3 +237,25 @@ class ReadyDraft:
                 self.draft.at / "options",
                 f'The replicas of {mixing[0]} change the order of packets. Add "key", a field that partners share.',
             )
+
+    def _guard_order(self, blueprint: Blueprint) -> None:
+        """Tell the run where a lost packet would shift the pairs. A request's packets are paired apart from others."""
+        name = self.draft.name
+        if name in on_request_paths(blueprint):
+            return
+        ways = [self._way_to(port, blueprint) for port in self.wiring.inputs]
+        branches = set.union(*ways) - set.intersection(*ways)
+        for component in branches:
+            self.drafts[component].node.paired_by = name
+        entries = [it for at in (*branches, name) for it in blueprint.inputs(at) if it.source not in branches]
+        forks = {(it.source, "" if _copies(blueprint.node(it.source)) else it.source_port) for it in entries}
+        self.wiring.in_step = len(forks) == 1 and all(map(blueprint.inputs, branches))
+
+    def _way_to(self, port: str, blueprint: Blueprint) -> set[str]:
+        senders = {link.connection.source for link in self._links_to(port)}
+        return senders.union(*(upstream(blueprint, sender) for sender in senders))
+
+
+def _copies(node: Node) -> bool:
+    """Whether each of its ports gets every packet."""
+    return node.uses == "splitter" and not node.settings.get("by")

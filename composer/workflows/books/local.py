@@ -19,7 +19,6 @@ from broker_runtime.system.variables import fill
 from composer.books.status import conclude, summarised
 from composer.check.book_plan import BookPlan
 from composer.deploy.local.lock import only_run
-from composer.deploy.variables import variables_in
 from composer.errors import ComposerError, UsageError
 from composer.workflows.books.starting import make_folders, open_ledger, refuse_to_start
 from composer.workflows.settings import RunSettings
@@ -33,7 +32,7 @@ def run_book(book: BookPlan, settings: RunSettings) -> int:
     if book.ledger.is_held():
         raise UsageError("This channel is already running. End it with `compose stop`.")
     make_folders(book)
-    hide_variables(set(variables_in(book.applications)))
+    hide_variables(msgspec.to_builtins(book.applications))
     clock = StoppableClock()
     with only_run(book.home), book.ledger.held():
         _create_topics(book)

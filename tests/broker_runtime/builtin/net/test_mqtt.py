@@ -1,4 +1,5 @@
 import json
+import socket
 import uuid
 from contextlib import closing
 
@@ -10,7 +11,8 @@ from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance, records
 from tests.broker_runtime.builtin.net.servers import PASSWORD, mosquitto, program
 from tests.broker_runtime.builtin.sinks.support import make, take
-from tests.support import free_port
+from tests.broker_runtime.engine.recovery.local import kill, running
+from tests.support import free_port, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,12 @@ def subscription(port, retained=()):
     return root, {"url": f"mqtt://127.0.0.1:{port}", "topic": f"{root}/#", "user": "tester", "password": PASSWORD}
 
 
+def committing(broker):
+    for chunk in broker.read(None):
+        yield chunk
+        broker.commit(chunk.position)
+
+
 class TestConformance(BrokerConformance):
     plugin = MqttBroker
     count = 50
@@ -48,19 +56,75 @@ def test_what_is_sent_while_the_run_is_stopped_comes_afterwards(port, protocol):
     root, settings = subscription(port, ['"ready"'])
     settings |= {"protocol": protocol}
     with closing(make("broker", "mqtt", settings)) as broker:
-        chunks = broker.read(None)
-        assert take(chunks, 1)[0] == ["ready"]
-        next(chunks)
+        packets, _, position = take(broker.read(None), 1)
+        assert packets == ["ready"]
+        broker.commit(position)
     publish(port, [(f"{root}/x", json.dumps(row)) for row in records(0, 100)])
     with closing(make("broker", "mqtt", settings)) as broker:
-        assert take(broker.read(None), 100)[0] == records(0, 100)
+        assert take(committing(broker), 100)[0] == records(0, 100)
 
 
-def test_a_chunk_that_was_not_passed_on_comes_again(port):
+def test_what_no_checkpoint_holds_comes_again(port):
     settings = subscription(port, ["1"])[1]
     for _ in range(2):
         with closing(make("broker", "mqtt", settings)) as broker:
-            assert take(broker.read(None), 1)[0] == [1]
+            chunks = broker.read(None)
+            assert take(chunks, 1)[0] == [1]
+            next(chunks)
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_broken_connection_repeats_no_open_message_and_drops_no_equal_one(port, protocol):
+    root, settings = subscription(port, ["7"])
+    with closing(make("broker", "mqtt", settings | {"protocol": protocol})) as broker:
+        chunks = broker.read(None)
+        assert take(chunks, 1)[0] == [7]
+        broker.client.socket().shutdown(socket.SHUT_RDWR)
+        publish(port, [(f"{root}/0", "7"), (f"{root}/0", "8")])
+        assert take(chunks, 2)[0] == [7, 8]
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_its_own_crash_loses_no_message_and_a_stop_repeats_none(project, port, protocol):
+    def published():
+        return project.jsonl("out.jsonl") if (project.root / "out.jsonl").exists() else []
+
+    def send(numbers):
+        publish(port, [(f"{root}/x", str(number)) for number in numbers])
+
+    root, settings = subscription(port, ["0"])
+    project.write(
+        "gate.py",
+        """
+        import os, time
+
+        def process(number):
+            while number == 2 and not os.path.exists("open"):
+                open("reached", "w").close()
+                time.sleep(0.02)
+            return number
+        """,
+    )
+    heard = {"broker": "mqtt", **settings, "protocol": protocol, "password": "${PASSWORD}"}
+    components = {"heard": heard, "gate": {"brick": "gate.py"}, "out": {"sink": "jsonl", "path": "out.jsonl"}}
+    project.solution(components, ["heard -> gate -> out"])
+    with running(project, env={"PASSWORD": PASSWORD}) as run:
+        wait_until(published)
+        send([1])
+        wait_until(lambda: published() == [0, 1])
+        send(range(2, 300))
+        wait_until((project.root / "reached").exists)  # no checkpoint can hold these
+        assert kill(run, "heard")
+        project.write("open", "")
+        wait_until(lambda: 299 in published())
+        before = published()
+        send(range(300, 600))
+        run.terminate()
+        assert run.wait(60) == 0
+    with running(project, env={"PASSWORD": PASSWORD}):
+        wait_until(lambda: 599 in published())
+    assert before[before.index(2) :] == list(range(2, 300))
+    assert published()[len(before) :] == list(range(300, 600))
 
 
 def test_text_messages_with_their_topic(port):
