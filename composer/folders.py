@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 
 import broker_runtime
+from broker_runtime.data.letter_files import FOLDER, LetterFiles
 
 RUNTIME = Path(broker_runtime.__file__).parent
 
@@ -23,6 +24,11 @@ CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 def home_of(file: Path) -> Path:
     """Composer's private folder for the solution in `file`."""
     return file.resolve().parent / ".composer" / file.name
+
+
+def letters_of(file: Path, component: str) -> Path:
+    """Where the solution in `file` has that component's dead letters."""
+    return LetterFiles(file.absolute().parent / FOLDER, file.name).of(component)
 
 
 def cache_folder(*parts: str) -> Path:

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from broker_runtime.books.footprints import Tracker
 from broker_runtime.books.programme import Programme
 from broker_runtime.engine.connector.store import Store
 from broker_runtime.errors import RunError
@@ -53,9 +54,11 @@ class ApplicationLedger:
     def is_held(self) -> bool:
         return is_locked(self.folder / _LOCK)
 
-    def open(self, programme: Programme, resume: bool) -> None:
-        """Forget the last start, so that no verdict of it counts in this one. `resume` keeps unchanged successes."""
-        kept = self._to_keep(programme) if resume else {}
+    def open(self, programme: Programme, resume: bool, root: Path | None = None) -> None:
+        """Forget the last start, so that no verdict of it counts in this one. `resume` keeps successes that hold."""
+        kept = self._unchanged_successes(programme) if resume else {}
+        if programme.kind == "book":
+            kept = {name: kept[name] for name in Tracker(programme, self.folder, root).reopen(set(kept))}
         for name in programme.applications:
             if name in kept:
                 self.write(name, replace(kept[name], detail="kept from an earlier start"))
@@ -72,7 +75,7 @@ class ApplicationLedger:
                 found[name] = Record("skipped", f"{lost[0]} did not succeed")
         return found
 
-    def _to_keep(self, programme: Programme) -> dict[str, Record]:
+    def _unchanged_successes(self, programme: Programme) -> dict[str, Record]:
         kept: dict[str, Record] = {}
         for name, application in programme.applications.items():
             with suppress(RunError):

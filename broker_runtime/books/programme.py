@@ -10,6 +10,7 @@ LEDGER = "/composer/applications"  # likewise
 RESUME = "COMPOSER_RESUME"
 
 Kind = Literal["book", "channel"]
+File = tuple[str, str]  # a folder or a file, from the book's folder, and a path in it
 
 
 class Criteria(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +45,8 @@ class Application(Struct, frozen=True, kw_only=True, omit_defaults=True):
     success: Criteria | None = None
     failure: Criteria | None = None
     fingerprint: str = ""  # changes with what it runs
+    variables: list[str] = []  # those of a solution too
+    outputs: list[File] = []  # of a solution
 
     cluster: str = ""
     tags: list[str] = []
@@ -64,8 +67,17 @@ class Programme(Struct, kw_only=True):
     applications: dict[str, Application]  # each comes later than those that it waits for
     topics: list[Topic] = []
     folders: list[str] = []
+    outside: dict[str, str] = {}  # where containers find the outputs that may not lie in the book's folder
     check_every: float = 0.25  # seconds between two looks at an exit condition
     command_grace: float = 10.0  # seconds from SIGTERM to SIGKILL
+
+    def upstream(self, name: str) -> list[Application]:
+        """It, and all that it waits for."""
+        found = {name}
+        for application in reversed(self.applications.values()):
+            if application.name in found:
+                found.update(application.after)
+        return [it for it in self.applications.values() if it.name in found]
 
     def downstream(self, names: set[str]) -> set[str]:
         """These, and all that wait for any of them."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from broker_runtime.books import topics
 from broker_runtime.books.attempt import Attempt, Command, command_start
 from broker_runtime.books.clock import StoppableClock
+from broker_runtime.books.footprints import Tracker, values_of
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.ledger import ENDS, ApplicationLedger, Record, table
 from broker_runtime.books.printer import Printer
@@ -55,6 +56,7 @@ class Roles:
         if programme.applications[name].image:  # it has no keeper, and Compose has seen it succeed
             self._ledger.write(name, Record("succeeded", runs=1))
         if (record := self._ledger.read(name)).state == "succeeded":
+            Tracker(programme, self._ledger.folder).note_success(name, record.started or 0)
             return 0
         # Compose starts nothing more once a condition fails, so the other branches must be through by then.
         unseen = programme.downstream({it.name for it in programme.applications.values() if it.image})
@@ -76,6 +78,15 @@ class Roles:
         from broker_runtime.books.kubernetes_jobs import Jobs
 
         return 0 if Jobs.of_this_pod(revision).all_succeed(jobs, self._clock) else 1
+
+    def check_values(self, name: str, *earlier: str) -> int:
+        """Where finished Jobs stay until the user deletes them, none is built on that had other variables."""
+        tracker = Tracker(self._programme, self._ledger.folder)
+        if stale := tracker.with_other_values(earlier):
+            mend = "Delete all of the book's Jobs, and apply again."
+            raise RunError(f"{', '.join(stale)} ran with other values of the variables. {mend}")
+        tracker.note_values({name: values_of(self._programme.applications[name])})
+        return 0
 
     def follow(self, name: str, *command: str) -> int:
         """Runs one member of a solution whenever its keeper runs the connector."""

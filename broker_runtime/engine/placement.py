@@ -26,6 +26,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     root: str = ""  # the solution's folder, in a local run; in a container, paths are at their mounts' targets
     state: str = "/composer/state"  # the connector's
     dead_letters: str = "/composer/dead-letters"  # the connector's
+    solution: str = ""  # the name of its file, by which the connector claims its dead letters
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
     fresh: bool = False  # discard the stored run, once for this launch
     replay: bool = False  # feed the dead letters in, in place of the sources

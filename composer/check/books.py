@@ -10,7 +10,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from broker_runtime.books.programme import Application
+from broker_runtime.books.programme import Application, File
+from broker_runtime.data.blueprint import Mount
+from broker_runtime.data.letter_files import FOLDER
+from broker_runtime.system.variables import references
 from broker_runtime.system.wording import quoted
 from composer.check.book_plan import BookPlan
 from composer.check.mounts import has_variable, is_awaited, no_such_file, on_host
@@ -166,18 +169,31 @@ def _completed(book: BookPlan, application: Application) -> Application:
         if os.path.isfile(script := book.root / word):  # noqa: PTH113
             digest.update(repr((script.stat().st_size, script.stat().st_mtime_ns)).encode())
     if not (plan := book.plans.get(application.name)):
-        return replace(application, fingerprint=digest.hexdigest()[:16])
+        variables = {name for name, _ in references([application.command, application.env])}
+        return replace(application, fingerprint=digest.hexdigest()[:16], variables=sorted(variables))
     digest.update(msgspec.json.encode(plan.blueprint))
+    nodes = plan.blueprint.nodes
     return replace(
         application,
         endless=plan.blueprint.endless,
         dead_letters=os.path.relpath(_dead_letters(book, application.name), book.root),
         fingerprint=digest.hexdigest()[:16],
+        variables=sorted({name for node in nodes for name, _ in node.variables}),
+        outputs=[_output(book, plan, mount) for node in nodes for mount in node.mounts if mount.writable],
     )
+
+
+def _output(book: BookPlan, plan: Plan, mount: Mount) -> File:
+    source = mount.source
+    if not source.startswith(("/", "~", "${")):
+        source = os.path.relpath(plan.root / source, book.root)
+    if source.startswith(("/", "~", "..")) or "${" in source:
+        book.programme.outside.setdefault(source, f"/outputs/{len(book.programme.outside)}")
+    return source, mount.rest
 
 
 def _dead_letters(book: BookPlan, name: str) -> Path:
     """A run replaces its components' letters, so solutions of one folder that share a name are kept apart."""
     plan = book.plans[name]
     names = Counter(part for other in book.plans.values() if other.root == plan.root for part in other.parts)
-    return plan.root / "dead-letters" / (name if any(names[part] > 1 for part in plan.parts) else "")
+    return plan.root / FOLDER / (name if any(names[part] > 1 for part in plan.parts) else "")

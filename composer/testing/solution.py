@@ -8,6 +8,7 @@ from pathlib import Path
 
 from broker_runtime.data.dead_letters import DeadLetter, read_dead_letters
 from composer.check.planning import plan
+from composer.folders import letters_of
 from composer.workflows.status import stored_status, totals
 
 
@@ -28,6 +29,6 @@ def run_solution(file: str | Path, env: dict[str, str] | None = None, timeout: f
     done = subprocess.run(command, env=os.environ | (env or {}), timeout=timeout, capture_output=True, text=True)
     print(done.stdout + done.stderr)  # pytest shows it when the test fails
     status = stored_status(planned.file) if done.returncode != 2 else None
-    files = [planned.root / "dead-letters" / f"{name}.jsonl" for name in (status.set_aside if status else ())]
+    files = [letters_of(planned.file, name) for name in (status.set_aside if status else ())]
     letters = [letter for path in files for letter in read_dead_letters(path)]
     return SolutionResult(done.returncode, totals(status) if status else {}, letters, done.stdout + done.stderr)

@@ -9,17 +9,17 @@ from broker_runtime.engine.connector.store import Store
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.errors import RunError
 from composer.check.plan import Plan
+from composer.deploy.dead_letters import settle_claims
 from composer.errors import UsageError
+from composer.folders import letters_of
 from composer.workflows.run import run
 from composer.workflows.settings import RunSettings
 
 
 def replay(plan: Plan) -> int:
+    settle_claims(plan.root)
     try:
-        letters = {
-            node.name: read_dead_letters(plan.root / "dead-letters" / f"{node.name}.jsonl")
-            for node in plan.blueprint.nodes
-        }
+        letters = {node.name: read_dead_letters(letters_of(plan.file, node.name)) for node in plan.blueprint.nodes}
     except RunError as error:
         raise UsageError(str(error)) from None
     fed = {name for name, own in letters.items() if any(letter.port for letter in own)}

@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 
 from broker_runtime.data.blueprint import dump_blueprint
+from broker_runtime.data.letter_files import FOLDER
 from broker_runtime.engine.placement import Placement
 from composer.build.codegen.stage import stage
 from composer.check.plan import Plan
+from composer.deploy.dead_letters import settle_claims
 from composer.deploy.local.lock import only_run
 from composer.deploy.local.programs import programs
 from composer.deploy.local.supervisor import Supervisor
@@ -38,6 +40,7 @@ def run(plan: Plan, settings: RunSettings) -> int:
     require_variables(plan)
     plan.home.mkdir(parents=True, exist_ok=True)
     write_if_changed(plan.home.parent / ".gitignore", b"*\n")
+    settle_claims(plan.root)
     with only_run(plan.home), tempfile.TemporaryDirectory(prefix="compose-") as sockets:
         placement = _placement(plan, settings)
         staged = stage(plan, plan.home / "staged")
@@ -54,7 +57,8 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         keys=str(ensure_token(plan.home).parent) if needs_token(plan.blueprint) else "",
         root=str(plan.root),
         state=str(plan.home / "state"),
-        dead_letters=str(settings.dead_letters or plan.root / "dead-letters"),
+        dead_letters=str(settings.dead_letters or plan.root / FOLDER),
+        solution=plan.file.name,
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
         replay=settings.replay,

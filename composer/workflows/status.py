@@ -14,7 +14,7 @@ from broker_runtime.system.files import read_record
 from broker_runtime.system.logs import json_line
 from broker_runtime.system.wording import aligned
 from composer.check.plan import Plan
-from composer.folders import home_of
+from composer.folders import home_of, letters_of
 
 STALLED_AFTER = 5
 SILENT_AFTER = 10.0  # a living connector writes its status every second
@@ -140,7 +140,8 @@ def _ending(status: Status, plan: Plan) -> list[str]:
     if outcome in ("failed", "refused"):
         return [f"The run {'failed' if outcome == 'failed' else 'did not start'}. {status.verdict.message}"]
     lines = [
-        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see dead-letters/{name}.jsonl"
+        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see "
+        f"{letters_of(plan.file, name).relative_to(plan.root)}"
         for name, count in status.set_aside.items()
     ]
     if outcome == "finished":

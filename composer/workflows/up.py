@@ -84,7 +84,8 @@ def _log_of(plan: Plan, deployment: Deployment, json_logs: bool) -> ComposeLog:
 
 def _environment_of(launch: Placement) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in FROM_THE_SHELL}
-    return {**inherited, **launch.environment(), "COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
+    quiet = {"COMPOSE_IGNORE_ORPHANS": "true", "COMPOSE_MENU": "false"}
+    return {**inherited, **launch.environment(), compose.RESTARTS: "0", **quiet}
 
 
 @contextmanager

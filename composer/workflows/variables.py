@@ -1,13 +1,13 @@
 """The values of a solution's `${NAME}`s, which come from the shell or else from `.env`, as for Docker Compose."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from broker_runtime.data.blueprint import Node
 from composer.check.plan import Plan
 from composer.errors import UsageError
-from composer.spec.document import read_text
 
 
 def names_in(nodes: Iterable[Node]) -> set[str]:
@@ -18,12 +18,12 @@ def environment_for(folder: Path, names: set[str]) -> dict[str, str]:
     """The shell's variables, and of those in `.env` only these, so that its other secrets reach no component."""
     if not (wanted := names - os.environ.keys()) or not (folder / ".env").is_file():
         return dict(os.environ)
-    from io import StringIO
+    from composer.spec.env_file import read_env_file
 
-    from dotenv import dotenv_values
-
-    values = dotenv_values(stream=StringIO(read_text(folder / ".env")))
-    return os.environ | {name: value for name in wanted if (value := values.get(name)) is not None}
+    read = read_env_file(folder / ".env", os.environ)
+    for name in sorted(wanted & read.notices.keys()):
+        print(read.notices[name], file=sys.stderr)
+    return os.environ | {name: read.values[name] for name in wanted & read.values.keys()}
 
 
 def take_from_env_file(folder: Path, names: set[str]) -> None:

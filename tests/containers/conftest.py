@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 
 import docker
 import pytest
@@ -63,10 +64,15 @@ class Containers:
     def remove(self):
         file = self.project.root / "docker-compose.yml"
         names = set(self.images().values()) if file.exists() else set()
-        for container in self.all().values():
+        found = self.engine.containers.list(all=True, filters={"label": f"composer.solution={self.solution_id}"})
+        networks = {name for it in found for name in it.attrs["NetworkSettings"]["Networks"]}
+        for container in found:
             container.remove(force=True)
-        for network in self.engine.networks.list(names=[self.solution_id]):
-            network.remove()
+        for network in self.engine.networks.list(
+            names=[self.solution_id, *(f"^{it}$" for it in networks if "_" in it)]
+        ):
+            with suppress(docker.errors.APIError):  # a stack's own goes with the stack
+                network.remove()
         built = self.engine.images.list(f"localhost/*-{self.solution_id}/*")
         names |= {name for image in built for name in image.tags if self.solution_id in name}
         run("docker", "rmi", *names, check=False)

@@ -93,6 +93,6 @@ def test_a_second_up_gives_the_same_output_and_a_deadly_packet_ends_everything(p
     finite(project, "import os\ndef process(packet):\n    os._exit(9)\n")
     containers.build()
     containers.docker_compose("up")
-    containers.wait()
+    assert containers.wait()["connector"] == 1
     assert "brick died 5 times" in containers.logs()
     assert project.jsonl("out.jsonl") == list(range(20))

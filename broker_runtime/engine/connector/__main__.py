@@ -1,7 +1,9 @@
 import logging
+import sys
 from pathlib import Path
 
 from broker_runtime.data.blueprint import CONNECTOR, read_blueprint
+from broker_runtime.engine.connector.attendant import ATTENDED, VERDICT
 from broker_runtime.engine.connector.service import ConnectorServer
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
@@ -11,9 +13,12 @@ from broker_runtime.system.process import leave
 placement = Placement.from_environment()
 start_logging(CONNECTOR, placement.log_format)
 try:
-    ConnectorServer(read_blueprint(Path(placement.blueprint)), placement).run()
+    server = ConnectorServer(read_blueprint(Path(placement.blueprint)), placement)
+    server.run()
 except (RunError, OSError) as error:
     logging.error("%s", error)
     leave(1)
-# Whatever the verdict: another status would have a restart policy run the job again.
-leave(0)
+assert server.coordinator.verdict
+failure = {"failed": 1, "refused": 2}.get(server.coordinator.verdict.outcome)
+# With no attendant, any status but 0 would have a restart policy run the job again.
+leave(VERDICT + failure if failure and ATTENDED in sys.argv else 0)

@@ -1,7 +1,6 @@
 """dead-letters/COMPONENT.jsonl, written through the JSON Lines sink, and read back for a replay."""
 
 import hashlib
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,16 +8,17 @@ import msgspec
 from broker_runtime.api.plugin import Context, Sink
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.data.dead_letters import read_dead_letters
+from broker_runtime.data.letter_files import LetterFiles
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.engine.staging.files import blocks
 
 
 class FileLetterBox:
-    def __init__(self, folder: Path, blueprint: Blueprint, replay: bool) -> None:
-        self._folder = folder
+    def __init__(self, files: LetterFiles, blueprint: Blueprint, replay: bool) -> None:
+        self._files = files
         self._components = [node.name for node in blueprint.nodes]
         self._endless = blueprint.endless and not replay
-        self._earlier = {name: read_dead_letters(self._path(name)) for name in self._components} if replay else {}
+        self._earlier = {name: read_dead_letters(self._files.of(name)) for name in self._components} if replay else {}
         self.fingerprint = hashlib.sha256(msgspec.json.encode(self._earlier)).hexdigest()
         self._sinks: dict[str, Sink[Any]] = {}
         self._run_id, self._published = "", False
@@ -49,12 +49,12 @@ class FileLetterBox:
             return
         # A finite run's letters replace the last run's, just as its output does.
         for component in self._components:
-            path = self._path(component)
+            path = self._files.of(component)
             if component not in receipts or not path.stat().st_size:
                 path.unlink(missing_ok=True)
 
     def count(self, component: str) -> int:
-        path = self._path(component)
+        path = self._files.of(component)
         return sum(block.count(b"\n") for block in blocks(path)) if path.exists() else 0
 
     def to_replay(self, component: str) -> list[tuple[str, bytes]]:
@@ -66,10 +66,7 @@ class FileLetterBox:
     def _open(self, component: str, receipt: Any) -> Sink[Any]:
         plugin: Any = load_plugin("sink", "jsonl")
         context = Context(component, run_id=self._run_id, endless=self._endless, published=self._published)
-        sink: Sink[Any] = plugin(plugin.SETTINGS(path=str(self._path(component))), context)
+        sink: Sink[Any] = plugin(plugin.SETTINGS(path=str(self._files.claim(component))), context)
         sink.recover(receipt)
         self._sinks[component] = sink
         return sink
-
-    def _path(self, component: str) -> Path:
-        return self._folder / f"{component}.jsonl"

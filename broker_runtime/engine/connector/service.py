@@ -15,6 +15,7 @@ import grpc
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.letter_files import LetterFiles
 from broker_runtime.engine.connector.coordinator import Coordinator
 from broker_runtime.engine.connector.letter_box import FileLetterBox
 from broker_runtime.engine.connector.observer import Observer
@@ -46,7 +47,9 @@ class ConnectorServer:
         self._store = Store(self._state.folder / "replay") if placement.replay else self._state
         # On a cluster, a connector that holds the lock is the one that this one replaces.
         self._owns_state = self._state.lock(wait=placement.evictable)
-        self.letters = FileLetterBox(Path(placement.dead_letters), blueprint, placement.replay)
+        self.letters = FileLetterBox(
+            LetterFiles(Path(placement.dead_letters), placement.solution), blueprint, placement.replay
+        )
         launch = Launch(placement.launch, placement.replay, placement.patience)
         try:
             self.coordinator = Coordinator(blueprint, launch, *self._stored(), self)

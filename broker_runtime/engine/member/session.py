@@ -1,6 +1,8 @@
 """A member's stream to the connector, kept up for as long as the process lives."""
 
 import logging
+import math
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +19,7 @@ from broker_runtime.system.process import leave
 from broker_runtime.system.retry import backoff
 
 MOST_QUEUED = 16
+GONE_AFTER = 5.0  # seconds
 
 
 class Session:
@@ -30,6 +33,7 @@ class Session:
         self._standing: Ready | Failed | None = None  # said again to each new connector
         self._hung_up = threading.Event()
         self._leaving = False
+        self._nameless_since = math.inf  # the connector
         self._lock = threading.Lock()
         self._reports: SimpleQueue[bytes | None] = SimpleQueue()
 
@@ -58,10 +62,29 @@ class Session:
         while time.monotonic() < deadline:
             if self._attend():
                 deadline, tries = time.monotonic() + self._placement.patience, 0
+            elif self._run_is_over():
+                logging.info("The connector's container has ended, and so has the run.")
+                leave(0)
             time.sleep(backoff(tries // 4, 0.01, 0.5))  # slowly, as a connector that is starting is soon there
             tries += 1
         logging.error("The connector at %s stays away, so this member gives up.", self._placement.connector)
         leave(int(self._placement.evictable))
+
+    def _run_is_over(self) -> bool:
+        """A bare `docker compose up` restarts a member that is killed as it leaves, and nobody else would end it.
+
+        There a member starts after the connector, whose container has a name in the network for as long as it runs.
+        """
+        placement = self._placement
+        if self.welcomed.is_set() or placement.launch or placement.evictable or placement.connector.startswith("unix:"):
+            return False
+        asked_at = time.monotonic()
+        with suppress(OSError):
+            socket.getaddrinfo(placement.connector.rpartition(":")[0].strip("[]"), None)
+            self._nameless_since = math.inf
+            return False
+        self._nameless_since = min(self._nameless_since, asked_at)
+        return asked_at > self._nameless_since + GONE_AFTER
 
     def _attend(self) -> bool:
         """Follow orders until the stream breaks or the generation ends. Returns whether the connector answered."""

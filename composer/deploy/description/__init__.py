@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy.description.service import Deployment, Target
-from composer.deploy.description.solution import describe_solution
+from composer.deploy.description.solution import describe_solution, ending_with_its_verdict
 
 
 def describe(
@@ -13,7 +13,8 @@ def describe(
 ) -> Deployment:
     """`host` turns a service's plain name into the one that it has on the target."""
     if isinstance(subject, Plan):
-        return describe_solution(subject, images, host, evictable=target != "compose")
+        deployment = describe_solution(subject, images, host, evictable=target != "compose")
+        return ending_with_its_verdict(deployment) if target == "compose" else deployment
     from composer.deploy.description.book import describe_book
 
     return describe_book(subject, images, target, host)

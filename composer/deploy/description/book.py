@@ -45,7 +45,6 @@ OPENING, CLOSING = "book opening", "book closing"  # no application's name holds
 def describe_book(book: BookPlan, images: Mapping[str, str], target: Target, host: Callable[[str], str]) -> Deployment:
     parts = _Parts(book, images, target, host)
     arranged = {"compose": _chained, "kubernetes": _in_pods, "swarm": _side_by_side}[target]
-    homes = dict.fromkeys([book.home, *(plan.home for plan in book.plans.values())])
     return Deployment(
         name=names.solution_name(book.name),
         kind=book.programme.kind,
@@ -53,7 +52,7 @@ def describe_book(book: BookPlan, images: Mapping[str, str], target: Target, hos
         root=book.root,
         services=tuple(arranged(book, parts)),
         shell_image=images[KEEPER],
-        private=tuple(dict.fromkeys(path for home in homes for path in private_paths(home))),
+        private=private_paths(book.root, book.home, *(plan.home for plan in book.plans.values())),
     )
 
 
@@ -61,14 +60,17 @@ def _chained(book: BookPlan, parts: "_Parts") -> Iterator[Service]:
     """The opening forgets the last start's verdicts, a keeper stores this start's, and a gate exits with it."""
     is_book = book.programme.kind == "book"
     opening = parts.opening()
-    yield replace(opening, variables={**opening.variables, RESUME: False})
+    # The opening tells whether a success still holds, by the variables and the outputs of every application.
+    compared = {name: False for it in book.applications for name in it.variables if is_book}
+    opening = replace(opening, variables={**compared, **opening.variables, RESUME: False})
+    yield parts.seeing_outputs(opening) if is_book else opening
     for application in book.applications:
         after = tuple(parts.hosts[f"{name} gate"] for name in application.after) or (opening.name,)
         restart = Restart(always=not is_book, limit=application.retries if is_book and application.image else None)
         yield from (replace(it, after=after, restart=restart) for it in parts.kept(application, "keep"))
         if is_book:
             gate = parts.helper(f"{application.name} gate", "gate", application.name)
-            yield replace(gate, after=(parts.hosts[application.name],))
+            yield replace(parts.seeing_outputs(gate), after=(parts.hosts[application.name],))
     if is_book:
         gates = tuple(parts.hosts[f"{it.name} gate"] for it in book.applications)
         yield replace(parts.helper(CLOSING, "close"), after=gates)
@@ -106,6 +108,12 @@ def _preparations(book: BookPlan, parts: "_Parts", application: Application) -> 
     if earlier := tuple(parts.hosts[name] for name in application.after):
         gate = parts.helper(f"{application.name} gate", "await_jobs", parts.revision, *earlier)
         yield replace(gate, name="gate", after=earlier)
+    compared = [it for it in book.programme.upstream(application.name) if it.variables]
+    if compared and book.programme.kind == "book":
+        others = (it.name for it in compared if it is not application)
+        yield parts.comparing_values(
+            application.name, *others, variables=[name for it in compared for name in it.variables]
+        )
 
 
 def _on_one_loopback(services: list[Service]) -> list[Service]:
@@ -162,6 +170,22 @@ class _Parts:
         opening = replace(self.helper(OPENING, "open"), variables=variables_in(self._book.programme.topics))
         return self._in_the_books_folder(opening) if self._book.programme.folders else opening
 
+    def seeing_outputs(self, service: Service) -> Service:
+        programme = self._book.programme
+        outside = (Data(self._book.root, source, target, writable=True) for source, target in programme.outside.items())
+        if not (programme.folders or any(it.outputs for it in self._book.applications)):
+            return service
+        return self._in_the_books_folder(replace(service, volumes=(*service.volumes, *outside)))
+
+    def comparing_values(self, *applications: str, variables: list[str]) -> Service:
+        """The one step on a cluster whose ledger lasts."""
+        return replace(
+            self.helper(OPENING, "check_values", *applications),
+            name="values",
+            variables=dict.fromkeys(variables, False),
+            volumes=(self._programme, Stored("state", LEDGER, self._book.ledger.folder)),
+        )
+
     def kept(self, application: Application, role: str) -> list[Service]:
         """Its keeper in that role, or its own image; and then a solution's members."""
         if application.image:
@@ -195,7 +219,7 @@ class _Parts:
         )
 
     def _in_the_books_folder(self, service: Service) -> Service:
-        return replace(service, working_dir=FOLDER, volumes=(self._folder, *service.volumes))
+        return replace(service, working_dir=FOLDER, volumes=tuple(dict.fromkeys((self._folder, *service.volumes))))
 
     def _keepers_volumes(self, writes: bool = True) -> tuple[Volume, ...]:
         """A cluster has verdicts of its own, so there the ledger only joins a keeper to its members."""

@@ -74,6 +74,7 @@ V = TypeVar("V", bound=Volume)
 class Restart:
     always: bool = False  # and not only after a failure
     limit: int | None = None
+    liftable: bool = False  # whoever starts it, and tells its verdict, may lift the limit
     delay: float = 1.0  # seconds
 
 

@@ -1,5 +1,6 @@
 """A solution as services: its connector, each replica of each component, and their models."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -7,9 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
+from broker_runtime.data.letter_files import FOLDER
+from broker_runtime.engine.connector.attendant import RESTARTS
 from broker_runtime.engine.placement import Placement
 from broker_runtime.serving.models.settings import SHARED_FOLDER, settings_of
 from broker_runtime.system import variables
+from composer.build.images.layout import PYTHON
 from composer.build.images.recipe import baked_mounts
 from composer.check.plan import Plan
 from composer.deploy import names
@@ -20,10 +24,12 @@ from composer.deploy.description.service import (
     Config,
     Data,
     Deployment,
+    Restart,
     Secret,
     Service,
     Stored,
     Volume,
+    literal,
     revision_of,
 )
 from composer.deploy.keys import FILES, ensure_keys
@@ -48,13 +54,35 @@ def describe_solution(
         root=plan.root,
         services=(solution.connector(), *solution.members(), *solution.models()),
         shell_image=images[CONNECTOR],
-        private=private_paths(plan.home),
+        private=private_paths(plan.root, plan.home),
     )
 
 
-def private_paths(home: Path) -> tuple[Path, ...]:
-    """The folder that holds the authority's key."""
-    return (home.parent,)
+def ending_with_its_verdict(deployment: Deployment) -> Deployment:
+    """For an engine that shows exit statuses, and that starts each container after those that it needs.
+
+    A member that finds no connector then knows that the run is over.
+    """
+    connector, *others = deployment.services
+    command = (PYTHON, "-m", "broker_runtime.engine.connector.attendant")
+    attended = dataclasses.replace(connector, command=command, restart=Restart(limit=RESTARTS, liftable=True))
+    later = (
+        it if it.origin == "model" else dataclasses.replace(it, needs=(connector.name, *it.needs)) for it in others
+    )
+    return dataclasses.replace(deployment, services=(attended, *later))
+
+
+def private_paths(root: Path, *homes: Path) -> tuple[Path, ...]:
+    """The folders that hold an authority's key, and the files of variables beside them."""
+    folders = dict.fromkeys(home.parent for home in homes)
+    beside = dict.fromkeys((root, *(folder.parent for folder in folders)))
+    return (*folders, *dict.fromkeys(file for folder in beside for file in env_files(folder)))
+
+
+def env_files(folder: Path) -> list[Path]:
+    """`.env` counts also where it is yet to be written. A folder of that name is a virtual environment."""
+    found = (folder / ".env", *sorted(folder.glob(".env.*")))
+    return [file.resolve() for file in found if not file.is_dir()]
 
 
 def blueprint_config(content: bytes) -> Config:
@@ -73,14 +101,14 @@ class _Solution:
 
     def connector(self) -> Service:
         state = Stored("state", PLACES.state, self._plan.home / "state")
-        letters = Stored("dead-letters", PLACES.dead_letters, self._plan.root / "dead-letters")
+        letters = Stored("dead-letters", PLACES.dead_letters, self._plan.root / FOLDER)
         metrics = self._blueprint.metrics_port
         return Service(
             name=self._hosts[CONNECTOR],
             member=CONNECTOR,
             revision=self._revision,
             image=self._blueprint.connector_image,
-            environment=self._placement(CONNECTOR).environment(),
+            environment=replace(self._placement(CONNECTOR), solution=literal(self._plan.file.name)).environment(),
             volumes=(*self._everyones, state, letters),
             listens=GRPC_PORT,
             ports=(metrics,) if metrics else (),

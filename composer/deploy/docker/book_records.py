@@ -6,15 +6,14 @@ from typing import Any
 
 from broker_runtime.books.ledger import Record
 from composer.build.images.engine import connect, reporting
-from composer.deploy import names
 from composer.deploy.description.book import OPENING
-from composer.deploy.docker.containers import containers_of
+from composer.deploy.docker.containers import own_containers
 from composer.deploy.docker.spelling import APPLICATION_LABEL
 from composer.spec.books.model import Book
 
 
 def look(book: Book) -> tuple[bool, dict[str, Record]]:
-    found = containers_of(names.solution_id(book.file), stopped_too=True)
+    found = own_containers(book.file, stopped_too=True)
     running = any(container["State"] in ("running", "restarting") for container in found)
     ids = {container["Labels"].get(APPLICATION_LABEL): container["Id"] for container in found}
     unkept = [it.name for it in book.applications if it.image and book.ledger.read(it.name).state == "waiting"]

@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from composer.build.images import store
@@ -11,9 +12,10 @@ from composer.build.images.layout import HEALTH_CHECK, HEALTH_INTERVAL
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
 from composer.deploy import names
+from composer.deploy.dead_letters import settle_claims
 from composer.deploy.description import describe
-from composer.deploy.description.service import Config, Data, Deployment, Restart, Secret, Service, Stored
-from composer.deploy.description.solution import BLUEPRINT
+from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Restart, Secret, Service, Stored
+from composer.deploy.description.solution import BLUEPRINT, env_files
 from composer.deploy.docker import spelling
 from composer.deploy.docker.containers import containers_of
 from composer.deploy.docker.spelling import SOLUTION_LABEL, Entry, bind, given, path_text
@@ -23,6 +25,7 @@ from composer.folders import cache_folder
 from composer.generated import NOTICE, check_generated, write_generated
 
 FILE = "docker-compose.yml"
+RESTARTS = "COMPOSER_RESTARTS"  # 0 is no limit
 
 
 def check_folder(file: Path, out: Path) -> None:
@@ -36,7 +39,9 @@ def check_folder(file: Path, out: Path) -> None:
 
 def write(subject: Plan | BookPlan, images: Mapping[str, str], out: Path) -> Deployment:
     deployment = describe(subject, images, "compose", _host_names(names.solution_id(subject.file), out))
+    deployment = replace(deployment, private=tuple(dict.fromkeys((*deployment.private, *env_files(out)))))
     spelling.make_data_folders(deployment)
+    settle_claims(subject.root)
     # By the folder of keys, `stop` and `status` know that there may be containers.
     for folder in (subject.home / "keys", *(stored.folder for stored in deployment.mounted(Stored))):
         folder.mkdir(parents=True, exist_ok=True)
@@ -49,12 +54,17 @@ def write(subject: Plan | BookPlan, images: Mapping[str, str], out: Path) -> Dep
 
 
 def document(deployment: Deployment, out: Path) -> Entry:
-    own = f"{deployment.name}-{deployment.identity}"
-    networks: Entry = {name: {"name": own} for service in deployment.services for name in service.networks}
+    """No network has a fixed name, so each Compose project that is made of this file gets its own."""
+    networks: Entry = {_network(deployment, name): {} for service in deployment.services for name in service.networks}
     for service in deployment.services:
         if service.name in service.networks and service.origin == "model":
-            networks[service.name] = {"name": f"{own}-{service.name}", "internal": not service.outbound}
+            networks[service.name] = {"internal": not service.outbound}
     return {"services": {it.name: _service(deployment, it, out) for it in deployment.services}, "networks": networks}
+
+
+def _network(deployment: Deployment, name: str) -> str:
+    """Solutions in folders of one name are one project."""
+    return f"{name}-{deployment.identity}" if name == OWN_NETWORK else name
 
 
 def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
@@ -67,7 +77,7 @@ def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
         "labels": spelling.labels(deployment, service),
         "restart": _restart(service.restart),
         "security_opt": ["no-new-privileges:true"],
-        "networks": list(service.networks),
+        "networks": [_network(deployment, name) for name in service.networks],
         "depends_on": completed or list(service.needs),
         "volumes": volumes,
         "ports": [f"{port}:{port}" for port in service.ports],
@@ -89,6 +99,8 @@ def _restart(restart: Restart) -> str:
         return "unless-stopped"
     if restart.limit is None:
         return "on-failure"
+    if restart.liftable:
+        return f"on-failure:${{{RESTARTS}:-{restart.limit}}}"
     return f"on-failure:{restart.limit}" if restart.limit else "no"
 
 

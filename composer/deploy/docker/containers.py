@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.books.programme import LEDGER
 from broker_runtime.data.blueprint import CONNECTOR
+from broker_runtime.engine.placement import Placement
 from composer.deploy import names
 from composer.deploy.description.service import STOP_GRACE
 from composer.deploy.docker.spelling import MEMBER_LABEL, MODEL_LABEL, SOLUTION_LABEL
 from composer.folders import home_of
 
+_FOLDER_LABEL = "com.docker.compose.project.working_dir"
 _SERVICE_LABEL = "com.docker.compose.service"
 
 
@@ -21,7 +24,7 @@ def may_exist(file: Path) -> bool:
 
 def stop(file: Path, grace: int = STOP_GRACE) -> bool:
     """Signal all of the solution's containers at once and wait for them. False if none was running."""
-    running = containers_of(names.solution_id(file)) if may_exist(file) else []
+    running = own_containers(file) if may_exist(file) else []
     if running:
         from composer.build.images.engine import connect, reporting
 
@@ -33,7 +36,7 @@ def stop(file: Path, grace: int = STOP_GRACE) -> bool:
 
 
 def connector_has_exited(file: Path) -> bool:
-    found = containers_of(names.solution_id(file), stopped_too=True)
+    found = own_containers(file, stopped_too=True)
     return all(it["State"] == "exited" for it in found if it["Labels"].get(MEMBER_LABEL) == CONNECTOR)
 
 
@@ -42,9 +45,24 @@ def remove_all_but(file: Path, services: Collection[str]) -> None:
     from composer.build.images.engine import connect, reporting
 
     with reporting("remove old containers"):
-        for container in containers_of(names.solution_id(file), stopped_too=True):
+        for container in own_containers(file, stopped_too=True):
             if container["Labels"][_SERVICE_LABEL] not in services:
                 connect().api.remove_container(container["Id"], force=True)
+
+
+def own_containers(file: Path, stopped_too: bool = False) -> list[dict[str, Any]]:
+    """Not those of a copy of its Compose file, which have the same labels and keep their state elsewhere."""
+    found = containers_of(names.solution_id(file), stopped_too=True)
+    copies = {it["Labels"].get(_FOLDER_LABEL) for it in found if _home_of(it) not in (None, home_of(file).resolve())}
+    own = (it for it in found if it["Labels"].get(_FOLDER_LABEL) not in copies)
+    return [it for it in own if stopped_too or it["State"] in ("running", "restarting", "paused")]
+
+
+def _home_of(container: dict[str, Any]) -> Path | None:
+    """None too where the engine's paths are not this machine's."""
+    sources = {mount["Destination"]: Path(mount["Source"]) for mount in container["Mounts"] if mount["Type"] == "bind"}
+    folder = sources.get(LEDGER) or sources.get(Placement().state)
+    return folder.parent.resolve() if folder and folder.exists() else None
 
 
 def containers_of(solution_id: str, stopped_too: bool = False) -> list[dict[str, Any]]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from broker_runtime.engine.placement import PREFIX
 from broker_runtime.errors import RunError
+from broker_runtime.system.files import PRIVATE, write_atomically
 from broker_runtime.system.variables import fill
 from composer.deploy.description.service import STOP_GRACE, Data, Deployment, Service
 from composer.deploy.variables import escaped, respelled
@@ -18,6 +19,7 @@ SOLUTION_LABEL = "composer.solution"
 MEMBER_LABEL = "composer.member"
 APPLICATION_LABEL = "composer.application"
 MODEL_LABEL = "composer.model"
+_NO_VARIABLES_YET = b"# NAME=VALUE, for each ${NAME} in this folder's solutions. No container sees this file.\n"
 FROM_THE_SHELL = tuple(f"{PREFIX}{name}" for name in ("LAUNCH", "FRESH", "REPLAY", "LOG_FORMAT"))
 
 
@@ -81,10 +83,20 @@ def data_volumes(deployment: Deployment, data: Data, start: Path | None) -> Iter
     if not data.source.startswith(("/", "~", "${")):
         source = f"{path_text(data.root, start).removesuffix('/.')}/{source}"
     yield bind(source, data.target, data.writable)
-    path = host_path(data)
-    for private in deployment.private:
-        if path and private.is_relative_to(path):
-            yield tmpfs(str(Path(data.target, private.relative_to(path))))
+    for target, is_folder in covers(data, deployment.private):
+        yield tmpfs(target) if is_folder else bind(os.devnull, target)
+
+
+def covers(data: Data, private: Iterable[Path]) -> Iterator[tuple[str, bool]]:
+    """Where each private thing would show in a folder that is mounted, and whether it is itself a folder."""
+    folder = host_path(data)
+    for path in (path for path in private if folder in path.parents):
+        assert folder
+        is_folder = path.name == ".composer"
+        if not (is_folder or path.exists()):  # Docker would make it as root, or fail where the mount is read-only
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, _NO_VARIABLES_YET, PRIVATE)
+        yield str(Path(data.target, path.relative_to(folder))), is_folder
 
 
 def host_path(data: Data) -> Path | None:

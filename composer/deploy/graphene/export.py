@@ -31,6 +31,7 @@ from composer.generated import sync_folder
 from composer.spec.protoc import compile_descriptors
 
 ORCHESTRATOR = "orchestrator"
+_NETWORK = "graphene"
 ORCHESTRATOR_LABEL = "composer/orchestrator-of"
 
 
@@ -50,8 +51,10 @@ def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     }
     spelling.make_data_folders(deployment)
     network = f"{deployment.name}-{deployment.identity}"
-    # The project is named, as every export's folder is called the same.
-    text = yaml_text({"name": network, **compose.document(deployment, folder)}).encode()
+    # The project is named, as every export's folder is called the same. The orchestrator joins a network of that name.
+    services = compose.document(deployment, folder)["services"]
+    networks = {_NETWORK: {"name": "${COMPOSE_PROJECT_NAME}"}}
+    text = yaml_text({"name": network, "services": services, "networks": networks}).encode()
     sync_folder(folder, {**files, "solution.zip": _zipped(files), compose.FILE: text})
     return f"docker compose -f {folder / compose.FILE} up\n# and Graphene's orchestrator, on the network {network}"
 
@@ -115,7 +118,7 @@ def _describe(plan: Plan, images: Mapping[str, str], blueprint: bytes, exported:
     return dataclasses.replace(
         usual,
         identity=f"{usual.identity}-graphene",
-        services=tuple(dataclasses.replace(it, networks=("graphene",)) for it in (*servers, *models)),
+        services=tuple(dataclasses.replace(it, networks=(_NETWORK,)) for it in (*servers, *models)),
         outside_callers={ORCHESTRATOR_LABEL: usual.name},
     )
 

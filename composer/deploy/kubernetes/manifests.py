@@ -207,6 +207,6 @@ def _next_steps(deployment: Deployment, folder: Path) -> Iterator[str]:
 def _copies(deployment: Deployment) -> list[str]:
     data, shell = deployment.mounted(Data), f"{deployment.name}--shell:/data"
     if data and deployment.kind != "solution":
-        return [f"# copy the scripts and the data of {deployment.root} to {shell}, laid out as they are"]
+        return [f"# copy the scripts and the data of {deployment.root} to {shell}, laid out as they are, but not .env"]
     inputs = {pods.data_path(deployment, it): it.source for it in data if not it.writable}
     return [f"# copy {source} to {shell}/{path}" for path, source in inputs.items()]

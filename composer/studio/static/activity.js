@@ -59,7 +59,7 @@ function deadLetters(component, count) {
     );
   const causes = [...Map.groupBy(found, (it) => it.cause)];
   const shown = found.length < count ? `The first ${found.length} of ${whole(count)}` : counted(count, "packet");
-  return section("Dead letters", h("p.hint", `${shown}, from dead-letters/${component}.jsonl.`), h(".letters", causes.map(alike)));
+  return section("Dead letters", h("p.hint", `${shown}, from ${component}.jsonl under dead-letters/.`), h(".letters", causes.map(alike)));
 }
 
 function application(box, record) {

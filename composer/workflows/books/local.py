@@ -11,6 +11,7 @@ import msgspec
 from broker_runtime.books import topics
 from broker_runtime.books.attempt import Attempt, Command, command_start
 from broker_runtime.books.clock import StoppableClock
+from broker_runtime.books.footprints import Tracker
 from broker_runtime.books.keeper import Keeper
 from broker_runtime.books.printer import Printer
 from broker_runtime.books.programme import Application
@@ -77,7 +78,12 @@ class _Conductor:
             book.programme, application, lambda fresh: self._start(application, fresh), self._clock, printer, state
         )
         keeper = Keeper(application, attempt, book.ledger, self._clock, printer.say, self._launch, self._settings.fresh)
-        return keeper.keep(book.programme.kind)
+        succeeded = keeper.keep(book.programme.kind)
+        if succeeded and book.programme.kind == "book":
+            Tracker(book.programme, book.ledger.folder, book.root).note_success(
+                name, book.ledger.read(name).started or 0
+            )
+        return succeeded
 
     def _start(self, application: Application, fresh: bool) -> Command:
         root = self._book.root
@@ -94,19 +100,28 @@ class _Conductor:
 
 def _in_container(book: BookPlan, application: Application) -> Command:
     from composer.deploy.description.book import FOLDER
-    from composer.deploy.docker.spelling import user
+    from composer.deploy.description.service import Data
+    from composer.deploy.description.solution import private_paths
+    from composer.deploy.docker.spelling import covers, user
 
     name = f"composer-{os.urandom(8).hex()}"
     program, *arguments = fill(application.command, os.environ)
+    folder, homes = Data(book.root, ".", FOLDER), [book.home, *(plan.home for plan in book.plans.values())]
     source = str(book.root).replace('"', '""')
     command = [
         *("docker", "run", "--rm", "--init", f"--name={name}", f"--user={user()}", "--cap-drop=ALL"),
-        *(f'--mount=type=bind,"source={source}",target={FOLDER}', f"--tmpfs={FOLDER}/.composer", f"--workdir={FOLDER}"),
+        *(f'--mount=type=bind,"source={source}",target={FOLDER}', f"--workdir={FOLDER}"),
+        *(_covering(target, is_folder) for target, is_folder in covers(folder, private_paths(book.root, *homes))),
         # By name alone, so that no value shows in the list of processes.
         *(f"--env={variable}" for variable in application.env),
         *(f"--entrypoint={program}", application.image, *arguments),
     ]
     return Command(command, os.environ | fill(application.env, os.environ), clean_up=("docker", "rm", "--force", name))
+
+
+def _covering(target: str, is_folder: bool) -> str:
+    kind = "tmpfs" if is_folder else f"bind,source={os.devnull},readonly"
+    return f"--mount=type={kind}," + '"target={}"'.format(target.replace('"', '""'))
 
 
 def _create_topics(book: BookPlan) -> None:

@@ -1,14 +1,11 @@
 """What is settled before anything starts, on any target."""
 
-import os
-
 import msgspec
 
 from broker_runtime.books import topics
-from broker_runtime.books.ledger import Record
+from broker_runtime.books.footprints import Tracker
 from broker_runtime.books.programme import Application, Topic
 from broker_runtime.engine.connector.store import Store
-from broker_runtime.engine.wire.control import digest
 from composer.check.book_plan import BookPlan
 from composer.deploy.variables import variables_in
 from composer.errors import UsageError
@@ -17,6 +14,8 @@ from composer.workflows.variables import names_in, refuse_unset, require_variabl
 
 
 class Variables(msgspec.Struct):
+    """Format 1 of what the footprints hold."""
+
     stamps: dict[str, str] = {}  # by application, a digest of the values that it was last started with
 
 
@@ -44,20 +43,12 @@ def refuse_to_start(book: BookPlan) -> None:
 
 
 def open_ledger(book: BookPlan, resume: bool) -> None:
-    """A success counts only for the values that its variables had, which no keeper in a container is told."""
-    store = Store(book.home)
-    now = Variables({application.name: _stamp(book, application) for application in book.applications})
-    if resume and (before := store.load(Variables).stamps):
-        for name, _ in now.stamps.items() - before.items():
-            book.ledger.write(name, Record())
-    book.ledger.open(book.programme, resume)
-    store.save(now)
-
-
-def _stamp(book: BookPlan, application: Application) -> str:
-    plan = book.plans.get(application.name)
-    names = variables_in(application).keys() | names_in(plan.blueprint.nodes if plan else ())
-    return digest(repr({name: os.environ.get(name) for name in sorted(names)}))  # a value need not be UTF-8
+    if (former := book.home / "variables").exists():
+        stamps = Store(book.home).load(Variables).stamps
+        known = {it.name: stamps[it.name] for it in book.applications if it.variables and it.name in stamps}
+        Tracker(book.programme, book.ledger.folder, book.root).note_values(known)
+        former.unlink()
+    book.ledger.open(book.programme, resume, book.root)
 
 
 def make_folders(book: BookPlan) -> None:

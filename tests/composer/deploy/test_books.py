@@ -4,6 +4,11 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from broker_runtime.books.clock import StoppableClock
+from broker_runtime.books.ledger import ApplicationLedger
+from broker_runtime.books.programme import LEDGER
+from broker_runtime.books.roles import Roles
+from broker_runtime.errors import RunError
 from composer.check.books import check_book
 from composer.deploy.description.book_limits import check_limits
 from composer.deploy.docker import compose, swarm
@@ -63,6 +68,26 @@ def test_a_book_is_jobs_that_wait_at_a_gate(book):
     for volume in (it for pod in pods.values() for it in pod["volumes"] if not {"emptyDir", "projected"} & it.keys()):
         [source] = [value for key, value in volume.items() if key != "name"]
         assert next(iter(source.values())) in {name for _, name in objects}
+
+
+def test_on_kubernetes_a_job_refuses_to_build_on_one_that_had_other_variables(project, monkeypatch, tmp_path_factory):
+    book = check_book(support.write_handover(project))
+    roles = Roles(book.programme, ApplicationLedger(tmp_path_factory.mktemp("claim")), StoppableClock())
+    objects = export(book)
+
+    def start(application, day):
+        pod = objects["Job", f"test-{application}"]["spec"]["template"]["spec"]
+        [step] = [it for it in pod["initContainers"] if it["name"] == "values"]
+        assert [it["name"] for it in step["env"]] == ["DAY"]
+        assert {"name": "state", "mountPath": LEDGER, "subPath": "book opening"} in step["volumeMounts"]
+        monkeypatch.setenv("DAY", day)
+        role, *arguments = step["command"][4:]
+        return getattr(roles, role)(*arguments)
+
+    assert start("fetch", "1") == start("convert", "1") == 0
+    with pytest.raises(RunError, match="fetch, convert ran with other values"):
+        start("tidy", "2")
+    assert start("fetch", "2") == start("convert", "2") == start("tidy", "2") == 0
 
 
 def test_a_channel_is_deployments_and_cronjobs(channel):

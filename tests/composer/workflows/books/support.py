@@ -63,6 +63,22 @@ def write_first_and_second(project):
     chain(project, "second.json", read=read, out={"sink": "jsonl", "path": "out/n.jsonl"})
 
 
+def write_handover(project, out="out"):
+    read = {"broker": "csv", "path": "handover/n.csv"}
+    chain(project, "convert.json", read=read, out={"sink": "jsonl", "path": f"{out}/${{DAY}}.jsonl"})
+    return write(
+        project,
+        shell("fetch", "echo fetch >> log; (echo n; echo ${DAY}) > handover/n.csv; read -r it < .env; echo $it"),
+        {"name": "convert", "solution": "convert.json", "after_success": ["fetch"]},
+        shell(
+            "tidy",
+            "echo tidy >> log; python3 -c 'import os; os.remove(\"handover/n.csv\")'; : > handover/done",
+            "convert",
+        ),
+        resources=[{"type": "shared_folder", "name": "handover"}],
+    )
+
+
 def write_ticks(project):
     project.write("ticks.py", TICKS)
     chain(project, "ticks.json", ticks={"brick": "ticks.py"}, out={"sink": "jsonl", "path": "out/ticks.jsonl"})

@@ -57,6 +57,25 @@ def test_a_punch_book_under_a_bare_up_where_no_earlier_verdict_counts(project, c
     containers.wait()
 
 
+def test_a_bare_resume_sees_a_changed_variable_and_an_output_that_is_gone(project, containers_of, tmp_path_factory):
+    out = tmp_path_factory.mktemp("outside")
+    containers = containers_of(support.write_handover(project, out))
+    project.compose("build", BOOK, *HOST_BASE)
+    project.write(".env", "OTHER=hush-hush\nDAY=3\n")
+
+    def resume(**env):
+        project.write("log", "")
+        assert "hush-hush" not in containers.docker_compose("up", env={"COMPOSER_RESUME": "1", **env}).stdout
+        return lines(project, "log")
+
+    project.compose("run", BOOK)
+    assert resume() == []
+    assert resume(DAY="4") == ["fetch", "tidy"]
+    (out / "4.jsonl").unlink()
+    assert resume(DAY="4") == ["fetch", "tidy"]
+    assert (out / "4.jsonl").read_text() == '{"n":4}\n'
+
+
 def test_a_channel_survives_a_kill_of_either_and_stops_cleanly(project, containers_of):
     containers = containers_of(support.write_channel(project, python="python3"))
     project.write("linger", "")

@@ -86,6 +86,24 @@ def test_resume_runs_again_what_names_a_changed_variable(project):
     assert lines(project, "log") == ["fixed", "mon", "tue"]
 
 
+def test_resume_makes_again_what_is_gone_unless_a_later_application_took_it(project):
+    support.write_handover(project)
+
+    def resume(*gone):
+        for path in gone:
+            (project.root / path).unlink()
+        project.write("log", "")
+        project.compose("run", BOOK, "--resume", env={"DAY": "1"})
+        return lines(project, "log"), records(project)["convert"].detail == ""
+
+    assert resume() == (["fetch", "tidy"], True)
+    assert resume() == ([], False)  # though `tidy` has taken what `fetch` made
+    # `convert` reads what `tidy` took, so `fetch` runs again too.
+    assert resume("out/1.jsonl") == (["fetch", "tidy"], True)
+    assert project.jsonl("out/1.jsonl") == [{"n": 1}]
+    assert resume("handover/done") == (["fetch", "tidy"], True)
+
+
 def test_a_timeout_ends_all_that_a_command_started(project):
     stubborn = shell("slow", "trap '' TERM; sleep 600 & echo $! > pid; wait", timeout="500ms")
     write(project, stubborn, settings={"exit_application_timeout": "100ms"})
