@@ -23,10 +23,15 @@ class Adapter:
         self.terminated = False
         self.stop_processing: Callable[[], None] | None = None
         self.set_aside = set_aside  # makes a dead letter of a packet, with its cause
+        self.on_checkpoint: Callable[[], None] = lambda: None
 
     def emit_new_packet(self, value: Any, port: str | None = DEFAULT_PORT) -> None:
         """Send `value`, as it is now, from `port`. Any thread may call this."""
         self._emit(value, port or DEFAULT_PORT)
+
+    def checkpoint(self) -> None:
+        """In an inlet: its state covers exactly what it has sent. It goes on from here after a stop or a crash."""
+        self.on_checkpoint()
 
 
 def output_streams(declared: Any) -> dict[str, tuple[str, ...] | None]:

@@ -87,6 +87,9 @@ class Node(Struct, kw_only=True):
     on_error: OnError = OnError()
     live: bool = False  # a source that does not end by itself
     paired_by: str = ""  # a collator whose pairs would shift if this component lost a packet
+    poll: float | None = None  # seconds between an inlet's calls
+    checkpoints: bool = False  # an inlet whose code calls `adapter.checkpoint()`
+    keeps_state: bool = False  # a brick whose code shows that; others may turn out to
     ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
     takes: Type = ANY
     gives: Type = ANY  # for a broker, the target table

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from broker_runtime.engine.step.failure import lacks_position
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.system.files import file_digest
 from composer.check.draft import Draft
@@ -133,7 +134,10 @@ def _fill(brick: _Brick, findings: Findings) -> None:
     draft.findings, node.dialect = findings, findings.dialect
     draft.part = dataclasses.replace(draft.part, finishes=findings.finishes)
     node.takes, node.gives, node.ports = findings.takes, findings.gives, findings.ports
-    node.live = draft.is_source and (findings.emits and not findings.yields if keys.live is None else keys.live)
+    goes_on = keys.poll is not None or (findings.emits and not findings.yields)
+    node.live = draft.is_source and (goes_on if keys.live is None else keys.live)
+    node.poll = None if keys.poll is None else float(keys.poll)
+    node.checkpoints, node.keeps_state = draft.is_source and findings.checkpoints, bool(findings.changes)
     node.tick, node.batch_size = None if keys.tick is None else float(keys.tick), keys.batch_size
     named = [source.ports for source in brick.code.reached.values()]
     if named and None not in named and not findings.dialect:
@@ -146,9 +150,20 @@ def _check_role(draft: Draft, keys: BrickKeys, findings: Findings, report: Repor
         report.refuse(draft.inputs[0].at, f"{uses} takes no packet. Give it a parameter for one: process(packet).")
     if draft.inputs and keys.live:
         report.refuse(at / "live", f'Only an inlet can be live, and {draft.name} has inputs. Remove "live".')
+    if keys.poll is not None:
+        _check_poll(draft, keys, report)
+    elif draft.node.live and findings.changes and not draft.miswired:
+        report.refuse(at / "brick", f"{uses} {lacks_position(findings.changes)}")
     if keys.batch_size and not findings.batch:
         report.refuse(at / "batch_size", f'{uses} has no process_batch. Define it, or remove "batch_size".')
     if keys.tick is not None and keys.tick <= 0:
         report.refuse(at / "tick", 'Expected a duration above zero, such as "1s".')
     elif keys.tick and not findings.ticks:
         report.refuse(at / "tick", f'{uses} has no on_tick. Define it on a BrickBase class, or remove "tick".')
+
+
+def _check_poll(draft: Draft, keys: BrickKeys, report: Report) -> None:
+    if draft.inputs:
+        report.refuse(draft.at / "poll", f'Only an inlet is polled, and {draft.name} has inputs. Did you mean "tick"?')
+    elif keys.live is False:
+        report.refuse(draft.at / "live", 'An inlet that is polled never ends. Remove "live", or "poll".')

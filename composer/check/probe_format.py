@@ -40,6 +40,8 @@ class Findings(Struct, kw_only=True):
     dialect: str = ""
     output_fields: dict[str, list[str] | None] = {}  # by port
     finishes: bool = False
+    checkpoints: bool = False  # it calls `adapter.checkpoint()`
+    changes: list[str] = []  # the state that `process` is certain to change; there may be more
     config: str = ""  # the text of an installed brick's config.yml
 
 

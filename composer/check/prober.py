@@ -3,8 +3,10 @@
 It reads questions from stdin and forks for each, so that no brick sees another and the runtime is imported once.
 """
 
+import dis
 import importlib.util
 import inspect
+import itertools
 import os
 import runpy
 import signal
@@ -33,6 +35,7 @@ else:
 
 PATIENCE = 120  # seconds for one import
 _HOOKS = ("finish", "on_tick", "on_watermark")
+_CHECKPOINT = "adapter.checkpoint"
 
 
 def main() -> None:
@@ -90,8 +93,22 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         dialect=getattr(host_of(brick), "DIALECT", ""),
         output_fields=typing.cast(Any, output_streams(getattr(brick, "OUTPUT_FIELDS", None))),
         finishes=_hook(brick, "finish") is not None,
+        checkpoints=_CHECKPOINT in names,
+        changes=[] if host_of(brick) or (question.inlet and "checkpoint" in names) else _changes(brick, shape),
         config=_installed_config(question),
     )
+
+
+def _changes(brick: Any, shape: Shape) -> list[str]:
+    function = getattr(brick, "process_batch" if shape.batch else "process") if shape.is_class else brick
+    try:
+        module = sys.modules[function.__module__]
+        source, name = inspect.getsource(module), function.__qualname__
+    except (AttributeError, KeyError, OSError, TypeError):
+        return []
+    transient = {*getattr(brick, "TRANSIENT", ()), *getattr(module, "TRANSIENT", ())}
+    changed = runpy.run_path(str(Path(__file__).with_name("changes.py")))["certain_changes"](source, name)
+    return [name for name in changed if name.removeprefix("self.") not in transient]
 
 
 def _installed_config(question: form.Question) -> str:
@@ -141,6 +158,9 @@ def _names_used(value: Any, folder: str, seen: set[int]) -> Iterator[str]:
 
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
+    for owner, attribute in itertools.pairwise(dis.get_instructions(code) if "checkpoint" in code.co_names else ()):
+        if attribute.argval == "checkpoint" and attribute.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield from [_CHECKPOINT] if "adapter" in str(owner.argval) else []
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)

@@ -105,7 +105,7 @@ def _key(probe: Probe) -> str:
 @functools.cache
 def _own_digest() -> str:
     """Answers also depend on the code that gives them."""
-    files = [PROBER, PROBER.with_name("probe_format.py"), PROBER.with_name("stand_ins.py")]
+    files = [PROBER, *map(PROBER.with_name, ("probe_format.py", "stand_ins.py", "changes.py"))]
     files += sorted(file for part in ("api", "engine/step", "data/schema") for file in (RUNTIME / part).glob("*.py"))
     files += sorted((RUNTIME / "foreign").rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -133,7 +133,7 @@ def _check_endless(drafts: Drafts, read_first: set[str], report: Report) -> None
                 'no end. Choose a sink that adds as it goes, such as "jsonl".',
             )
         yields = draft.is_source and draft.findings and draft.findings.yields and not draft.miswired
-        if yields and not draft.node.live and name not in read_first:
+        if yields and not (draft.node.live or draft.node.checkpoints) and name not in read_first:
             report.refuse(
                 draft.at,
                 f"Nothing could be published until this inlet has ended, but {live} is live. "

@@ -78,6 +78,7 @@ class BrickKeys(SourceKeys, kw_only=True, frozen=True):
     requirements: Annotated[list[Text] | Text | None, about("Python packages, or a requirements file.")] = None
     include: Annotated[list[Text] | Text, about("More files, folders or patterns for the image.")] = []
     live: Annotated[bool | None, about("Whether this inlet goes on until it is stopped.")] = None
+    poll: Annotated[Duration | None, about("Call this inlet again and again, with this wait between calls.")] = None
     tick: Annotated[Duration | None, about("How often on_tick is called.")] = None
     batch_size: Annotated[Annotated[int, Meta(ge=1)] | None, about("The most packets for one process_batch.")] = None
     proto: Annotated[Text | None, about("A .proto file that holds the messages `takes` and `gives`.")] = None

@@ -6,12 +6,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
@@ -22,6 +24,7 @@ from broker_runtime.data.codec.packets import encode
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.state.places import users_modules
 from broker_runtime.engine.step.brick_state import Tracking
+from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.engine.step.output import ListOutput
 from broker_runtime.engine.step.parcel import Parcel
@@ -55,22 +58,32 @@ def run_brick(
     *,
     batch_size: int | None = None,
     retries: int = 0,
+    polls: int | None = None,
 ) -> BrickResult:
     """Take a brick through its whole life.
 
     `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`,
     and a table such as a DataFrame stands for its rows.
-    With no packets, the brick is called as an inlet. A retry does not wait.
+    With no packets, the brick is called as an inlet: once, or `polls` times as under "poll". Nothing waits,
+    be it a poll or a retry.
     """
-    output = ListOutput()
+    if polls is not None and (packets is not None or polls < 1):
+        raise UsageError("polls is how often an inlet is called. Give it a number from 1, and no packets.")
+    held = HeldOutput(output := ListOutput())
     with _imported(brick) as target, _own_exceptions():
-        step = Step(target, _setting(target, options or {}, packets is None, batch_size, retries), output)
+        setting = _setting(target, options or {}, packets is None, batch_size, retries)
+        if polls is None:
+            step = Step(target, setting, output)
+        else:
+            step = Step(target, _polled(setting, target), held)
+            held.hold()
         if packets is None:
-            step.producer.produce()
+            step.producer.produce(polls=polls or 1)
         for port, run in groupby(map(_addressed, _rows(packets)), key=itemgetter(1)):
             step.consume(Parcel.of([encode(payload) for payload, _ in run], port))
         step.finish()
         step.close()
+    held.release()
     result = BrickResult(dead_letters=output.letters)
     for port, value in output.results:
         result.ports[port].append(value)
@@ -120,6 +133,11 @@ def _imported(brick: Any) -> Iterator[Any]:
             for module_name, module in users_modules(folder, {}).items():
                 if module_name not in known and "site-packages" not in str(module.__file__):
                     del sys.modules[module_name]
+
+
+def _polled(setting: Setting, brick: Any) -> Setting:
+    node = msgspec.structs.replace(setting.node, live=True, poll=0.0)
+    return replace(setting, node=node, tracking=Tracking(Path(inspect.getfile(brick)).parent, guarded=None))
 
 
 def _setting(brick: Any, options: dict[str, Any], inlet: bool, batch_size: int | None, retries: int) -> Setting:

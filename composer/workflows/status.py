@@ -159,8 +159,9 @@ def _ending(status: Status, plan: Plan) -> list[str]:
             node for node in plan.blueprint.nodes if node.kind == "brick" and not plan.blueprint.inputs(node.name)
         ]
         lines += [
-            f'{node.name} starts over. If it never ends, mark it "live": true, and the run publishes as it goes.'
+            f"{node.name} starts over, as it does not call adapter.checkpoint(). "
+            'If it never ends, mark it "live": true, and the run publishes as it goes.'
             for node in inlets
-            if not status.members[node.member(0)].beat.finished
+            if not (node.checkpoints or status.members[node.member(0)].beat.finished)
         ]
     return lines

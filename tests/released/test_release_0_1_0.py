@@ -75,6 +75,9 @@ def test_a_stored_message_between_operators_is_read():
 
 def test_a_live_inlet_and_a_spout_count_on(project):
     lay_out("inlets", project.root)
+    assert "changes state (self.n)" in project.compose("run", "solution.json", expect=2, env={"LAST": "20"}).stderr
+    counter, sending = project.root / "counter.py", '{"counter": self.n})'
+    counter.write_text(counter.read_text().replace(sending, f"{sending}; self.adapter.checkpoint()"))
     command = [*COMPOSE, "run", "solution.json"]
     assert run_until(lambda: len(results(project.root)) >= 40, command, project.root, {"LAST": "20"}) == 0
     rows = project.jsonl("out/results.jsonl")

@@ -6,6 +6,7 @@ Any broken stream leads back to gathering, and from there to a new generation.
 """
 
 import logging
+from collections import Counter
 from typing import Literal
 
 from msgspec.structs import replace
@@ -41,7 +42,9 @@ class Coordinator:
         self.checkpoint_at: float | None = None
         self._number = 0  # of the checkpoint that is being taken
         self._stop: Verdict | None = None
-        self._stop_announced = False
+        self._stop_announced = self._saved_for_stop = False
+        self._unsaved: dict[str, int] = {}  # by live source, the packets that no checkpoint holds
+        self._given_up: Counter[str] = Counter()
         self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
         self._since = self._due = self._frozen_at = world.monotonic()
         self._absent_since = world.monotonic() + 4 * launch.patience
@@ -68,6 +71,8 @@ class Coordinator:
     def heard(self, member: str, report: Report, body: memoryview) -> None:
         if (seat := self.roster.seats.get(member)) is None:
             return
+        if isinstance(report, control.Beat) and not self._saved_for_stop:
+            self._unsaved[member] = report.unsaved
         match report:
             case control.Failed(cause, intact):
                 self._fail(f"{member}: {cause}", intact)
@@ -98,9 +103,10 @@ class Coordinator:
             return
         if self._stop and now > self._stop.at + STOP_PATIENCE * (4 if self.endless else 1):
             logging.warning("The last checkpoint takes too long; the next start goes on from the one before.")
-            self.close(self._stop.outcome, self._stop.message)
+            self._close_stopped()
         elif self._stop and (stuck := self.roster.stuck_sink()):
-            self.close("failed", f"{stuck}. The next start goes on from the last checkpoint.")
+            self._stop = replace(self._stop, outcome="failed")
+            self._close_stopped(f"{stuck}. The next start goes on from the last checkpoint.")
         elif self.phase == "gathering":
             self._gather(now)
         elif self.phase == "running":
@@ -126,7 +132,7 @@ class Coordinator:
         if self.roster.all_ready():
             self._start()
         elif self._stop and not (self.ledger.started and self.endless):
-            self.close(self._stop.outcome, self._stop.message)
+            self._close_stopped()
         elif self.roster.absent and now > self._absent_since + self.launch.patience:
             self.close("failed", f"{', '.join(self.roster.absent)} stays away. Its own log should say why.")
 
@@ -160,7 +166,7 @@ class Coordinator:
         possible, saveable = all(beat.can_checkpoint for beat in beats), self.roster.saveable
         if self._stop and not (possible and saveable):
             if not self.endless or now > self._stop.at + INTERVAL:
-                self.close(self._stop.outcome, self._stop.message)
+                self._close_stopped()
             return
         pressing = self._stop or all(beat.finished for beat in beats) or any(beat.urgent for beat in beats)
         due = now >= self._due and saveable and any(beat.changed for beat in beats)
@@ -180,6 +186,8 @@ class Coordinator:
         if whole:
             self.ledger.store_checkpoint(self._number, snapshots, self.roster.seats)
             self.checkpoints, self.checkpoint_at = self.checkpoints + 1, self.world.now()
+            self._unsaved = {member: snapshot.left_out for member, snapshot in snapshots.items()}
+            self._saved_for_stop = self._stop_announced
         publish = whole and self.ledger.checkpoint.publish
         commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes)
         self._tell_all(commit if whole else control.Abandon())
@@ -204,9 +212,27 @@ class Coordinator:
         if final and not (self._stop and self._stop.outcome == "failed"):
             self.close("finished")
         elif self._stop and (final or self._stop_announced):
-            self.close(self._stop.outcome, self._stop.message)
+            self._close_stopped()
         else:
             self.phase = "running"
+
+    def _close_stopped(self, trouble: str = "") -> None:
+        assert self._stop
+        message = "\n".join(filter(None, [self._stop.message, trouble]))
+        given_up = self._given_up + Counter(self._unsaved)
+        if not given_up:
+            return self.close(self._stop.outcome, message)
+        counts = ", ".join(f"{count} from {member}" for member, count in given_up.items())
+        if self._saved_for_stop and not self._given_up:
+            cause = "They were sent after the inlet's last adapter.checkpoint(), or in a poll that did not return."
+        else:
+            busy = [member for member, seat in self.roster.seats.items() if seat.beat.busy_for]
+            cause = f"{', '.join(busy)} is still in a call." if busy else "No last checkpoint could be taken."
+        loss = (
+            f"The stop gave up {given_up.total()} packets ({counts}). {cause} "
+            "The next start goes on from before them, so they are lost unless their source can send them again."
+        )
+        self.close("failed", "\n".join(filter(None, [message, loss])))
 
     def _set_aside(self, component: str, report: control.SetAside, body: memoryview) -> None:
         self.world.letters.write(component, body)
@@ -229,13 +255,17 @@ class Coordinator:
             # The user needs to see these letters, and the run would only fail again if it were resumed.
             self.ledger.abandon()
             self.world.letters.publish(self.world.letters.stage())
-        self.close("failed", message)
+        earlier = self._stop.message if self._stop else ""
+        self.close("failed", message if earlier in ("", message) else f"{earlier}\n{message}")
 
     def _recover(self, culprit: str) -> None:
         if self.ledger.count_crash(culprit) >= MOST_CRASHES:
             return self._give_up(culprit)
         if self.phase != "gathering":
             logging.warning("%s is gone; going back to the last checkpoint.", culprit)
+            if self._stop_announced:  # a source that has been told to stop keeps nothing for the next generation
+                self._given_up += Counter(self._unsaved)
+                self._unsaved = {}
             self._tell_all(control.Restart())
             self.roster.seats.clear()
             self.phase = "gathering"

@@ -23,10 +23,12 @@ GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # outlives `start_over`
 class HostedBrick(Role):
     """What inlets and bricks with inputs have in common."""
 
+    GUARDS_ALL = False  # whether a call is undone with no return to a checkpoint
+
     def __init__(self, assignment: Assignment, outlets: Outlets, output: Output | None = None) -> None:
         super().__init__(assignment, outlets)
         blindly = any(connection.grouping is None for connection in assignment.blueprint.inputs(self.node.name))
-        guarded = os.environ.get(GUARDED_STATE, "").split()
+        guarded = None if self.GUARDS_ALL else os.environ.get(GUARDED_STATE, "").split()
         tracking = Tracking(assignment.app, guarded, self.node.replicas if blindly else 1)
         self.step = assignment.step(output or outlets.output, tracking)
         self.host = self.step.instance.host

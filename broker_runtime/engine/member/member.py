@@ -89,6 +89,9 @@ class Member(ABC, Generic[R]):
     def _describe(self, beat: Beat) -> None:
         """Add what is particular to this kind of member."""
 
+    def _left_out(self) -> int:
+        return 0
+
     @property
     def _outlets(self) -> Outlets:
         return Outlets(self.outbox, self._letters, self._output)
@@ -191,7 +194,7 @@ class Member(ABC, Generic[R]):
         try:
             report.note = self.role.note()
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self._mark.end), report.counts, self._mark))
-            report.saved = self.role.saved_names
+            report.saved, report.left_out = self.role.saved_names, self._left_out()
         except Declined:
             report.declined = True
         except Unsaveable as error:

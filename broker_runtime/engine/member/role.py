@@ -144,6 +144,11 @@ class Source(Role):
         """Someone waits for the next checkpoint. `Output.wake` has the connector told at once."""
         return False
 
+    @property
+    def withheld(self) -> int:
+        """Packets that it has taken in and keeps back, which no snapshot holds."""
+        return 0
+
     @abstractmethod
     def produce(self) -> bool:
         """Returns whether the stream ended, as against being stopped."""

@@ -52,6 +52,8 @@ class SourceMember(Member[Source]):
 
     def obey(self, order: Order) -> None:
         match order:
+            case control.Pause() if self._mark.end:
+                self.outbox.pause(patience=0)
             case control.Pause(stopping=stopping):
                 self.role.pause(stopping)
             case control.TakeSnapshot(checkpoint):
@@ -92,6 +94,10 @@ class SourceMember(Member[Source]):
     def _describe(self, beat: Beat) -> None:
         beat.can_checkpoint = self._mark.end or self.role.can_checkpoint
         beat.urgent = self.role.urgent or self._journal.urgent
+        beat.unsaved = self._journal.packets + self.role.withheld
+
+    def _left_out(self) -> int:
+        return self.role.withheld
 
     def _follow_orders(self) -> None:
         while True:

@@ -48,6 +48,9 @@ class BrickState:
                 raise
             return self._tracker.changed(), b"", []
 
+    def names(self) -> list[str]:
+        return self._tracker.changed()
+
     def restore(self, data: bytes, modules: list[str]) -> None:
         self._tracker.restore(data, modules)
 

@@ -1,6 +1,6 @@
-"""What users' code raises outside a packet's call ends the run."""
+"""How a brick ends the run, where no packet can be set aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from broker_runtime.errors import RunError
@@ -17,3 +17,11 @@ def failing_the_run(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         mend = '\nAdd its package to "requirements".' if isinstance(error, ModuleNotFoundError) else ""
         raise RunError(f"{what} raised:\n{users_traceback(error)}{mend}") from error
+
+
+def lacks_position(names: Sequence[str]) -> str:
+    return (
+        f"is a live inlet that changes state ({', '.join(names)}), so a stop or a crash could lose or repeat packets. "
+        "Call adapter.checkpoint() wherever that state covers exactly what it has sent; or drop its loop, "
+        'and add "poll"; or list in TRANSIENT what need not be kept.'
+    )

@@ -25,6 +25,8 @@ class Host(ABC):
     """The runner looks for `process` and every hook here, so no method of the brick is taken for one by its name."""
 
     DIALECT: ClassVar[str]
+    CHECKPOINTS_BETWEEN_CALLS: ClassVar[bool] = False  # it calls a source over and over
+    DOCUMENT: ClassVar[str] = ""  # the name of the state that `document` holds
 
     object: Any  # its attributes are the state
     fixtures: dict[str, Any]  # what that state may refer to, and is never saved
@@ -46,6 +48,13 @@ class Host(ABC):
     def progress(self) -> Any:
         """As `Source.progress`."""
         return None
+
+    def document(self) -> bytes:
+        """What its own system keeps of a source that starts anew. Called on another thread."""
+        return b""
+
+    def restore_document(self, document: bytes) -> None:  # noqa: B027
+        pass
 
     def note(self) -> bytes:
         """As `Role.note`."""

@@ -25,7 +25,6 @@ class SavedBrick(msgspec.Struct, omit_defaults=True):
     state: bytes = b""
     modules: list[str] = []
     unsent: list[tuple[str, bytes]] = []  # emitted by the brick's own threads during the checkpoint
-    last_sent: dict[str, bytes] = {}  # by an inlet that was stopped within `process`
 
 
 @dataclass(frozen=True)

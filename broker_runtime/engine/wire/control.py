@@ -49,6 +49,7 @@ class Beat(Struct, tag=True):
     can_checkpoint: bool = False
     changed: bool = False  # since its last checkpoint
     urgent: bool = False  # its replay buffer is filling, or callers wait for a checkpoint
+    unsaved: int = 0  # packets that a live source has taken in, and that no checkpoint holds
     awaits_loop: bool = False  # only its back edges are still open
     finished: bool = False
     staged_at: str = ""
@@ -73,6 +74,7 @@ class Snapshot(Struct, tag=True):
     finished: bool = False
     declined: bool = False  # a source that cannot name its position just now
     unsaveable: str = ""
+    left_out: int = 0  # packets that an inlet has sent since its position
     note: bytes = b""  # for all members, once the checkpoint is durable
 
 

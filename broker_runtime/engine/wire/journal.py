@@ -10,6 +10,7 @@ ENTRY_BYTES = 200
 class Journal:
     def __init__(self) -> None:
         self.entries: list[tuple[str, Load]] = []
+        self.packets = 0
         self._size = 0
 
     @property
@@ -22,7 +23,8 @@ class Journal:
 
     def record(self, port: str, load: Load) -> None:
         self.entries.append((port, load._replace(parts=[b"".join(load.parts)])))
+        self.packets += load.packets
         self._size += load.size + ENTRY_BYTES
 
     def clear(self) -> None:
-        self.entries, self._size = [], 0
+        self.entries, self.packets, self._size = [], 0, 0

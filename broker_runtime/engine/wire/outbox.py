@@ -47,7 +47,7 @@ class Owner(Protocol):
 
 
 class Port:
-    __slots__ = ("budget", "buffer", "last", "name", "routes", "size", "tags")
+    __slots__ = ("budget", "buffer", "name", "routes", "size", "tags")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -56,7 +56,6 @@ class Port:
         self.size = 0
         self.budget = FLUSH_NEXT
         self.routes: list[Route] = []
-        self.last = b""
 
     def append(self, packet: bytes) -> bool:
         """Returns whether it is time to flush."""
@@ -88,6 +87,7 @@ class Outbox:
         self._links: dict[str, OutgoingLink] = {}
         self._lanes: list[Lane] = []
         self._mark: Mark | None = None
+        self._may_wait = True
 
     def count_from(self, packets_sent: int) -> None:
         self.packets_sent = packets_sent
@@ -114,7 +114,7 @@ class Outbox:
         """Hand the buffers to the links, and wait while a receiver is behind or a checkpoint is being taken."""
         with self._lock:
             self.collect()
-            while self._holds_producer() or self._full():
+            while self._may_wait and (self._holds_producer() or self._full()):
                 if not self.blocked:
                     self.blocked = True
                     self._changed.notify_all()
@@ -127,6 +127,20 @@ class Outbox:
         with self._lock:
             self.flush()
             yield
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """A turn for any number of packets: nothing in here waits for a receiver, so `flush` after it."""
+        with self._lock:
+            self._changed.wait_for(lambda: not self._holds_producer())
+            before, self._may_wait = self._may_wait, False
+            try:
+                yield
+            finally:
+                self._may_wait = before
+
+    def buffered(self) -> list[tuple[str, bytes]]:
+        return [(port.name, packet) for port in self.ports.values() for packet in port.buffer[:]]
 
     def put(self, port: Port, load: Load) -> None:
         with self._lock:
@@ -223,7 +237,7 @@ class Outbox:
         one_by_one = self._timed or tags or any(route.partitioner for route in port.routes)
         load = Load.of_rows(rows, tags) if one_by_one else Load.joining(rows)
         demand = min((route.demand for route in port.routes), default=1)
-        port.size, port.last = 0, rows[-1]
+        port.size = 0
         port.budget = FLUSH_NEXT if self._holds_producer() else min(FRAME_BYTES, load.size * demand // count)
         return load
 

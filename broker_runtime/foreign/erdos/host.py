@@ -53,6 +53,8 @@ class OperatorHost(Host):
         self.object = operator = recipe.operator.__new__(recipe.operator)
         operator._id, operator._config = uuid.uuid5(uuid.NAMESPACE_URL, f"{blueprint.name}/{name}"), recipe.config
         operator._trace, operator._adapter = Trace(recipe.config.profile_file_name), self.adapter
+        if self._is_source and not hasattr(operator, "adapter"):
+            operator.adapter = self.adapter  # for its `checkpoint`
         self.inbox = Inbox(operator, recipe.reads, self._set_aside)
         names = _stream_names(recipe.operator, recipe.reads + recipe.writes)
         self._reads = [InputStream(names[index], self.inbox, index) for index in range(recipe.reads)]

@@ -31,6 +31,8 @@ class Ledger:
 
 
 class SpoutHost(ComponentHost):
+    CHECKPOINTS_BETWEEN_CALLS = True
+
     def __init__(self, brick: Any, around: Surroundings) -> None:
         super().__init__(brick, around)
         self._adapter = around.adapter
@@ -43,14 +45,16 @@ class SpoutHost(ComponentHost):
 
     def process(self, packet: Any, port: str) -> None:
         adapter, next_tuple, wait = self._adapter, self.object.next_tuple, self.conf[SPOUT_WAIT] / 1000
-        settled = None
+        settled, checkpoint = None, adapter.on_checkpoint
         while not adapter.terminated:
             if self._durable is not settled:
                 self._settle(*(settled := self._durable))
+            checkpoint()
             self._emitted = False
             next_tuple()
             if not self._emitted:
                 time.sleep(wait)
+        checkpoint()
 
     def emit(self, values: Any, stream: str | None, tup_id: Any, direct_task: int | None) -> tuple[int, ...]:
         self._emitted = True
@@ -69,9 +73,12 @@ class SpoutHost(ComponentHost):
         return self._settled, time.monotonic() if waiting else 0
 
     def note(self) -> bytes:
-        if self._traces:
-            self.object._pending_tuples.covered = self.object._pending_tuples.next_root
-        return b""
+        if not self._traces:
+            return b""
+        ledger = self.object._pending_tuples
+        ledger.covered = ledger.next_root
+        # A spout that is stuck in a call hands in an older state, which has not heard of these.
+        return msgspec.msgpack.encode(Note(list(ledger.failed), [])) if ledger.failed else b""
 
     def checkpointed(self, notes: list[bytes]) -> None:
         if self._traces:

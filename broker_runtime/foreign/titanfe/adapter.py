@@ -25,9 +25,11 @@ class AdapterState:
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
+        self.writes = 0
 
     def set(self, value: Any) -> None:
         self._owner.adapter_state = deepcopy(value)
+        self.writes += 1
 
     def get(self) -> Any:
         return deepcopy(getattr(self._owner, "adapter_state", None))
@@ -61,6 +63,9 @@ class TitanAdapter:
         if port == constants.DEFAULT_PORT and self._renames_default:
             port = DEFAULT_PORT
         self._ours.emit_new_packet(unwrapped(value), port)
+
+    def checkpoint(self) -> None:
+        self._ours.checkpoint()
 
     def decrypt_parameter(self, parameter: str) -> str:
         raise NotImplementedError("Composer stores no secrets. Give the parameter as ${NAME}, and use it as it is.")

@@ -1,10 +1,12 @@
 """Calls a Titan brick of either generation, with Ujo on its side of the edge and plain packets on ours."""
 
 import inspect
+import pickle
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from broker_runtime.engine.state.tracker import Unsaveable
 from broker_runtime.engine.step.host import Host, Surroundings, hosted_shape
 from broker_runtime.engine.step.shape import Shape
 from broker_runtime.errors import RunError
@@ -16,6 +18,7 @@ TRIGGER = "TRIGGER"
 
 class TitanHost(Host):
     DIALECT = "titan"
+    DOCUMENT = "self.adapter_state"
 
     def __init__(self, brick: Any, around: Surroundings) -> None:
         is_class = inspect.isclass(brick)
@@ -51,6 +54,18 @@ class TitanHost(Host):
         elif result is not None:
             self._adapter.emit_new_packet(result)
         return None
+
+    def progress(self) -> int:
+        return self._adapter.state.writes
+
+    def document(self) -> bytes:
+        try:
+            return pickle.dumps(self._adapter.state.get()) if self._adapter.state.writes else b""
+        except Exception as error:
+            raise Unsaveable(f"adapter.state cannot be saved ({error})") from None
+
+    def restore_document(self, document: bytes) -> None:
+        self._adapter.state.set(pickle.loads(document))
 
     def setup(self) -> None:
         self._call("setup")

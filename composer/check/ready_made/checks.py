@@ -24,7 +24,7 @@ from composer.spec.keys import BrickKeys
 from composer.spec.model import Link
 from composer.spec.report import Report
 
-_OF_OWN_CODE = ("files", "requirements", "include", "live", "tick", "batch_size", "proto", "bake_files")
+_OF_OWN_CODE = ("files", "requirements", "include", "live", "poll", "tick", "batch_size", "proto", "bake_files")
 
 
 class ReadyDraft:

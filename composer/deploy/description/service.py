@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from broker_runtime.data.blueprint import CONNECTOR, Resources
 
-STOP_GRACE = 30  # seconds
+STOP_GRACE = 120  # seconds; the connector gives a stop up after 100, and then says what was lost
 OWN_NETWORK = "composer"  # joins all of a deployment but its models
 
 Target = Literal["compose", "swarm", "kubernetes"]

@@ -202,3 +202,52 @@ def test_one_stalled_snapshot_does_not_put_off_the_next_checkpoint_for_long():
             simulation.say(name, control.Published(simulation.coordinator.ledger.checkpoint.number))
         simulation.coordinator.advance()
     assert simulation.time - stalled_until == pytest.approx(LONGEST_INTERVAL, abs=0.5)
+
+
+def stopping_with(unsaved):
+    """An endless run whose stop has been announced, while its source holds that many packets."""
+    simulation = Simulation(endless=True)
+    while simulation.coordinator.phase != "running":
+        simulation.step("source")
+        simulation.step("sink")
+    simulation.say("source", control.Beat(can_checkpoint=True, unsaved=unsaved))
+    simulation.say("sink", control.Beat(can_checkpoint=True, busy_for=3))
+    simulation.coordinator.stop()
+    simulation.coordinator.advance()
+    assert simulation.coordinator.phase == "draining"
+    return simulation
+
+
+@pytest.mark.parametrize(
+    ("unsaved", "outcome", "message"),
+    [(0, "stopped", ""), (19, "failed", "The stop gave up 19 packets (19 from source). sink is still in a call")],
+)
+def test_a_stop_that_times_out_fails_with_the_number_of_packets_that_it_gives_up(unsaved, outcome, message):
+    simulation = stopping_with(unsaved)
+    simulation.time += 101
+    simulation.coordinator.advance()
+    verdict = simulation.coordinator.verdict
+    assert (verdict.outcome, verdict.message.partition(". The next")[0]) == (outcome, message)
+    assert simulation.disk[Run].resumable
+
+
+def test_a_crash_during_the_last_checkpoint_gives_up_what_live_sources_held():
+    simulation = stopping_with(7)
+    simulation.crash("sink")
+    assert simulation.finish().message.startswith("The stop gave up 7 packets")
+
+
+@pytest.mark.parametrize(("left_out", "outcome"), [(0, "stopped"), (2, "failed")])
+def test_after_the_last_checkpoint_only_what_it_left_out_is_given_up(left_out, outcome):
+    simulation = stopping_with(7)
+    say = simulation.say
+
+    def as_an_inlet(name, report, body=b""):
+        if name == "source" and isinstance(report, control.Snapshot):
+            report.left_out = left_out
+        say(name, report, body)
+        say("source", control.Beat(can_checkpoint=True, unsaved=7))  # it has not heard of the commit
+
+    simulation.say = as_an_inlet
+    verdict = simulation.finish()
+    assert (verdict.outcome, "gave up 2 packets" in verdict.message) == (outcome, bool(left_out))

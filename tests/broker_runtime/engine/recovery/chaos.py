@@ -26,6 +26,7 @@ BRICKS = """
                 time.sleep(0.002)
                 yield {"n": self.n}
                 self.n += 1
+                self.adapter.checkpoint()
 
     def dice(packet):
         time.sleep(0.002)

@@ -24,6 +24,7 @@ SENSOR = """
             while not self.adapter.terminated:
                 self.n += 1
                 self.adapter.emit_new_packet({"n": self.n})
+                self.adapter.checkpoint()
                 time.sleep(0.005)
 """
 COUNTER = """
