@@ -13,7 +13,7 @@ REPOSITORY = Path(__file__).parent.parent
 SAMPLES = REPOSITORY.parent / "shared" / "samples"
 INPUTS = REPOSITORY / "tests" / "inputs"
 AT_THE_END = "composer/commands"  # in pytest's cache, which the workers share
-SLOW_FIXTURES = {"require", "samples", "postgresql", "mariadb", "flow", "installed"}
+SLOW_FIXTURES = {"require", "samples", "postgresql", "mariadb", "mysql", "pgbouncer", "flow", "installed"}
 SLOW_FOLDERS = ("tests/containers/", "tests/composer/build/images/")
 QUICK_WITH_A_PROJECT = (  # elsewhere, a test with a project starts whole runs
     "tests/composer/spec/",

@@ -9,7 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -17,6 +17,13 @@ from broker_runtime.api.types import ANY, Type
 from broker_runtime.units import from_unit
 
 Columns = dict[str, Any]  # by field name, a list or a NumPy array; all of one length
+
+# How close to their source values may stay on the way to a sink.
+#   "values": Python's values, as a brick gets them.
+#   "stored": the same, but JSON documents as their text, so that not even a digit or a JSON null changes.
+#   "arrow": as "stored", and there may be Arrow arrays among the `Columns`.
+#   "native": as "stored", and a database's own text for what Python's value would blur, such as an array's bounds.
+Form = Literal["values", "stored", "arrow", "native"]
 
 
 class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -59,6 +66,8 @@ class Context:
     component: str
     takes: Type = ANY  # for a broker, the target table; for a sink, what its senders declare
     mapping: dict[str, str | int] = field(default_factory=dict)
+    form: Form = "values"  # for a broker, what all of its receivers take, where its rows reach them unmapped
+    alike: dict[str, dict[str, Any]] = field(default_factory=dict)  # the unfilled settings of all that use this plugin
     run_id: str = ""  # the same through crashes, stops and resumes; new for each new run
     endless: bool = False
     adding: bool = False  # dead letters are being replayed: add to what is published, and never replace it
@@ -80,6 +89,8 @@ class Chunk:
     packets: list[Any] | Columns
     position: Any = None  # where `read` goes on after this chunk, as plain data; None where that cannot be said
     rejected: list[Rejected] = field(default_factory=list)
+    type: Type | None = None  # of the packets, where the source declares it; never a guess from values
+    whole: bool = False  # no checkpoint may fall within it, as other records may stand in its place after a crash
 
 
 class Located(NamedTuple):
@@ -124,6 +135,11 @@ class Broker(Plugin[S], ABC):
     def is_live(cls, settings: S) -> bool:
         return False
 
+    @classmethod
+    def is_incremental(cls, settings: S) -> bool:
+        """Whether a new run's `read` begins at the position of the last finished run's last chunk."""
+        return False
+
     def describe(self) -> Type | None:
         """The source table as a record, or None where it is known only at start. This opens no connection."""
         return None
@@ -162,10 +178,27 @@ class Sink(Plugin[S], ABC):
 
     ADDS: ClassVar[bool] = True  # can add to what it has published, as endless runs and replays need
     STAGES: ClassVar[bool] = True  # False where `write` delivers at once, so that a crash may repeat packets
+    FORM: ClassVar[Form] = "values"
+
+    @classmethod
+    def check_endless(cls, settings: S) -> None:
+        """Raise RunError if these settings need a run that ends."""
+
+    @classmethod
+    def replaces(cls, settings: S, endless: bool) -> bool:
+        """Whether a run takes away what earlier runs have published. No incremental broker may feed such a sink."""
+        return not cls.ADDS
 
     @abstractmethod
     def recover(self, receipt: Any) -> None:
         """Open the destination, and drop whatever was written after `receipt` (None: all that this run staged)."""
+
+    def declare(self, type: Type) -> None:
+        """The packets that follow have this type, in place of `context.takes`. There may be none, as of an empty table.
+
+        It comes after `recover`, and again after a resume and whenever the sender or its table changes. A value may
+        still be of another kind, where Python has none for it: PostgreSQL's date `infinity` comes as that text.
+        """
 
     @abstractmethod
     def write(self, packets: list[Any]) -> list[Rejected]:
@@ -174,6 +207,20 @@ class Sink(Plugin[S], ABC):
     def write_columns(self, columns: Columns) -> list[Rejected] | None:
         """Take whole columns; or return None, and get the same packets through `write`."""
         return None
+
+    def may_finish(self) -> bool:
+        """Its input has ended. While this returns False it is asked again, and checkpoints go on."""
+        return True
+
+    def finish(self) -> list[Rejected]:
+        """Return the packets that could be judged only once all had come, and that cannot be stored."""
+        return []
+
+    def note_set_aside(self, on_the_way: bool) -> None:
+        """The run has set packets aside; `on_the_way` if this sink or one of its senders did. A `stage` follows."""
+
+    def check_result(self) -> None:
+        """Raise RunError if all that a finite run has written had better not be published. Then no sink publishes."""
 
     @abstractmethod
     def stage(self) -> Any:

@@ -19,9 +19,13 @@ _NANOSECONDS |= {"D": 24 * _NANOSECONDS["h"], "W": 7 * 24 * _NANOSECONDS["h"]}
 _NOT_A_TIME = -(2**63)
 
 
+def is_arrow(column: Any) -> bool:
+    return hasattr(column, "to_pylist")
+
+
 def is_raw(array: Any) -> bool:
     """Whether the array's buffer says all that there is to it."""
-    return array.dtype.str[1:].partition("[")[0] in _FORMATS and not hasattr(array, "mask")
+    return not is_arrow(array) and array.dtype.str[1:].partition("[")[0] in _FORMATS and not hasattr(array, "mask")
 
 
 def buffer_of(array: Any) -> memoryview:
@@ -41,6 +45,8 @@ def to_list(column: Any) -> list[Any]:
     """A column's values as Python scalars; the rows of a deeper array stay arrays."""
     if isinstance(column, list):
         return column
+    if is_arrow(column):
+        return column.to_pylist()  # type: ignore[no-any-return]
     if column.ndim > 1:
         return [row.copy() for row in column]
     return values_of(column)  # type: ignore[no-any-return]

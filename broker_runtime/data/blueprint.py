@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.api.plugin import Form
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.errors import RunError
 from broker_runtime.system.variables import references
@@ -90,10 +91,12 @@ class Node(Struct, kw_only=True):
     poll: float | None = None  # seconds between an inlet's calls
     checkpoints: bool = False  # an inlet whose code calls `adapter.checkpoint()`
     keeps_state: bool = False  # a brick whose code shows that; others may turn out to
+    incremental: bool = False  # a broker that goes on where the last finished run ended
     ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
     takes: Type = ANY
     gives: Type = ANY  # for a broker, the target table
     mapping: dict[str, str | int] = field(default_factory=dict)
+    form: Form = "values"  # in which a broker may send its rows
     event_time: EventTime | None = None
     tick: float | None = None
     batch_size: int | None = None
@@ -144,6 +147,11 @@ class Blueprint(Struct, kw_only=True):
     @property
     def endless(self) -> bool:
         return any(node.live for node in self.nodes)
+
+    @property
+    def incremental(self) -> list[str]:
+        """The members that carry their position from run to run."""
+        return [member for node in self.nodes if node.incremental for member in node.members]
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)

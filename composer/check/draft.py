@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from broker_runtime.api.plugin import Plugin
+from broker_runtime.api.plugin import Plugin, Settings
 from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources
 from composer.check.plan import Part
 from composer.check.probe_format import Findings
@@ -25,6 +25,7 @@ class Draft:
 
     # Each is None where a mistake kept us from knowing it, and the checks that need it are then left out.
     plugin: type[Plugin[Any]] | None = None
+    settings: Settings | None = None  # a plugin's, with variables unfilled
     describable: bool = False  # a plugin whose settings are all right and all known
     findings: Findings | None = None
     used_ports: set[str] | None = None  # also None where a brick computes its ports

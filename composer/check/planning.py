@@ -5,6 +5,7 @@ from pathlib import Path
 from broker_runtime.data.blueprint import Blueprint
 from composer.check.bricks import check_bricks
 from composer.check.draft import Draft, draft_of
+from composer.check.incremental import check_incremental
 from composer.check.packets import check_packets
 from composer.check.plan import Plan
 from composer.check.plugins import check_plugin
@@ -68,4 +69,5 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
         brick.settle()
     check_serving(solution, drafts, links, report)
     check_streams(drafts, report)
+    check_incremental(drafts, report)
     return drafts, links, report

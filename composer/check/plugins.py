@@ -43,11 +43,15 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
             return
         requirements = (*plugin.requirements(settings), *_own_distribution(kind, node.uses))
         node.live = issubclass(plugin, Broker) and plugin.is_live(settings)
+        node.incremental = issubclass(plugin, Broker) and plugin.is_incremental(settings)
+        if has_variable(node.incremental):
+            raise ValueError('"incremental" must be known when the solution is checked. Write true or false.')
     except (RunError, ValueError, TypeError) as error:
         # A rule over several settings may trip on the default that stands in for a refused one.
         if len(report.mistakes) == before:
             report.refuse(draft.at, str(error))
         return
+    draft.settings = settings
     draft.part = dataclasses.replace(draft.part, requirements=requirements)
     node.code_digest = requirements_digest(requirements)
     needed = [node.settings.get(key) for key in getattr(plugin, "DESCRIBED_BY", ()) or node.settings]

@@ -12,6 +12,7 @@ from broker_runtime.api.plugin import Sink
 from broker_runtime.data.blueprint import Mount
 from broker_runtime.data.graph import reachable
 from broker_runtime.data.times import LATE_PORT
+from broker_runtime.errors import RunError
 from broker_runtime.system.wording import listed, quoted, suggestion
 from composer.check.draft import Draft
 from composer.check.mounts import has_variable, is_local, is_pattern, on_host
@@ -132,6 +133,11 @@ def _check_endless(drafts: Drafts, read_first: set[str], report: Report) -> None
                 f"The {draft.node.uses} sink writes its output once, at the end, but {live} is live and the run has "
                 'no end. Choose a sink that adds as it goes, such as "jsonl".',
             )
+        try:
+            if draft.plugin and draft.settings and issubclass(draft.plugin, Sink):
+                draft.plugin.check_endless(draft.settings)
+        except RunError as error:
+            report.refuse(draft.at, f"{live} is live, and the run has no end. {error}")
         yields = draft.is_source and draft.findings and draft.findings.yields and not draft.miswired
         if yields and not (draft.node.live or draft.node.checkpoints) and name not in read_first:
             report.refuse(

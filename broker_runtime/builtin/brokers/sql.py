@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Broker, Chunk, Context, Located
+from broker_runtime.api.plugin import Broker, Chunk, Context, Located, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.net.retries import Backoff, Unavailable, retrying
 from broker_runtime.builtin.net.waiting import idle_until
@@ -23,12 +23,16 @@ from broker_runtime.builtin.sql.address import (
 )
 from broker_runtime.builtin.sql.columns import Column
 from broker_runtime.builtin.sql.database import Database, connect
+from broker_runtime.builtin.sql.following import Follower
+from broker_runtime.builtin.sql.keys import Key, dump_key, load_key
 from broker_runtime.builtin.sql.reading import Piece, Reading
 from broker_runtime.builtin.sql.schema_file import read_sql_file, tables_in
-from broker_runtime.builtin.sql.script import Statement, Token, statements
+from broker_runtime.builtin.sql.script import Statement, statements
+from broker_runtime.builtin.sql.values import finished
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import Mapper, source_table, table_of_records
-from broker_runtime.units import Period
+from broker_runtime.mapping.declared import mapped_type
+from broker_runtime.units import Duration, Period
 
 
 class SqlSettings(DatabaseSettings, kw_only=True, frozen=True):
@@ -40,6 +44,11 @@ class SqlSettings(DatabaseSettings, kw_only=True, frozen=True):
         str | tuple[str, ...], Meta(description="The column or columns to read in order of, and to resume by.")
     ] = ()
     poll: Annotated[Period | None, Meta(description="Look for rows with a higher key this often.")] = None
+    incremental: Annotated[bool, Meta(description="Read only the rows that no finished run has read.")] = False
+    overlap: Annotated[
+        Duration | None,
+        Meta(description="How far below the highest key a writer may still put a row: a time or a number."),
+    ] = None
     schema: Annotated[str, Meta(description="A file with the CREATE TABLE statement that describes the rows.")] = ""
 
     def __post_init__(self) -> None:
@@ -48,8 +57,11 @@ class SqlSettings(DatabaseSettings, kw_only=True, frozen=True):
             raise ValueError('Give one of "table", "query" and "script".')
         if self.table and (self.query or self.script) and not self.schema:
             raise ValueError('"table" beside a query only picks a table of "schema". Remove it, or give "schema".')
-        if self.poll and not self.key:
-            raise ValueError('"poll" needs a "key": a column that is higher in each new row.')
+        if (self.poll or self.incremental) and not self.key:
+            setting = "poll" if self.poll else "incremental"
+            raise ValueError(f'"{setting}" needs a "key": a column that is higher in each new row.')
+        if self.overlap is not None and not (self.poll or self.incremental):
+            raise ValueError('"overlap" is for "poll" and "incremental". Add one of them, or remove it.')
 
 
 class SqlBroker(Broker[SqlSettings]):
@@ -65,8 +77,11 @@ class SqlBroker(Broker[SqlSettings]):
         self.called = f"the table {settings.table}" if settings.table else "the query"
         self.mapper = Mapper(context.takes, context.mapping, source=self.called)
         self.database: Database | None = None
+        self.follower: Follower | None = None
+        self.after: Key | None = None
         self.count = 0
-        self.after: list[Any] | None = None
+        self.can_resume = True
+        self._typed: tuple[list[Column], Type | None] = ([], None)
 
     @classmethod
     def requirements(cls, settings: SqlSettings) -> list[str]:
@@ -79,6 +94,10 @@ class SqlBroker(Broker[SqlSettings]):
     @classmethod
     def is_live(cls, settings: SqlSettings) -> bool:
         return settings.poll is not None
+
+    @classmethod
+    def is_incremental(cls, settings: SqlSettings) -> bool:
+        return settings.incremental
 
     def describe(self) -> Type | None:
         dialect = dialect_of(self.settings.url)
@@ -103,28 +122,34 @@ class SqlBroker(Broker[SqlSettings]):
             database = retrying(self._connected, self.settings.retry_for, self.context)
             if columns := database.columns(self.settings.table) if self.settings.table else []:
                 return self._source_table(columns, database.address.dialect)
-            names: list[str] = []
-            for names, rows, _ in self._pieces(None):
-                if rows:
+            found: list[Column] = []
+            for found, rows, _ in self._reading().everything():
+                if rows and database.address.dialect == "sqlite":
+                    names = [column.name for column in found]
                     return table_of_records([dict(zip(names, row, strict=True)) for row in rows], self.called)
-            return source_table(names, self.called)
+                if rows:
+                    break
+            return self._source_table(found, database.address.dialect)
 
     def fingerprint(self) -> str:
         """A server's data may change at any time, and no cheap query tells whether it did."""
         return read_sql_file(Path(self.settings.script)) if self.settings.script else ""
 
     def read(self, position: Any) -> Iterator[Chunk]:
-        self.after, self.count = (position["after"], position["count"]) if position else (None, 0)
+        self.after, self.count = (load_key(position["after"]), position["count"]) if position else (None, 0)
         self.can_resume = True
+        if self.settings.poll or self.settings.incremental:
+            self.follower = Follower(position, self.settings.overlap, self.context)
         backoff = Backoff(self.settings.retry_for, self.context)
         while True:
             try:
-                for piece in self._pieces(self.after):
+                reading = self._reading()
+                for piece in self._pieces(reading):
                     if piece.rows:
                         backoff.reset()
-                    yield self._chunk(piece)
+                    yield self._chunk(piece, reading)
                 if self.settings.poll is None:
-                    return
+                    break
                 if dialect_of(self.settings.url) == "sqlite":
                     self.close()  # the file may be replaced before the next look
                 backoff.reset()
@@ -135,6 +160,8 @@ class SqlBroker(Broker[SqlSettings]):
                     raise RunError(f'{error}. Give a "key", and the read goes on after such a break.') from None
                 wait = backoff.after(error)
             yield from idle_until(time.monotonic() + wait, self._position(), self.context)
+        if self.follower:
+            yield Chunk([], self._position() | {"count": 0})  # the next run counts its own rows
 
     def close(self) -> None:
         if self.database:
@@ -142,29 +169,49 @@ class SqlBroker(Broker[SqlSettings]):
             self.database = None
 
     def _connected(self) -> Database:
-        self.database = self.database or connect(address_of(self.settings), writes=False)
+        if self.database is None:
+            self.database = connect(address_of(self.settings), writes=False)
+            if self.context.form == "native":
+                self.database.keep_spelling()
         return self.database
 
-    def _pieces(self, after: list[Any] | None) -> Iterator[Piece]:
+    def _reading(self) -> Reading:
         database = self._connected()
-        if self.settings.query or self.settings.script:
-            script = self._script(database.address.dialect)
-        else:
-            table = ".".join(map(database.quoted, self.settings.table.split(".")))
-            script = [Statement((Token("word", "SELECT"), Token("name", f" * FROM {table}")), 1)]
-        return Reading(database, self.settings.params, self.key, not self.settings.poll).pieces(script, after)
+        script = self._script(database.address.dialect) if self.settings.query or self.settings.script else []
+        return Reading(database, self.settings.table, script, self.settings.params, self.key)
 
-    def _chunk(self, piece: Piece) -> Chunk:
-        first = self.count + 1
+    def _pieces(self, reading: Reading) -> Iterator[Piece]:
+        if self.follower:
+            return self.follower.look(reading, is_final=self.settings.poll is None)
+        return reading.after(self.after) if self.key else reading.everything()
+
+    def _chunk(self, piece: Piece, reading: Reading) -> Chunk:
+        dialect, json_as_text = reading.database.address.dialect, self.context.form != "values"
+        numbers = list(range(self.count + 1, self.count + 1 + len(piece.rows)))
         if piece.rows:
             self.count += len(piece.rows)
             self.can_resume = piece.last_key is not None
             self.after = piece.last_key
-        columns = {name: list(map(itemgetter(place), piece.rows)) for place, name in enumerate(piece.names)}
-        return self.mapper.columns(columns, lambda row: f"{self.called}, row {first + row}", self._position())
+        columns, unreadable = finished(piece.columns, piece.rows, dialect, json_as_text)
+        rejected = [
+            Rejected(row, cause, f"{self.called}, row {numbers[place]}, column {column}")
+            for place, (row, column, cause) in unreadable.items()
+        ]
+        if unreadable:
+            numbers = [number for place, number in enumerate(numbers) if place not in unreadable]
+        chunk = self.mapper.columns(columns, lambda place: f"{self.called}, row {numbers[place]}", self._position())
+        if piece.columns != self._typed[0]:
+            table = source_table({column.name: column.type(dialect, json_as_text) for column in piece.columns})
+            table = replace(table, primary_key=reading.primary_key)
+            self._typed = piece.columns, mapped_type(table, self.context.takes, self.context.mapping)
+        return Chunk(
+            chunk.packets, chunk.position, rejected + chunk.rejected, self._typed[1], whole=bool(self.follower)
+        )
 
     def _position(self) -> Any:
-        return {"after": self.after, "count": self.count} if self.can_resume else None
+        if self.follower:
+            return self.follower.position() | {"count": self.count}
+        return {"after": dump_key(self.after), "count": self.count} if self.can_resume else None
 
     def _script(self, dialect: Dialect) -> list[Statement]:
         script = list(statements(self.settings.query or read_sql_file(Path(self.settings.script)), dialect))

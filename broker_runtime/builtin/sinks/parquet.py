@@ -26,6 +26,10 @@ class ParquetSink(Sink[ParquetSettings]):
     def requirements(cls, settings: ParquetSettings) -> list[str]:
         return ["pyarrow>=21"]
 
+    @classmethod
+    def replaces(cls, settings: ParquetSettings, endless: bool) -> bool:
+        return not endless
+
     def recover(self, receipt: Any) -> None:
         from broker_runtime.engine.staging.parquet import ParquetOutput
 

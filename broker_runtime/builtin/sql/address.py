@@ -17,14 +17,15 @@ Dialect = Literal["postgresql", "mysql", "sqlite"]
 DIALECTS: dict[str, Dialect] = {
     "postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite",
 }  # fmt: skip
-DRIVERS = {"postgresql": ["psycopg[binary]>=3.2"], "mysql": ["pymysql[rsa]>=1.1.1"], "sqlite": []}
+DRIVERS = {"postgresql": ["psycopg[binary]>=3.2"], "mysql": ["pymysql[rsa]>=1.2"], "sqlite": []}
 SCHEME = re.compile(r"(?:jdbc:)?(\w+)(?:\+\w+)?:", re.IGNORECASE)
 SQLITE = re.compile(r"(jdbc:sqlite:|sqlite(?:\+\w+)?:///)(.+)", re.IGNORECASE)
 # Lenient about the password, in which people leave @, / and # as they are.
 SERVER = re.compile(
-    r"//(?:(?P<user>[^:/?]*)(?::(?!\d+/\w*\?)(?P<password>.*))?@)?(?P<host>\[[^]]+\]|[^:/?@]*)(?::(?P<port>\d+))?"
+    r"//(?:(?P<user>[^:/?]*)(?::(?!\d+/\w*\?)(?P<password>.*))?@)?(?P<servers>[^/?@]*)"
     r"(?:/(?P<database>[^?]*))?(?:\?(?P<options>.*))?"
 )
+HOST = re.compile(r"(\[[^]]+\]|[^:]*)(?::(\d+))?")
 FORMS = "postgresql://USER:PASSWORD@HOST/DATABASE, mysql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
 
 
@@ -46,11 +47,19 @@ class DatabaseSettings(Settings, kw_only=True, frozen=True):
 class Address:
     dialect: Dialect
     database: str
-    host: str = ""
-    port: int | None = None
+    servers: tuple[tuple[str, int | None], ...] = (("", None),)  # hosts and ports, to try in turn
     user: str = ""
     password: str = field(default="", repr=False)
     options: dict[str, str] = field(default_factory=dict, repr=False)
+    scheme: str = ""
+
+    @property
+    def host(self) -> str:
+        return self.servers[0][0]
+
+    @property
+    def port(self) -> int | None:
+        return self.servers[0][1]
 
     def __str__(self) -> str:
         if self.dialect == "sqlite":
@@ -59,8 +68,12 @@ class Address:
 
 
 def dialect_of(url: str) -> Dialect | None:
+    return DIALECTS.get(_scheme_of(url))
+
+
+def _scheme_of(url: str) -> str:
     scheme = SCHEME.match(url)
-    return DIALECTS.get(scheme[1].lower()) if scheme else None
+    return scheme[1].lower() if scheme else ""
 
 
 def drivers_for(url: str) -> list[str]:
@@ -79,16 +92,17 @@ def address_of(settings: DatabaseSettings) -> Address:
         return Address("sqlite", file.path)
     dialect = dialect_of(settings.url)
     found = SERVER.fullmatch(SCHEME.sub("", settings.url, count=1))
-    if not dialect or dialect == "sqlite" or not found:
+    hosts = list(map(HOST.fullmatch, found["servers"].split(","))) if found else []
+    if not dialect or dialect == "sqlite" or not found or None in hosts:
         raise RunError(f'"url" is not the URL of a database that Composer knows. Write {FORMS}.')
     options = dict(parse_qsl(found["options"] or ""))
     user, password = options.pop("user", ""), options.pop("password", "")
     return Address(
         dialect,
         unquote(found["database"] or ""),
-        unquote(found["host"].strip("[]")),
-        int(found["port"]) if found["port"] else None,
+        tuple((unquote(host[1].strip("[]")), int(host[2]) if host[2] else None) for host in hosts if host),
         settings.user or unquote(found["user"] or "") or user,
         settings.password or unquote(found["password"] or "") or password,
         options,
+        _scheme_of(settings.url),
     )

@@ -1,10 +1,11 @@
 """One connection, behind the few operations in which the dialects differ."""
 
 import pkgutil
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from broker_runtime.builtin.sql.address import Address
 from broker_runtime.builtin.sql.columns import Column
@@ -13,6 +14,10 @@ from broker_runtime.errors import RunError
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 20
 
+# Comments on a table and on its columns. They stay with it, through a dump or a new name too.
+MADE_HERE = "Made by Composer (v1)"
+GUESSED = "Composer (v1) guessed "
+
 Rows = list[tuple[Any, ...]]
 
 
@@ -20,16 +25,26 @@ class Refused(RunError):
     """The database will not take these values."""
 
 
+class Upsert(NamedTuple):
+    """A row takes the place of the one that has its key."""
+
+    key: Sequence[str]
+    spares_equal: bool = False  # a row that would not change is not written
+
+
 class Database(ABC):
-    """The connection commits each statement by itself, unless told to BEGIN."""
+    """The connection commits each statement by itself, unless told to `begin`."""
 
     MARK: ClassVar[str] = "%s"
+    PERCENT: ClassVar[str] = "%%"
     QUOTE: ClassVar[str] = '"'
     ERROR: ClassVar[type[Exception]]
-    TYPES: ClassVar[dict[str, str]]  # for the columns of a new table, by kind
+    TYPES: dict[str, str]  # for the columns of a new table, by kind
+    rounds_json = False  # a JSON column keeps no more of a number than a float does
 
     def __init__(self, address: Address, writes: bool) -> None:
         self.address = address
+        self.writes = writes
         with self.explained():
             self.connection = self.connect(writes)
 
@@ -40,32 +55,110 @@ class Database(ABC):
     def judge(self, error: Any) -> tuple[type[Exception], str]:
         """Whether a driver's error is Unavailable, Refused or a plain RunError, and its text."""
 
+    # Statements
+
+    def run(self, sql: str, *values: Any) -> Rows:
+        """Run one of our own statements, in which `?` marks each of the values."""
+        return self.execute(sql.replace("?", self.MARK) if values else sql, values)
+
+    def execute(self, sql: str, values: Sequence[Any]) -> Rows:
+        with self.explained():
+            cursor = self.connection.cursor()
+            cursor.execute(sql, values)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    def begin(self) -> None:
+        self.run("BEGIN")
+
+    def rollback(self) -> None:
+        self.run("ROLLBACK")
+
+    def check_at_once(self) -> None:  # noqa: B027
+        """In this transaction, let no constraint wait for the commit."""
+
+    # The catalog
+
     @abstractmethod
     def columns(self, table: str) -> list[Column]:
         """Empty where there is no such table."""
 
     @abstractmethod
+    def primary_key(self, table: str) -> tuple[str, ...]: ...
+
+    @abstractmethod
     def unique_keys(self, table: str) -> list[set[str]]: ...
 
     @abstractmethod
-    def take_over(self, name: str) -> None:
-        """Hold `name` for as long as this session lasts. A session that a crashed process left with it is ended."""
+    def was_made_here(self, table: str) -> bool: ...
 
-    @abstractmethod
-    def is_held(self, name: str) -> bool: ...
+    def refers_to(self, table: str, other: str) -> bool:
+        """By a foreign key that is enforced."""
+        return False
 
-    @abstractmethod
-    def retype(self, table: str, column: str, declared: str) -> None: ...
+    def has_type(self, declared: str) -> bool:
+        """Whether this server knows a type that one of its kind has named."""
+        return True
+
+    def check_name(self, column: str) -> None:  # noqa: B027
+        """Raise Refused for a name that a new column cannot have."""
 
     def check_transactions(self, table: str) -> None:  # noqa: B027
         """Raise RunError for a table that cannot roll back."""
 
-    def check_snapshot(self) -> None:  # noqa: B027
-        """Raise Unavailable if the rows just fetched may not be of one moment."""
+    # Defining tables
 
-    def streaming_cursor(self, is_query: bool) -> Any:
-        """One that fetches from the server as it is read."""
-        return self.connection.cursor()
+    def create(self, table: str, columns: Sequence[Column], key: Sequence[str]) -> None:
+        if self.columns(table):
+            return
+        definitions = [*map(self.definition, columns), *[f"PRIMARY KEY ({self.names(key)})"] * bool(key)]
+        try:
+            self._create(table, definitions, columns)
+        except RunError:
+            if not self.columns(table):  # another sink may have been faster
+                raise
+
+    @abstractmethod
+    def _create(self, table: str, definitions: list[str], columns: Sequence[Column]) -> None: ...
+
+    def add_column(self, table: str, column: Column) -> None:
+        self.run(f"ALTER TABLE {self.table(table)} ADD COLUMN {self.definition(column)}")
+
+    @abstractmethod
+    def redefine(self, table: str, old: Column, new: Column) -> None:
+        """Give a column a type that holds more, or let it be NULL."""
+
+    def definition(self, column: Column) -> str:
+        declared = column.declared.replace("%", self.PERCENT)
+        return f"{self.name(column.name)} {declared}" + " NOT NULL" * (not column.nullable)
+
+    # Locks
+
+    def take_over(self, name: str) -> None:  # noqa: B027
+        """End the session that a crashed process left with `name`. From then on, our transactions hold it."""
+
+    def is_held(self, name: str) -> bool:
+        return False
+
+    def wait_for_turn(self, name: str) -> None:
+        """Within a transaction, hold `name` until it ends; however long another holds it first."""
+        raise NotImplementedError
+
+    # Reading
+
+    def source_columns(self, table: str) -> list[Column]:
+        return self.columns(table)
+
+    def result_columns(self, query: str, values: Sequence[Any]) -> list[Column]:
+        """Those of a query, without reading its rows."""
+        with self.streaming(f"SELECT * FROM ({query}\n) AS source LIMIT 0", values, is_query=True) as cursor:
+            return self.described(cursor)
+
+    def described(self, cursor: Any) -> list[Column]:
+        return [Column(column[0], "") for column in cursor.description]
+
+    def exactly(self, column: Column) -> str:
+        """The expression that reads a column with nothing lost."""
+        return self.name(column.name)
 
     @contextmanager
     def streaming(self, sql: str, values: Sequence[Any], is_query: bool) -> Iterator[Any]:
@@ -78,41 +171,39 @@ class Database(ABC):
                 with suppress(self.ERROR):
                     cursor.close()
 
+    def streaming_cursor(self, is_query: bool) -> Any:
+        """One that fetches from the server as it is read."""
+        return self.connection.cursor()
+
+    def fetch(self, cursor: Any, count: int) -> Rows:
+        return list(cursor.fetchmany(count))
+
+    def keep_spelling(self) -> None:  # noqa: B027
+        """From now on, read as text what Python's value would not give back to the letter."""
+
+    # Writing
+
     @abstractmethod
-    def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], key: Sequence[str]) -> None:
-        """With a `key`, a row takes the place of the one that has its key."""
+    def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], upsert: Upsert | None) -> None: ...
 
-    def insert_statement(self, table: str, names: Sequence[str], key: Sequence[str], rows: int = 1) -> str:
-        values = ", ".join([f"({', '.join([self.MARK] * len(names))})"] * rows)
-        return f"INSERT INTO {self.table(table)} ({self.names(names)}) VALUES {values}{self._on_conflict(names, key)}"
+    @abstractmethod
+    def scratch_table(self, table: str, names: Sequence[str]) -> str:
+        """A new, empty, temporary table with these columns of `table`. It is for the current transaction."""
 
-    def _on_conflict(self, names: Sequence[str], key: Sequence[str]) -> str:
-        updates = ", ".join(f"{self.name(name)} = excluded.{self.name(name)}" for name in names if name not in key)
-        action = f"UPDATE SET {updates}" if updates else "NOTHING"
-        return f" ON CONFLICT ({self.names(key)}) DO {action}" if key else ""
+    def delete_missing(self, table: str, scratch: str, key: Sequence[str]) -> None:
+        """Delete the rows whose key is not in `scratch`."""
+        target = self.table(table)
+        same = " AND ".join(f"{target}.{name} = {scratch}.{name}" for name in map(self.name, key))
+        self.run(f"DELETE FROM {target} WHERE NOT EXISTS (SELECT 1 FROM {scratch} WHERE {same})")
 
-    def run(self, sql: str, *values: Any) -> Rows:
-        """Run one of our own statements, in which `?` marks each of the values."""
-        with self.explained():
-            cursor = self.connection.cursor()
-            cursor.execute(sql.replace("?", self.MARK) if values else sql, values)
-            return list(cursor.fetchall()) if cursor.description else []
-
-    def create(self, table: str, definitions: Sequence[str]) -> None:
-        if self.columns(table):
-            return
-        try:
-            self.run(f"CREATE TABLE {self.table(table)} ({', '.join(definitions)})")
-        except RunError:
-            if not self.columns(table):  # another sink may have been faster
-                raise
+    # Spelling
 
     def quoted(self, name: str) -> str:
         return self.QUOTE + name.replace(self.QUOTE, self.QUOTE * 2) + self.QUOTE
 
     def name(self, name: str) -> str:
         """For a statement that the driver fills with values."""
-        return self.quoted(name).replace("%", "%%" if self.MARK == "%s" else "%")
+        return self.quoted(name).replace("%", self.PERCENT)
 
     def names(self, names: Sequence[str]) -> str:
         return ", ".join(map(self.name, names))
@@ -131,9 +222,19 @@ class Database(ABC):
                 text = text.replace(self.address.password, "***")
             raise kind(text if kind is Refused else f"{self.address}: {text}") from None
 
+    def reconnect(self) -> None:
+        self.close()
+        with self.explained():
+            self.connection = self.connect(self.writes)
+
     def close(self) -> None:
         with suppress(self.ERROR):
             self.connection.close()
+
+
+def guess_in(comment: str | None) -> str:
+    found = re.match(rf"{re.escape(GUESSED)}(\w+)", comment or "")
+    return found[1] if found else ""
 
 
 def connect(address: Address, writes: bool) -> Database:

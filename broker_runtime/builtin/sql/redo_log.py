@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from broker_runtime.builtin.sql.columns import Column
 from broker_runtime.builtin.sql.database import Database
 from broker_runtime.errors import RunError
 
@@ -15,6 +16,7 @@ PIECE = 1 << 20
 class Batch(NamedTuple):
     names: list[str]
     columns: list[list[Any]]
+    packets: bytes = b""  # as they came, where they may have to be set aside later
 
 
 class RedoLog:
@@ -33,8 +35,8 @@ class RedoLog:
     def attach(self, database: Database, published: int) -> None:
         """Drop what lies outside the unpublished part, and what abandoned runs of this sink have left."""
         self.database = database
-        payload = f"payload {database.TYPES['bytes']}"
-        database.create(TABLE, ["sink char(16)", "run char(32)", "place bigint", payload, "PRIMARY KEY (run, place)"])
+        places = [Column("sink", "char(16)"), Column("run", "char(32)", False), Column("place", "bigint", False)]
+        database.create(TABLE, [*places, Column("payload", database.TYPES["bytes"])], ["run", "place"])
         self._store_uncompressed()
         for (run,) in database.run(
             f"SELECT DISTINCT run FROM {TABLE} WHERE sink = ? AND run <> ?", self.sink, self.run
@@ -44,9 +46,12 @@ class RedoLog:
         database.run(
             f"DELETE FROM {TABLE} WHERE run = ? AND (place < ? OR place >= ?)", self.run, published, self.stored
         )
-        sizes = database.run(f"SELECT sum(length(payload)) FROM {TABLE} WHERE run = ?", self.run)
-        if (sizes[0][0] or 0) != self.stored - published:
+        if self.size() != self.stored - published:
             raise self._lost()
+
+    def size(self) -> int:
+        """Of all that is stored."""
+        return int(self.database.run(f"SELECT sum(length(payload)) FROM {TABLE} WHERE run = ?", self.run)[0][0] or 0)
 
     def add(self, packed: bytes) -> None:
         self.buffer += len(packed).to_bytes(4) + packed

@@ -18,10 +18,11 @@ class ServerLoader(Loader):
         super().open()
         self._aside = self.resources.enter_context(ThreadPoolExecutor(1))
         self._create_markers()
+        self._hold_staged_rows()
 
     def forget_trials(self) -> None:
         if self.begun:
-            self.database.run("ROLLBACK")
+            self.database.rollback()
         self.begun = False
         self.savepoint: int | None = None  # the place in the log at which the transaction was last staged
 
@@ -32,7 +33,7 @@ class ServerLoader(Loader):
         storing = self._aside.submit(self.log.flush, PIECE)
         try:
             with undone_if_refused(self.database):
-                self._insert(self.database, batch)
+                self.destination.insert(self.database, batch)
         finally:
             storing.result()
 
@@ -42,18 +43,24 @@ class ServerLoader(Loader):
             self.savepoint = self.log.end
         return super().stage()
 
-    def publish(self, end: int) -> None:
+    def publish(self, end: int, is_whole: bool) -> None:
         if self.begun and end == self.savepoint:
             self.database.run("ROLLBACK TO SAVEPOINT staged")
         elif not self.begun or end != self.log.end:
             self.forget_trials()
             self._begin(end)
+        self._delete_missing(end, is_whole)
         self._commit(end)
         self.begun, self.savepoint = False, None
+        self._hold_staged_rows()
+
+    def _hold_staged_rows(self) -> None:
+        """In PostgreSQL, only an open transaction shows other runs that this one is not abandoned."""
+        if self.log.end > (self.published or 0):
+            self._begin(self.log.end)
 
     def _begin(self, end: int) -> None:
-        self.database.run("BEGIN")
+        self.database.begin()
         self.begun = True
-        if self.destination.address.dialect == "postgresql":
-            self.database.run("SET CONSTRAINTS ALL IMMEDIATE")
+        self.database.check_at_once()
         self._redo(end)

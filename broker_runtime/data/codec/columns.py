@@ -1,4 +1,4 @@
-"""Packets in columns. Numeric arrays travel as raw buffers, and all other columns as MessagePack lists."""
+"""Packets in columns. Numeric and Arrow arrays travel as raw buffers, and all other columns as MessagePack lists."""
 
 import functools
 import sys
@@ -26,6 +26,7 @@ class _Column(msgspec.Struct, array_like=True):
 
 # msgspec writes these as text with nothing lost, and in C, where an extension type costs a Python call for each value.
 _AS_TEXT = {cls.__name__: msgspec.msgpack.Decoder(list[cls | None]) for cls in (date, Decimal, UUID)}  # type: ignore[valid-type]
+_ARROW = "arrow"  # in place of a dtype
 _decode_header = msgspec.msgpack.Decoder(list[_Column]).decode
 
 
@@ -37,6 +38,9 @@ def encode_columns(columns: Columns) -> bytes:
         if not isinstance(column, list) and arrays.is_raw(column):
             part: bytes | memoryview = arrays.buffer_of(column)
             header.append(_Column(name, len(part), column.dtype.str, list(column.shape)))
+        elif arrays.is_arrow(column):
+            part = _arrow_stream(column)
+            header.append(_Column(name, len(part), _ARROW))
         elif as_text := _text_class(column):
             part = msgspec.msgpack.encode(column)
             header.append(_Column(name, len(part), as_text=as_text))
@@ -55,7 +59,9 @@ def decode_columns(body: bytes | memoryview) -> Columns:
     for column in _decode_header(view[4:start]):
         part = view[start : start + column.size]
         name = column.name
-        if column.dtype:
+        if column.dtype == _ARROW:
+            columns[name] = _arrow_array(part)
+        elif column.dtype:
             columns[name] = arrays.from_buffer(column.dtype, column.shape, part)
         else:
             columns[name] = _AS_TEXT[column.as_text].decode(part) if column.as_text else decode(part)[name]
@@ -94,6 +100,22 @@ def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
     items = ", ".join(f"{name!r}: v{index}" for index, name in enumerate(map(str, names)))
     variables = "".join(f"v{index}, " for index in range(len(names)))
     return eval(f"lambda *lists: [{{{items}}} for {variables} in zip(*lists, strict=True)]")  # type: ignore[no-any-return]
+
+
+def _arrow_stream(array: Any) -> memoryview:
+    pyarrow = sys.modules["pyarrow"]
+    table, stream = pyarrow.table([array], [""]), pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return memoryview(stream.getvalue())
+
+
+def _arrow_array(stream: memoryview) -> Any:
+    import pyarrow
+
+    # A copy, as Arrow's kernels want their buffers aligned, and a frame's are not.
+    column = pyarrow.ipc.open_stream(bytes(stream)).read_all().column(0)
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _text_class(column: Any) -> str:

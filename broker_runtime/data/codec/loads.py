@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from broker_runtime.api.plugin import Columns
+from broker_runtime.data.arrays import is_arrow
 from broker_runtime.data.codec.columns import decode_columns, encode_columns, length, take, to_rows
 from broker_runtime.data.codec.packets import decode, encode, split
 from broker_runtime.data.codec.values import array_header
@@ -58,9 +59,14 @@ def table_load(columns: Columns) -> Load:
     return Load([body], length(columns), len(body), columnar=True)
 
 
+def has_arrow(columns: Columns) -> bool:
+    """Such columns stay whole, as Python has no value for some of theirs."""
+    return any(map(is_arrow, columns.values()))
+
+
 def load_of(packets: list[Any] | Columns) -> Load:
     if isinstance(packets, dict):
-        if length(packets) >= SMALLEST_TABLE:
+        if length(packets) >= SMALLEST_TABLE or has_arrow(packets):
             return table_load(packets)
         packets = to_rows(packets)
     return Load.of_rows(list(map(encode, packets)))

@@ -113,7 +113,7 @@ class Coordinator:
             self._consider_checkpoint(now)
         elif self.phase == "draining" and self.roster.drained(self._number):
             self.phase, self._frozen_at = "snapshotting", now
-            self._tell_all(control.TakeSnapshot(self._number))
+            self._tell_all(control.TakeSnapshot(self._number, sorted(+self.ledger.set_aside)))
         elif self.phase == "snapshotting" and (snapshots := self.roster.snapshots(self._number)):
             self._complete(snapshots)
         elif self.phase == "publishing" and self.roster.published(self.ledger.checkpoint.number):
@@ -156,7 +156,7 @@ class Coordinator:
             for replica, member in enumerate(node.members):
                 own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
                 own.secrets = self.roster.secrets_before(node.name)
-                self.world.send(member, own, checkpoint.states.get(member, b""))
+                self.world.send(member, own, ledger.state_of(member))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
         self.phase, self._due = "publishing" if start.publish else "running", self.world.monotonic() + INTERVAL
@@ -209,7 +209,10 @@ class Coordinator:
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final
-        if final and not (self._stop and self._stop.outcome == "failed"):
+        if final and self.ledger.overtaken and not self._stop:
+            self.ledger.abandon()
+            self._gather_again()
+        elif final and not (self._stop and self._stop.outcome == "failed"):
             self.close("finished")
         elif self._stop and (final or self._stop_announced):
             self._close_stopped()
@@ -251,10 +254,12 @@ class Coordinator:
             return
         if intact and self.endless and self.phase not in ("gathering", "closed"):
             return self.stop(Verdict("failed", message))
-        if intact and not self.endless and not self.launch.replay and self.phase in ("running", "draining"):
+        is_under_way = self.phase in ("running", "draining", "snapshotting")
+        if intact and is_under_way and not self.endless and not self.launch.replay:
             # The user needs to see these letters, and the run would only fail again if it were resumed.
             self.ledger.abandon()
-            self.world.letters.publish(self.world.letters.stage())
+            if not self.blueprint.incremental:  # its letters add up, and the next run sets the same packets aside
+                self.world.letters.publish(self.world.letters.stage())
         earlier = self._stop.message if self._stop else ""
         self.close("failed", message if earlier in ("", message) else f"{earlier}\n{message}")
 
@@ -266,10 +271,13 @@ class Coordinator:
             if self._stop_announced:  # a source that has been told to stop keeps nothing for the next generation
                 self._given_up += Counter(self._unsaved)
                 self._unsaved = {}
-            self._tell_all(control.Restart())
-            self.roster.seats.clear()
-            self.phase = "gathering"
+            self._gather_again()
         self._absent_since = self.world.monotonic()
+
+    def _gather_again(self) -> None:
+        self._tell_all(control.Restart())
+        self.roster.seats.clear()
+        self.phase, self._absent_since = "gathering", self.world.monotonic()
 
     def _give_up(self, member: str) -> None:
         cause = "A packet may be killing its process, or it runs out of memory."

@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.engine.connector.carrying import carried_on
 from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
 from broker_runtime.engine.connector.resumption import resumes, sharing_of
 from broker_runtime.engine.connector.roster import Seat
@@ -21,6 +22,7 @@ class Ledger:
         self.checkpoint = checkpoint if checkpoint.run_id == run.run_id else Checkpoint(run.run_id)
         self.endless = blueprint.endless and not launch.replay
         self.started = False
+        self.overtaken = False  # an earlier launch's incremental run is being published, and there is newer data
         self.set_aside: Counter[str] = Counter(self.checkpoint.set_aside)
         self.forgiven: Counter[str] = Counter()  # what an endless run had set aside before this start
         self._blueprint, self._launch, self._world = blueprint, launch, world
@@ -41,9 +43,10 @@ class Ledger:
         """Go on with the stored run, or begin a new one. Raises RunError where neither will do."""
         fingerprint = self._fingerprint(seats)
         if not resumes(self.run, self.checkpoint, self._blueprint, self.endless, fingerprint, self._launch.id):
-            self.run = Run(self._world.new_id(), fingerprint=fingerprint, endless=self.endless)
-            self.checkpoint = Checkpoint(self.run.run_id)
+            self._begin_run(fingerprint)
         elif not self.started:
+            outdated = self.run.launch != self._launch.id and self.run.fingerprint != fingerprint
+            self.overtaken = outdated and self.checkpoint.final and bool(self.run.incremental)
             origin = "last checkpoint" if self.checkpoint.number else "start"
             logging.info("Going on with the stored run, from its %s.", origin)
             if self.run.launch != self._launch.id:
@@ -58,6 +61,9 @@ class Ledger:
     def begin_generation(self) -> None:
         self._store(replace(self.run, generation=self.run.generation + 1, launch=self._launch.id, verdict=None))
         self.set_aside = Counter(self.checkpoint.set_aside)
+
+    def state_of(self, member: str) -> bytes:
+        return (self.checkpoint.states if self.checkpoint.number else self.run.carried).get(member, b"")
 
     def store_checkpoint(self, number: int, snapshots: dict[str, Snapshot], seats: dict[str, Seat]) -> None:
         final = all(snapshot.finished for snapshot in snapshots.values())
@@ -94,6 +100,14 @@ class Ledger:
         if self.started:
             complete = self.checkpoint.final and not self.unpublished
             self._store(replace(self.run, verdict=verdict, resumable=self.run.resumable and not complete, crashes={}))
+
+    def _begin_run(self, fingerprint: str) -> None:
+        run = Run(self._world.new_id(), fingerprint=fingerprint, endless=self.endless)
+        if not self._launch.replay:
+            run.incremental = self._blueprint.incremental
+            run.carried = carried_on(self.run, self.checkpoint, self._blueprint)
+        untold = self.checkpoint.set_aside if self.overtaken else {}
+        self.run, self.checkpoint, self.overtaken = run, Checkpoint(run.run_id, set_aside=untold), False
 
     def _forget_removed_letters(self) -> None:
         """Those that were replayed or deleted while the run was stopped."""

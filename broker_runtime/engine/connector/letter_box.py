@@ -17,8 +17,8 @@ class FileLetterBox:
     def __init__(self, files: LetterFiles, blueprint: Blueprint, replay: bool) -> None:
         self._files = files
         self._components = [node.name for node in blueprint.nodes]
-        self._endless = blueprint.endless and not replay
         self._earlier = {name: read_dead_letters(self._files.of(name)) for name in self._components} if replay else {}
+        self._adds = (blueprint.endless or bool(blueprint.incremental)) and not replay
         self.fingerprint = hashlib.sha256(msgspec.json.encode(self._earlier)).hexdigest()
         self._sinks: dict[str, Sink[Any]] = {}
         self._run_id, self._published = "", False
@@ -45,7 +45,7 @@ class FileLetterBox:
     def publish(self, receipts: dict[str, Any]) -> None:
         for component, receipt in receipts.items():
             self._sinks[component].publish(receipt)
-        if self._endless:
+        if self._adds:
             return
         # A finite run's letters replace the last run's, just as its output does.
         for component in self._components:
@@ -65,7 +65,7 @@ class FileLetterBox:
 
     def _open(self, component: str, receipt: Any) -> Sink[Any]:
         plugin: Any = load_plugin("sink", "jsonl")
-        context = Context(component, run_id=self._run_id, endless=self._endless, published=self._published)
+        context = Context(component, run_id=self._run_id, endless=self._adds, published=self._published)
         sink: Sink[Any] = plugin(plugin.SETTINGS(path=str(self._files.claim(component))), context)
         sink.recover(receipt)
         self._sinks[component] = sink

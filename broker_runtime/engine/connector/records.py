@@ -31,6 +31,8 @@ class Run(Struct):
     published: int = 0  # the last checkpoint that is known to be published in full
     resumable: bool = True
     verdict: Verdict | None = None
+    incremental: list[str] = []  # the members whose position the next run takes over
+    carried: dict[str, bytes] = {}  # their states at the end of the last finished run
 
 
 class Checkpoint(Struct):

@@ -23,6 +23,8 @@ def resumes(
         return False
     if checkpoint.final and run.launch == launch and checkpoint.sharing == sharing_of(blueprint):
         return True  # half published; and publishing may itself have changed a source's database
+    if checkpoint.final and run.incremental:
+        return _must_be_published(checkpoint, blueprint)
     if not run.endless:
         return not endless and run.fingerprint == fingerprint
     if changes := _unfit_changes(checkpoint, blueprint, endless):
@@ -31,6 +33,16 @@ def resumes(
             "Undo that, or start with --fresh to discard the state."
         )
     return endless
+
+
+def _must_be_published(checkpoint: Checkpoint, blueprint: Blueprint) -> bool:
+    """Some sinks may hold the run's rows already, so it can be neither dropped nor done again."""
+    if checkpoint.sharing != sharing_of(blueprint):
+        raise RunError(
+            "The last incremental run was cut off as it published, and the components have changed since. "
+            "Undo that for one run, or start with --fresh to take everything again."
+        )
+    return True
 
 
 def _unfit_changes(checkpoint: Checkpoint, blueprint: Blueprint, endless: bool) -> list[str]:

@@ -142,6 +142,9 @@ class ConsumerMember(Member[Consumer]):
 
     def _take(self, arrival: Arrival) -> None:
         source, frame, body = arrival
+        source.declared = frame.declared or source.declared
+        if frame.count or frame.declared:
+            self.role.expect(source.declared)
         if frame.count:
             started, port = time.perf_counter(), source.ends.connection.target_port
             self._admit(

@@ -8,10 +8,11 @@ from typing import Any
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import NO_ANSWER_YET, Broker, Chunk, Outage
 from broker_runtime.data.codec.columns import length, take, to_rows
-from broker_runtime.data.codec.loads import Load, load_of
+from broker_runtime.data.codec.loads import Load, has_arrow, load_of
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
 from broker_runtime.engine.wire.control import Start
+from broker_runtime.errors import RunError
 
 SILENCE = 1.0  # seconds; a live broker yields twice as often, unless a connection or a query holds it up
 
@@ -58,6 +59,8 @@ class HostedBroker(Source):
                 self.output.wake()
             if self.broker.context.stopping.is_set():
                 return False
+        if self.node.incremental and not self._anchored:
+            raise RunError("It cannot say where it ended, so the next run would take the same records again.")
         return not self.broker.context.stopping.is_set()
 
     def progress(self) -> object:
@@ -97,9 +100,10 @@ class HostedBroker(Source):
         port = self.outbox.ports[DEFAULT_PORT]
         while True:
             # A live source may give its records in another order next time, so its chunks are sent whole.
-            stop = count if self.node.live else min(count, start + port.portion)
+            stop = count if self.node.live or chunk.whole else min(count, start + port.portion)
             load = self._load(chunk, start, stop, count)
             with self.outbox.turn():
+                self.outbox.declare(chunk.type)
                 if load.packets:
                     self.outbox.put(port, load)
                 if stop == count:
@@ -113,7 +117,7 @@ class HostedBroker(Source):
 
     def _load(self, chunk: Chunk, start: int, stop: int, count: int) -> Load:
         packets = chunk.packets
-        if self.node.live and isinstance(packets, dict):
+        if self.node.live and isinstance(packets, dict) and not has_arrow(packets):
             packets = to_rows(packets)  # rows can be shared out a few at a time
         if stop - start < count:
             packets = packets[start:stop] if isinstance(packets, list) else take(packets, slice(start, stop))

@@ -48,12 +48,15 @@ class Letters:
         if succeeded or self._node.on_error.limit is not None or self._gave_up:
             return
         if self.count >= (HOPELESS_AT_END if at_end else HOPELESS):
-            self._gave_up = True
-            cause = (
+            self.give_up(
                 f"fails on everything: all of its first {self.count} packets were set aside, the last with "
                 f'{self._last_cause}\nIf that is expected, allow it with "on_error": {{"limit": N}}.'
             )
-            self._reporter.report(Failed(cause, intact=True))
+
+    def give_up(self, cause: str) -> None:
+        """Fail the run, and let the user see its letters."""
+        self._gave_up = True
+        self._reporter.report(Failed(cause, intact=True))
 
     def _report(self, letters: list[DeadLetter]) -> None:
         self.count += len(letters)

@@ -105,6 +105,8 @@ class Member(ABC, Generic[R]):
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         """Put the state back, and open the links of the first generation."""
         saved = msgspec.msgpack.decode(body, type=Saved) if body else Saved()
+        if not start.checkpoint:
+            saved = Saved(saved.role)  # an incremental broker's position outlasts its run; its counts do not
         self.role.restore(saved.role, start)
         self.role.checkpointed(start.notes)
         self._received, self._mark = saved.counts.received, saved.mark
@@ -119,8 +121,9 @@ class Member(ABC, Generic[R]):
             case control.Pause():
                 self._phase, self._pause = "draining", order
                 self.outbox.drain()
-            case control.TakeSnapshot(checkpoint):
+            case control.TakeSnapshot(checkpoint, set_aside):
                 self._phase = "frozen"
+                self.role.note_set_aside(set_aside)
                 self._snapshot(checkpoint)
             case control.Commit(checkpoint, publish, notes):
                 self.role.checkpointed(notes)

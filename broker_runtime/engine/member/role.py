@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.plugin import Context, Outage, Plugin
+from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
@@ -55,10 +56,13 @@ class Assignment:
             settings = kind.SETTINGS.read(self.placement.settings_of(self.node))
         except msgspec.ValidationError as error:
             raise RunError(f"A setting does not fit once its variables are filled in: {error}.") from None
+        alike = (node for node in self.blueprint.nodes if (node.kind, node.uses) == (self.node.kind, self.node.uses))
         context = Context(
             component=self.node.name,
             takes=self.node.gives if self.node.kind == "broker" else self.node.takes,
             mapping=self.node.mapping,
+            form=self.node.form,
+            alike={node.name: node.settings for node in alike},
             run_id=run_id,
             endless=self.blueprint.endless and not self.placement.replay,
             adding=self.placement.replay,
@@ -102,6 +106,9 @@ class Role(ABC):
 
     @abstractmethod
     def snapshot(self, finished: bool) -> bytes: ...
+
+    def note_set_aside(self, components: list[str]) -> None:  # noqa: B027
+        """These have set packets aside in this run. Called before `snapshot`."""
 
     def note(self) -> bytes:
         """What every member should learn from the checkpoint. Called just before `snapshot`."""
@@ -171,6 +178,9 @@ class Consumer(Role):
 
     @abstractmethod
     def consume(self, parcel: Parcel) -> None: ...
+
+    def expect(self, declared: Type | None) -> None:
+        """The type that the sender of the next parcels has declared, if it has."""
 
     def progress(self) -> int:
         """Changes with each packet of a parcel. Called on another thread."""

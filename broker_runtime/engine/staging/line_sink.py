@@ -28,6 +28,10 @@ class LineSink(Sink[F]):
         self.file = AppendingFile(self.area, context.log) if self.appends else ReplacingFile(self.area)
         self.header = b""  # goes at the top of each new file
 
+    @classmethod
+    def replaces(cls, settings: F, endless: bool) -> bool:
+        return not endless
+
     def recover(self, receipt: Any) -> None:
         with self.area.explained():
             self.file.recover(receipt)

@@ -130,6 +130,7 @@ class Pause(Struct, tag=True):
 
 class TakeSnapshot(Struct, tag=True):
     checkpoint: int
+    set_aside: list[str] = []  # the components that have set packets aside in this run
 
 
 class Commit(Struct, tag=True):

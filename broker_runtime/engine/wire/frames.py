@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection
 from broker_runtime.data.times import TimeKind
 
@@ -37,6 +38,7 @@ class Frame(Struct, array_like=True):
     columnar: bool = False
     mark: Mark | None = None
     tags: bytes = b""  # one for each packet, on a request's path; in our own codec, as a share may outgrow 64 bits
+    declared: Type | None = None  # the type of these packets and of those that follow, where it is new
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

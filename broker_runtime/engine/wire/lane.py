@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 
+from broker_runtime.api.types import Type
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.data.codec.values import encode
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
@@ -24,6 +25,7 @@ class OutgoingLink:
         self.ack = Ack()
         self.sent = 0
         self.mark: Mark | None = None  # due with the next frame
+        self.declared: Type | None = None  # likewise
         self.taken = False
 
 
@@ -31,7 +33,7 @@ class Lane:
     def __init__(self, lock: threading.RLock) -> None:
         self.filled = threading.Condition(lock)
         self.links: list[OutgoingLink] = []
-        self.items: deque[Load | Mark] = deque()
+        self.items: deque[Load | Mark | Type] = deque()
         self.packets = 0
         self.size = 0
 
@@ -49,13 +51,13 @@ class Lane:
 
     @property
     def empty(self) -> bool:
-        return not self.items and not any(link.mark for link in self.links)
+        return not self.items and not any(link.mark or link.declared for link in self.links)
 
-    def put(self, item: Load | Mark) -> None:
+    def put(self, item: Load | Mark | Type) -> None:
         if isinstance(item, Load):
             self.packets += item.packets
             self.size += item.size
-        elif self.items and isinstance(self.items[-1], Mark):
+        elif self.items and type(self.items[-1]) is type(item):
             self.items.pop()
         self.items.append(item)
         self.filled.notify_all()
@@ -68,7 +70,9 @@ class Lane:
         columnar, limit = False, link.ack.limit
         while self.items:
             item = self.items[0]
-            if isinstance(item, Mark):
+            if isinstance(item, Type) and packets:
+                break
+            if isinstance(item, Mark | Type):
                 self._pass_to_all(item)
             elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= FRAME_BYTES):
                 break
@@ -79,9 +83,10 @@ class Lane:
                     tags += [NO_REQUEST] * (packets - len(tags))
                     tags += load.tags or [NO_REQUEST] * load.packets
                 packets, size, columnar = packets + load.packets, size + load.size, load.columnar
-        if not packets and not link.mark:
+        if not packets and not link.mark and not link.declared:
             return None
-        frame, link.mark = Frame(packets, columnar, link.mark, encode(tags) if tags else b""), None
+        frame = Frame(packets, columnar, link.mark, encode(tags) if tags else b"", link.declared)
+        link.mark = link.declared = None
         link.sent += 1
         return frame, Load(parts, packets, size, columnar)
 
@@ -96,9 +101,12 @@ class Lane:
         self.size -= load.size
         return load
 
-    def _pass_to_all(self, mark: Mark) -> None:
+    def _pass_to_all(self, item: Mark | Type) -> None:
         self.items.popleft()
         for link in self.links:
-            link.mark = mark
+            if isinstance(item, Mark):
+                link.mark = item
+            else:
+                link.declared = item
         if len(self.links) > 1:
             self.filled.notify_all()

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Literal, Protocol
 
 from broker_runtime.api.plugin import Rejected
+from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
@@ -88,6 +89,8 @@ class Outbox:
         self._lanes: list[Lane] = []
         self._mark: Mark | None = None
         self._may_wait = True
+        self._declared: Type | None = None
+        self._sinks = {each.name for each in blueprint.nodes if each.kind == "sink"}
 
     def count_from(self, packets_sent: int) -> None:
         self.packets_sent = packets_sent
@@ -103,6 +106,7 @@ class Outbox:
             self._links = {name: link for route in routes for name, link in route.links.items()}
             self._lanes = [lane for route in routes for lane in route.lanes]
             self.generation = generation
+            self._put_declared()
             for name, load in resent:
                 for route in self.ports[name].routes:
                     route.put(load)
@@ -151,6 +155,14 @@ class Outbox:
         with self._lock:
             self.collect()
             self._put_mark(mark)
+
+    def declare(self, declared: Type | None) -> None:
+        """Tell the sinks among the receivers the type of the packets that follow."""
+        with self._lock:
+            if declared and declared != self._declared:
+                self.collect()
+                self._declared = declared
+                self._put_declared()
 
     def mark_idle(self) -> None:
         with self._lock:
@@ -266,6 +278,12 @@ class Outbox:
                     self._owner.reject(rejected)
         if mark:
             self._put_mark(mark)
+
+    def _put_declared(self) -> None:
+        routes = (route for port in self.ports.values() for route in port.routes)
+        for lane in (lane for route in routes if route.connection.target in self._sinks for lane in route.lanes):
+            if self._declared:
+                lane.put(self._declared)
 
     def _put_mark(self, mark: Mark) -> None:
         self._mark = mark

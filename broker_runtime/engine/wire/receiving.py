@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import grpc
 
+from broker_runtime.api.types import Type
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.wire.channels import LINK, converse, open_channel
 from broker_runtime.engine.wire.envelope import seal, unseal
@@ -31,6 +32,7 @@ class Subscription:
         self.ends = ends
         self.done = 0
         self.mark = Mark()
+        self.declared: Type | None = None
         self._ack = Ack()
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
 

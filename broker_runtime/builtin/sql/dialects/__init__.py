@@ -1,1 +1,1 @@
-"""One module for each kind of database, which names its class DATABASE."""
+"""One module or package for each kind of database, which names its class DATABASE."""

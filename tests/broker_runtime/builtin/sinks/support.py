@@ -12,7 +12,7 @@ from tests.support import wait_until
 
 def make(kind, name, settings, **context):
     plugin = load_plugin(kind, name)
-    return plugin(plugin.SETTINGS.read(settings), Context("tested", **{"run_id": "run1"} | context))
+    return plugin(plugin.SETTINGS.read(settings), Context(**{"component": "tested", "run_id": "run1"} | context))
 
 
 def start_sink(name, settings, receipt=None, **context):

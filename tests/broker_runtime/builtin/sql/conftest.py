@@ -17,16 +17,39 @@ def mariadb(require):
         yield server
 
 
+@pytest.fixture(scope="session")
+def mysql(require):
+    require(servers.mysql_programs(), "MySQL", x86_only=True)
+    with servers.mysql() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(require, postgresql):
+    require(servers.program("pgbouncer"), "PgBouncer")
+    with servers.pgbouncer(postgresql) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgvector(require):
+    """A newer PostgreSQL, with TLS."""
+    programs = require(servers.pgvector_programs(), "PostgreSQL with pgvector", x86_only=True)
+    with servers.postgres(programs=programs, tls=True) as server:
+        server.run("CREATE EXTENSION IF NOT EXISTS vector")
+        yield server
+
+
 @pytest.fixture
 def sqlite(tmp_path):
     return servers.Server(f"sqlite:///{tmp_path}/shop.db")
 
 
-@pytest.fixture(params=["postgresql", "mariadb", "sqlite"])
+@pytest.fixture(params=["postgresql", "pgbouncer", "mariadb", "mysql", "sqlite"])
 def database(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["postgresql", "mariadb"])
+@pytest.fixture(params=["postgresql", "mariadb", "mysql"])
 def server(request):
     return request.getfixturevalue(request.param)

@@ -10,21 +10,10 @@ from broker_runtime.builtin.sinks.sql import SqlSink
 from broker_runtime.builtin.sql.loader import Loader
 from broker_runtime.errors import RunError
 from composer.testing.conformance import TABLE, SinkConformance, records
-from tests.broker_runtime.builtin.sinks.support import read_all, start_sink, store
+from tests.broker_runtime.builtin.sinks.support import start_sink, store
+from tests.broker_runtime.builtin.sql.support import into, new_run, rows
 
 ITEMS = "id bigint PRIMARY KEY, name varchar(40)"
-
-
-def rows(database, table, order="id"):
-    return read_all("sql", {"url": database.url, "query": f"SELECT * FROM {table} ORDER BY {order}"})
-
-
-def into(database, columns=None, **settings):
-    return {"url": database.url, "table": database.new_table(columns), **settings}
-
-
-def new_run():
-    return {"run_id": uuid.uuid4().hex}
 
 
 class TestConformance(SinkConformance):

@@ -154,3 +154,14 @@ def test_take_keeps_values_and_order():
     first = {"a": numpy.array([2**53 + 1, 2]), "b": ["x", "y"]}
     assert to_rows(take(first, [1, 0])) == to_rows(first)[::-1]
     assert [length(take(first, rows)) for rows in ([], slice(1, None))] == [0, 1]
+
+
+def test_arrow_arrays_travel_with_their_own_types():
+    columns = {
+        "x": pyarrow.array([0.5, None, 2], pyarrow.float32()),
+        "day": pyarrow.array([2**30, 0, 1], pyarrow.date32()),
+    }
+    tail = take(columns, slice(1, 3))
+    assert decode_columns(encode_columns(columns)) == columns
+    assert decode_columns(encode_columns(tail)) == tail
+    assert [row["x"] for row in to_rows(tail)] == [None, 2.0]

@@ -27,9 +27,9 @@ class Power(BaseException):
 class Simulation:
     """The source counts to TOTAL; the sink stages the numbers, and publishes up to a length."""
 
-    def __init__(self, endless):
+    def __init__(self, endless, incremental=False):
         nodes = [
-            Node(container_name="source", kind="broker", uses="x", live=endless),
+            Node(container_name="source", kind="broker", uses="x", live=endless, incremental=incremental),
             Node(container_name="sink", kind="sink", uses="x"),
         ]
         self.blueprint = Blueprint(name="test", nodes=nodes, connections=[Connection(source="source", target="sink")])
@@ -40,6 +40,7 @@ class Simulation:
         self.disk = {Run: Run(), Checkpoint: Checkpoint()}
         self.time, self.ids, self.fuse = 0.0, 0, None
         self.staged, self.published, self.link = [], [], deque()
+        self.total, self.launch = TOTAL, Launch("launch")
         self.boot()
 
     def now(self):
@@ -66,7 +67,7 @@ class Simulation:
 
     def boot(self):
         self.fuse, self.members = None, {}
-        self.coordinator = Coordinator(self.blueprint, Launch("launch"), *copy.deepcopy(list(self.disk.values())), self)
+        self.coordinator = Coordinator(self.blueprint, self.launch, *copy.deepcopy(list(self.disk.values())), self)
 
     def crash(self, member):
         self.coordinator.left(member)
@@ -77,7 +78,7 @@ class Simulation:
         if name not in self.members:
             self.members[name] = SimpleNamespace(orders=deque(), started=False, paused=None, frames=0, n=0, gone=False)
             self.coordinator.joined(control.Hello(name, "", control.layout_of(self.blueprint)))
-            self.say(name, control.Ready("same"))
+            self.say(name, control.Ready(str(self.total)))
         elif (member := self.members[name]).orders:
             self.obey(name, member, *member.orders.popleft())
         elif member.started and not member.gone:
@@ -88,7 +89,7 @@ class Simulation:
         self.coordinator.heard(name, report, memoryview(body))
 
     def work(self, name, member):
-        if name == "source" and member.paused is None and member.n < TOTAL:
+        if name == "source" and member.paused is None and member.n < self.total:
             self.link.append((member.generation, member.n))
             member.n, member.frames = member.n + 1, member.frames + 1
         elif name == "sink" and self.link and self.link[0][0] <= member.generation:
@@ -96,7 +97,7 @@ class Simulation:
             if generation == member.generation:
                 self.staged.append(number)
                 member.n, member.frames = member.n + 1, member.frames + 1
-        self.say(name, control.Beat(can_checkpoint=True, changed=True, finished=member.n == TOTAL))
+        self.say(name, control.Beat(can_checkpoint=True, changed=True, finished=member.n == self.total))
         if member.paused:
             counts = [{"link": member.frames}, {}]
             self.say(name, control.Quiet(member.paused, *(counts if name == "source" else counts[::-1])))
@@ -105,12 +106,14 @@ class Simulation:
         match order:
             case control.Start():
                 member.started, member.generation, member.n = True, order.generation, int(body or 0)
+                if name == "sink" and self.blueprint.incremental and not body:
+                    member.n = len(self.published)
                 if name == "sink":
                     del self.staged[member.n :]
             case control.Pause():
                 member.paused = order.checkpoint
             case control.TakeSnapshot():
-                self.say(name, control.Snapshot(order.checkpoint, finished=member.n == TOTAL), b"%d" % member.n)
+                self.say(name, control.Snapshot(order.checkpoint, finished=member.n == self.total), b"%d" % member.n)
             case control.Commit():
                 member.paused = None
             case control.Restart():
@@ -120,7 +123,7 @@ class Simulation:
         if getattr(order, "publish", False):
             if name == "sink":
                 assert self.staged[: len(self.published)] == self.published
-                assert self.blueprint.endless or member.n == TOTAL
+                assert self.blueprint.endless or member.n % TOTAL == 0
                 self.published = self.staged[: member.n]
             self.say(name, control.Published(order.checkpoint))
 
@@ -151,6 +154,20 @@ def test_whoever_dies_and_whenever_each_number_is_published_once(endless, random
             simulation.boot()
     assert simulation.finish().outcome == "finished"
     assert simulation.published == list(range(TOTAL))
+
+
+@settings(max_examples=200)
+@given(st.randoms(), st.lists(st.integers(0, 80), min_size=2, max_size=2))
+def test_incremental_runs_that_are_cut_off_anywhere_publish_each_number_once(random, cuts):
+    simulation = Simulation(endless=False, incremental=True)
+    for night, steps in enumerate(cuts, start=2):
+        for _ in range(steps):
+            simulation.step(random.choice(["source", "sink"]))
+        simulation.total, simulation.launch = night * TOTAL, Launch(f"night {night}")
+        simulation.link.clear()
+        simulation.boot()
+    assert simulation.finish().outcome == "finished"
+    assert simulation.published == list(range(3 * TOTAL))
 
 
 def test_deaths_without_progress_fail_the_run_by_name():
