@@ -7,6 +7,7 @@ import platformdirs
 
 import broker_runtime
 from broker_runtime.data.letter_files import FOLDER, LetterFiles
+from composer.selection import in_profile, profile
 
 RUNTIME = Path(broker_runtime.__file__).parent
 
@@ -23,12 +24,17 @@ CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 
 def home_of(file: Path) -> Path:
     """Composer's private folder for the solution in `file`."""
-    return file.resolve().parent / ".composer" / file.name
+    return file.resolve().parent / ".composer" / in_profile(file.name)
+
+
+def letters_folder(file: Path) -> Path:
+    folder = file.absolute().parent / FOLDER
+    return folder / in_profile(file.name) if profile() else folder
 
 
 def letters_of(file: Path, component: str) -> Path:
     """Where the solution in `file` has that component's dead letters."""
-    return LetterFiles(file.absolute().parent / FOLDER, file.name).of(component)
+    return LetterFiles(letters_folder(file), in_profile(file.name)).of(component)
 
 
 def cache_folder(*parts: str) -> Path:

@@ -30,6 +30,7 @@ class Plan:
     parts: dict[str, Part]
     notices: tuple[str, ...] = ()  # one line each, for the user
     unbuildable: str = ""  # why it cannot run as containers
+    has_profiles: bool = False
 
     @property
     def name(self) -> str:

@@ -40,7 +40,7 @@ def plan_of(solution: Solution) -> Plan:
         metrics_port=solution.metrics_port,
     )
     parts = {name: draft.part for name, draft in drafts.items()}
-    return Plan(solution.file, blueprint, parts, tuple(report.notices), solution.unbuildable)
+    return Plan(solution.file, blueprint, parts, tuple(report.notices), solution.unbuildable, solution.has_profiles)
 
 
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:

@@ -1,6 +1,7 @@
 """The commands for writing and checking a solution."""
 
 import json
+import os
 import shlex
 import signal
 import threading
@@ -11,6 +12,7 @@ import click
 
 from composer.cli.options import file_argument
 from composer.errors import ComposerError, InvalidSolution
+from composer.selection import PROFILE
 
 commands = click.Group()
 
@@ -66,7 +68,7 @@ def inspect_command(file: Path, component: str, rows: int, as_json: bool) -> Non
 
 
 @commands.command("convert")
-@file_argument
+@click.argument("file", type=click.Path(path_type=Path))
 @click.option(
     "--out", type=click.Path(path_type=Path), help="The folder for a blueprint's solution; by default its name."
 )
@@ -92,6 +94,7 @@ def studio_command(file: Path, port: int, no_browser: bool) -> None:
     from composer.studio.server import Studio
     from composer.studio.storage import file_to_open
 
+    os.environ.pop(PROFILE, None)  # it edits the file as it is written
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop_signal, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Studio(file_to_open(file), port) as studio:

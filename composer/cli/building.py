@@ -22,11 +22,11 @@ def build_command(file: Path, archive: Path | None, **options: Any) -> None:
     """Build an image per component, a blueprint and a Compose file."""
     from composer.workflows.build import build
 
-    deployment = build(file, build_settings(**options), archive)
+    deployment, folder = build(file, build_settings(**options), archive)
     for image in dict.fromkeys(service.image for service in deployment.services if service.origin == "built"):
         click.echo(image)
     first = f"`docker load -i {archive}` and then " if archive else ""
-    click.echo(f"Built. Run {first}`docker compose up` in {options['out'] or deployment.root}.", err=True)
+    click.echo(f"Built. Run {first}`docker compose up` in {options['out'] or folder}.", err=True)
 
 
 @commands.command("push")
@@ -54,6 +54,19 @@ def export_command(target: str, file: Path, registry: str, tags: tuple[str, ...]
     from composer.workflows.export import export
 
     click.echo(export(target, file, build_settings(**options), registry, tags))
+
+
+@commands.command("bundle")
+@click.option("--registry", default="", metavar="HOST/PREFIX", help="Push the images there, and leave them out.")
+@tag_option
+@build_options
+def bundle_command(file: Path, registry: str, tags: tuple[str, ...], **options: Any) -> None:
+    """Write a folder, --out, that runs on a machine with Docker alone."""
+    from composer.workflows.bundle import bundle
+
+    if not options["out"]:
+        raise click.UsageError("Name the bundle's folder with --out DIR.")
+    click.echo(bundle(file, build_settings(**options), registry, tags))
 
 
 @commands.group("cache", invoke_without_command=True)

@@ -1,11 +1,15 @@
 """The arguments and options that several commands share."""
 
+import os
+import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from composer.selection import ENV_FILE, PROFILE
 from composer.workflows.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -23,7 +27,22 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-file_argument = click.argument("file", type=click.Path(path_type=Path))
+def _select(_context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value and option.name == "profile" and not re.fullmatch(r"[a-z][a-z0-9-]*", value):
+        raise click.BadParameter("A profile's name has small letters, digits and -.")
+    if value:
+        os.environ[str(option.envvar)] = value
+
+
+_selecting = partial(click.option, callback=_select, expose_value=False)
+profile_option = _selecting("--profile", envvar=PROFILE, metavar="NAME", help="Lay this profile over the solution.")
+env_file_option = _selecting(
+    "--env-file",
+    envvar=ENV_FILE,
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    help="Take variables from this file, in place of .env.",
+)
+file_argument = _together(click.argument("file", type=click.Path(path_type=Path)), profile_option, env_file_option)
 build_options = _together(
     file_argument,
     click.option(

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from composer.cli.options import build_options, build_settings, file_argument, run_options, run_settings
+from composer.cli.options import build_options, build_settings, file_argument, profile_option, run_options, run_settings
 from composer.errors import UsageError
 
 commands = click.Group()
@@ -47,6 +47,7 @@ def up_command(file: Path, detach: bool, fresh: bool, resume: bool, json_logs: b
 
 @commands.command("stop")
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
+@profile_option
 def stop_command(file: Path) -> None:
     """Suspend a run, so that the next start resumes it."""
     from composer.spec.books import book_file
@@ -59,6 +60,7 @@ def stop_command(file: Path) -> None:
 
 @commands.command("status")
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
+@profile_option
 @click.option("--json", "as_json", is_flag=True, help="Print it once, as JSON.")
 @click.option("--once", is_flag=True, help="Print the table once, also on a terminal.")
 @click.option("--on", "cluster", type=click.Choice(["kubernetes", "swarm"]), help="Ask the cluster that runs it.")
@@ -93,6 +95,7 @@ def replay_command(file: Path) -> None:
 
 @commands.command("token")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@profile_option
 @click.option("--renew", is_flag=True, help="Make a new token. The old one is refused after a restart.")
 def token_command(file: Path, renew: bool) -> None:
     """Show or renew the token of a solution's endpoints.
@@ -112,6 +115,7 @@ def token_command(file: Path, renew: bool) -> None:
 
 @commands.command("keys")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@profile_option
 @click.option("--renew", is_flag=True, help="Make a new authority. No earlier certificate is accepted after a restart.")
 def keys_command(file: Path, renew: bool) -> None:
     """Show or renew the keys of a solution's containers.

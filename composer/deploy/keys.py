@@ -53,7 +53,7 @@ def ensure_keys(home: Path, hosts: Collection[str] = (), renew: bool = False, no
     if issued and not renew and issued.names == names and issued.expires - now > RENEW_BEFORE:
         return Keys(folder, issued.expires)
 
-    from composer.deploy.certificates import Authority
+    from broker_runtime.system.certificates import Authority
 
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from composer.selection import in_profile
 
 # Targets join the two with a few characters more, and allow 63.
 _LONGEST_SOLUTION = 20
@@ -37,7 +38,7 @@ def solution_name(name: str) -> str:
 
 def solution_id(file: Path) -> str:
     """Tells apart the solutions of one machine, whatever they are called."""
-    return _hash(str(file.resolve()))
+    return _hash(in_profile(str(file.resolve())))
 
 
 def _plain(name: str, longest: int) -> str:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from broker_runtime.system.signals import heed
 from composer.flow.running import RunningFlow
+from composer.selection import refuse_profile
 from composer.spec.frontends.driver import execute, traceback_of
 from composer.workflows.settings import RunSettings
 
 
 def run_driver(file: Path, settings: RunSettings) -> int:
+    refuse_profile(file)
     RunningFlow.settings = settings
     heed(signal.default_int_handler, signal.SIGTERM)
     try:

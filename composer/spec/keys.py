@@ -124,6 +124,9 @@ class ConnectionKeys(Settings, kw_only=True, frozen=True):
     mapping: Annotated[dict[Text, Text], about("The sender's fields by the receiver's; others keep their names.")] = {}
 
 
+ProfileName = Annotated[str, shaped(r"[a-z][a-z0-9-]{0,29}", "a name of up to 30 small letters, digits and -")]
+
+
 class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     schema: Annotated[str, about("Where an editor finds the JSON Schema.")] = field(default="", name="$schema")
     format_version: Annotated[int, Meta(ge=1), about("The version of this format.")] = FORMAT_VERSION
@@ -132,6 +135,7 @@ class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     metrics_port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | None, about("Serves Prometheus metrics.")] = None
     components: Annotated[dict[str, Any], Meta(min_length=1), about("Bricks, brokers and sinks by name.")]
     connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
+    profiles: Annotated[dict[ProfileName, dict[str, Any]], about("By name, keys that --profile lays over these.")] = {}
 
 
 KEYS_BY_KIND: dict[str, type[BrickKeys | BrokerKeys | SinkKeys | ServiceKeys]] = {

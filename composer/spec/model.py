@@ -40,6 +40,7 @@ class Solution:
     links: list[Link] = field(default_factory=list)
     defaults: SharedKeys = field(default_factory=SharedKeys)
     metrics_port: int | None = None
+    has_profiles: bool = False
     local: bool = False  # it will run on this machine alone, so its bricks may use the packages that Composer has
     unbuildable: str = ""  # why it cannot run as containers
     awaited: tuple[Path, ...] = ()  # files and folders that a book's earlier applications will have written

@@ -1,11 +1,13 @@
 """`compose build`: from a solution or a book to wrappers, images, a blueprint and a Compose file."""
 
+import os
 import sysconfig
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from broker_runtime.data.blueprint import CONNECTOR
 from composer.build.codegen.stage import stage
 from composer.build.images import archive, store
 from composer.build.images.assemble import Assembled, Assembler
@@ -21,7 +23,9 @@ from composer.deploy.description.service import Deployment
 from composer.deploy.docker import compose
 from composer.deploy.graphene import tgif
 from composer.errors import UsageError
+from composer.folders import home_of
 from composer.generated import write_if_changed
+from composer.selection import env_file_in, profile
 from composer.workflows.validate import checked
 
 _AT_ONCE = 8  # components
@@ -45,12 +49,18 @@ class Build:
         subject = self.subject = checked(path, target)
         if isinstance(subject, Plan) and subject.unbuildable:
             raise UsageError(subject.unbuildable)
-        self.out = settings.out.absolute() if settings.out else subject.root
+        self.out = settings.out.absolute() if settings.out else _usual_folder(subject.file, target)
         compose.check_folder(subject.file, self.out)
-        self._lock = Lock(subject.file, settings.update, settings.locked)
+        self._lock = Lock(
+            subject.file, settings.update, settings.locked, isinstance(subject, Plan) and subject.has_profiles
+        )
         self._assembler = Assembler(subject.root, self._lock, settings.base_image)
         write_if_changed(subject.home.parent / ".gitignore", b"*\n")
         self._recipes = self._stage(settings.labels)
+        if target == "bundle":  # its connector issues the keys
+            connector = self._recipes[CONNECTOR]
+            needs = (*connector.runtime_requirements, "cryptography>=42")
+            self._recipes[CONNECTOR] = replace(connector, runtime_requirements=needs)
         self.repositories = names.legal_names(self._recipes)
         self.name = names.solution_name(subject.name)
         # No registry but this machine's is ever asked for a name under localhost/.
@@ -89,15 +99,26 @@ class Build:
         return recipe.part.name, images, native
 
 
-def build(path: Path, settings: BuildSettings, to_archive: Path | None = None) -> Deployment:
+def _usual_folder(file: Path, target: str) -> Path:
+    """build/COMPONENT is a build context, and no component's name holds a dot."""
+    if target == "bundle":
+        return home_of(file) / "bundle"
+    return file.parent / "build" / f"profile.{profile()}" if profile() else file.parent
+
+
+def build(path: Path, settings: BuildSettings, to_archive: Path | None = None) -> tuple[Deployment, Path]:
+    """Also the folder of its Compose file."""
     job = Build(path, settings)
     images = write_archive(job, to_archive) if to_archive else load(job)
-    return write_compose_file(job, images)
+    return write_compose_file(job, images), job.out
 
 
 def write_compose_file(job: Build, images: Mapping[str, str]) -> Deployment:
     if isinstance(job.subject, Plan):
         tgif.write_all(job.subject.blueprint, images, job.out / "build")
+    if profile() and job.out == _usual_folder(job.subject.file, "compose"):  # Compose looks only beside its own file
+        (link := job.out / ".env").unlink(missing_ok=True)
+        link.symlink_to(os.path.relpath(env_file_in(job.subject.root), job.out))
     return compose.write(job.subject, images, job.out)
 
 

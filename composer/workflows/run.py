@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 from broker_runtime.data.blueprint import dump_blueprint
-from broker_runtime.data.letter_files import FOLDER
 from broker_runtime.engine.placement import Placement
 from composer.build.codegen.stage import stage
 from composer.check.plan import Plan
@@ -16,7 +15,9 @@ from composer.deploy.local.lock import only_run
 from composer.deploy.local.programs import programs
 from composer.deploy.local.supervisor import Supervisor
 from composer.deploy.token import ensure_token, needs_token
+from composer.folders import letters_folder
 from composer.generated import write_if_changed
+from composer.selection import in_profile
 from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, progress_line, stored_status
 from composer.workflows.validate import checked
@@ -57,8 +58,8 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         keys=str(ensure_token(plan.home).parent) if needs_token(plan.blueprint) else "",
         root=str(plan.root),
         state=str(plan.home / "state"),
-        dead_letters=str(settings.dead_letters or plan.root / FOLDER),
-        solution=plan.file.name,
+        dead_letters=str(settings.dead_letters or letters_folder(plan.file)),
+        solution=in_profile(plan.file.name),
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
         replay=settings.replay,

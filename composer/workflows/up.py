@@ -18,6 +18,7 @@ from composer.deploy.docker.process import COULD_NOT_RUN, compose_program, follo
 from composer.deploy.docker.spelling import FROM_THE_SHELL
 from composer.deploy.local.lock import stop_local_run
 from composer.errors import ComposerError
+from composer.selection import chosen_env_file, profile
 from composer.workflows.books import up as books
 from composer.workflows.books.starting import open_ledger, refuse_to_start
 from composer.workflows.build import Build, BuildSettings, load, write_compose_file
@@ -28,7 +29,8 @@ from composer.workflows.variables import names_in, take_from_env_file
 
 def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach: bool = False) -> int:
     job = Build(path, build_settings)
-    subject, command = job.subject, [*compose_program(), "--file", str(job.out / compose.FILE), "up"]
+    subject, env_file = job.subject, [f"--env-file={chosen}"] if (chosen := chosen_env_file()) else []
+    command = [*compose_program(), *env_file, "--file", str(job.out / compose.FILE), "up"]
     if isinstance(subject, Plan):
         take_from_env_file(subject.root, names_in(subject.blueprint.nodes))  # Compose looks only beside its own file
     else:
@@ -52,7 +54,8 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
             books.hand_over(subject, command, env)
         else:
             _start([*command, "--detach"], env, subject.file, ComposeLog(Console(settings.json_logs)))
-    say(f"Started. See `compose status {path}`, and end it with `compose stop {path}`.")
+    named = f"{path} --profile {profile()}" if profile() else path
+    say(f"Started. See `compose status {named}`, and end it with `compose stop {named}`.")
     return 0
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from broker_runtime.data.blueprint import Node
 from composer.check.plan import Plan
 from composer.errors import UsageError
+from composer.selection import env_file_in
 
 
 def names_in(nodes: Iterable[Node]) -> set[str]:
@@ -16,11 +17,11 @@ def names_in(nodes: Iterable[Node]) -> set[str]:
 
 def environment_for(folder: Path, names: set[str]) -> dict[str, str]:
     """The shell's variables, and of those in `.env` only these, so that its other secrets reach no component."""
-    if not (wanted := names - os.environ.keys()) or not (folder / ".env").is_file():
+    if not (wanted := names - os.environ.keys()) or not env_file_in(folder).is_file():
         return dict(os.environ)
     from composer.spec.env_file import read_env_file
 
-    read = read_env_file(folder / ".env", os.environ)
+    read = read_env_file(env_file_in(folder), os.environ)
     for name in sorted(wanted & read.notices.keys()):
         print(read.notices[name], file=sys.stderr)
     return os.environ | {name: read.values[name] for name in wanted & read.values.keys()}

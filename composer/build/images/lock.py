@@ -41,16 +41,16 @@ class _LockFile(Struct):
 
 
 class Lock:
-    """`update` forgets what the file says, and `frozen` refuses to change it."""
+    """`update` forgets what the file says, and `frozen` refuses to change it. A `shared` one serves profiles."""
 
-    def __init__(self, solution: Path, update: bool = False, frozen: bool = False) -> None:
+    def __init__(self, solution: Path, update: bool = False, frozen: bool = False, shared: bool = False) -> None:
         self.path = solution.with_suffix(".lock")
         stored = self._read()
         self.updating, self._frozen = update, frozen
         self._bases = {} if update else stored.bases
         self._pins = {} if update else {resolution.wanted: resolution.pins for resolution in stored.resolutions}
         self._earlier = [pin for pins in self._pins.values() for pin in pins]
-        self._used: set[tuple[str, ...]] = set()
+        self._used = {wanted.requirements for wanted in self._pins if shared}
         self._resolving: dict[str | Wanted, threading.Lock] = {}
 
     def knows(self, base: str) -> bool:

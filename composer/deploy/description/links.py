@@ -28,6 +28,10 @@ def with_link_targets(mounted: list[Data]) -> tuple[Data, ...]:
     return (*mounted, *added.values())
 
 
+def is_link_target(data: Data) -> bool:
+    return ".link-" in data.setting
+
+
 def _link_targets(data: Data) -> Iterator[Data]:
     if data.writable or has_variable(data.source) or not (folder := on_host(data.root, data.source)).is_dir():
         return

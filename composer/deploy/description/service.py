@@ -100,6 +100,7 @@ class Service:
     # Whose image it is: one that Composer built, one that a book names for a command, or a model's.
     origin: Literal["built", "command", "model"] = "built"
     command: tuple[str, ...] = ()  # by default, the image's
+    picks_its_user: bool = False  # it starts as root, with no other right than to become someone else
     working_dir: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, bool] = field(default_factory=dict)  # passed on from the start, and whether each must be

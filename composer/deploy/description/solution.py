@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
-from broker_runtime.data.letter_files import FOLDER
 from broker_runtime.engine.connector.attendant import RESTARTS
 from broker_runtime.engine.placement import Placement
 from broker_runtime.serving.models.settings import SHARED_FOLDER, settings_of
@@ -35,7 +34,9 @@ from composer.deploy.description.service import (
 from composer.deploy.keys import FILES, ensure_keys
 from composer.deploy.token import ensure_token, needs_token
 from composer.deploy.variables import variables_in
+from composer.folders import letters_folder
 from composer.generated import NOTICE
+from composer.selection import env_file_in, in_profile
 
 BLUEPRINT = "blueprint.json"
 KEYS = "/composer/keys"
@@ -81,7 +82,7 @@ def private_paths(root: Path, *homes: Path) -> tuple[Path, ...]:
 
 def env_files(folder: Path) -> list[Path]:
     """`.env` counts also where it is yet to be written. A folder of that name is a virtual environment."""
-    found = (folder / ".env", *sorted(folder.glob(".env.*")))
+    found = (folder / ".env", env_file_in(folder), *sorted(folder.glob(".env.*")))
     return [file.resolve() for file in found if not file.is_dir()]
 
 
@@ -101,14 +102,16 @@ class _Solution:
 
     def connector(self) -> Service:
         state = Stored("state", PLACES.state, self._plan.home / "state")
-        letters = Stored("dead-letters", PLACES.dead_letters, self._plan.root / FOLDER)
+        letters = Stored("dead-letters", PLACES.dead_letters, letters_folder(self._plan.file))
         metrics = self._blueprint.metrics_port
         return Service(
             name=self._hosts[CONNECTOR],
             member=CONNECTOR,
             revision=self._revision,
             image=self._blueprint.connector_image,
-            environment=replace(self._placement(CONNECTOR), solution=literal(self._plan.file.name)).environment(),
+            environment=replace(
+                self._placement(CONNECTOR), solution=literal(in_profile(self._plan.file.name))
+            ).environment(),
             volumes=(*self._everyones, state, letters),
             listens=GRPC_PORT,
             ports=(metrics,) if metrics else (),

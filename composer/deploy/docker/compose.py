@@ -47,10 +47,14 @@ def write(subject: Plan | BookPlan, images: Mapping[str, str], out: Path) -> Dep
         folder.mkdir(parents=True, exist_ok=True)
     for config in deployment.mounted(Config):
         write_generated(out / config.file, config.content)
+    write_document(deployment, out)
+    return deployment
+
+
+def write_document(deployment: Deployment, out: Path) -> None:
     spelled = document(deployment, out)
     # Importing PyYAML would be a tenth of a build with nothing to do.
     write_generated(out / FILE, store.remember(("yaml", repr(spelled)), str, lambda: yaml_text(spelled)))
-    return deployment
 
 
 def document(deployment: Deployment, out: Path) -> Entry:
@@ -88,9 +92,9 @@ def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
         keys |= {
             "healthcheck": check if service.listens else {"disable": True},
             "tmpfs": ["/tmp:exec,mode=1777"],
-            "volumes": [_remade_if_missing(volume) for volume in volumes],
-            "group_add": _groups(service),
         }
+    if service.origin != "model" and not service.picks_its_user:
+        keys |= {"volumes": [_remade_if_missing(volume) for volume in volumes], "group_add": _groups(service)}
     return given(keys)
 
 

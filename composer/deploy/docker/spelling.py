@@ -34,7 +34,8 @@ def process_keys(service: Service) -> Entry:
         # With an entrypoint, the image's own arguments are dropped too.
         **({"entrypoint": command[:1], "command": command[1:]} if own_image else {"command": command}),
         "working_dir": service.working_dir,
-        "user": user(),
+        "user": "0:0" if service.picks_its_user else user(),
+        "cap_add": service.picks_its_user and ["SETUID", "SETGID", "KILL"],  # the last, for init to pass a stop on
         "read_only": not own_image,
         "cap_drop": ["ALL"],
         "stop_grace_period": f"{STOP_GRACE}s",

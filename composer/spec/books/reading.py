@@ -10,6 +10,7 @@ from broker_runtime.books.programme import Application, Criteria, Kind, Programm
 from broker_runtime.books.topics import SERVERS
 from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.errors import InvalidSolution, UsageError
+from composer.selection import refuse_profile
 from composer.spec.books import punch
 from composer.spec.books.keys import RESOURCES, ApplicationKeys, BookKeys, CriteriaKeys, FolderKeys, TopicKeys
 from composer.spec.books.model import Book, Stated
@@ -26,6 +27,7 @@ _SOONEST_RESTART = 0.01
 def read_book(path: Path) -> Book:
     """Mistakes that did not stop the reading are in its report."""
     file = Path(os.path.normpath(path.absolute()))
+    refuse_profile(file)
     if not file.is_file() or file.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{shown(file)} is not an existing file whose name ends in one of {', '.join(SUFFIXES)}.")
     # Punch reads .json as HJSON, and real files depend on it.

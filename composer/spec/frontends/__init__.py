@@ -5,6 +5,7 @@ from pathlib import Path
 
 from broker_runtime.system.wording import closest
 from composer.errors import UsageError
+from composer.selection import refuse_profile
 from composer.spec.books import refuse_books
 from composer.spec.document import SUFFIXES, read_document, shown
 from composer.spec.frontends.foreign import translation_of
@@ -21,12 +22,15 @@ def load(path: Path, text: str | None = None) -> Solution:
     if path.suffix == ".py" and text is None:
         from composer.spec.frontends.driver import read_driver
 
+        refuse_profile(path)
         return read_driver(path)
     if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{shown(path)} is not a solution file, whose name ends in one of {', '.join(SUFFIXES)}.")
     document = read_document(path, text)
-    translation = translation_of(path, document)
-    return translation.solution() if translation else read_solution(path, document)
+    if translation := translation_of(path, document):
+        refuse_profile(path)
+        return translation.solution()
+    return read_solution(path, document)
 
 
 def _solution_file(path: Path) -> Path:

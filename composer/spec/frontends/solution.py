@@ -9,22 +9,28 @@ from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Connection, Kind
 from broker_runtime.system.wording import closest, quoted
 from composer.errors import InvalidSolution
+from composer.selection import profile
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.document import Document, Location
 from composer.spec.keys import FORMAT_VERSION, KEYS_BY_KIND, ConnectionKeys, FieldsGrouping, SolutionKeys
 from composer.spec.model import Component, Link, Solution, name_from_folder
+from composer.spec.profiles import with_profile
 
 _END = re.compile(r"([^.\s,<>]+)(?:\.([^\s,<>]+))?")
 
 
 def read_solution(file: Path, document: Document) -> Solution:
+    document = with_profile(document, profile()) if profile() else document
     at, mistakes = Location(document), list(document.mistakes)
     _refuse_newer_format(document.value, at)
     keys = Converter(mistakes).struct(SolutionKeys, _without_anchors(document.value), at, "a solution")
     if keys is None:
         raise InvalidSolution(mistakes)
     name = keys.name or name_from_folder(file.parent)
+    if profile() and "name" not in keys.profiles.get(profile(), {}):
+        name = f"{name}-{profile()}"
     solution = Solution(file, name, at, defaults=keys, metrics_port=keys.metrics_port, mistakes=mistakes)
+    solution.has_profiles = bool(keys.profiles)
     solution.lost_links = not keys.connections and bool(mistakes)
 
     for name, given in keys.components.items():

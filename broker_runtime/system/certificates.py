@@ -1,4 +1,4 @@
-"""X.509 for `keys`. It is a module apart because importing cryptography is slow, and seldom needed."""
+"""X.509 for a solution's keys. It is a module apart because importing cryptography is slow, and seldom needed."""
 
 import os
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from broker_runtime.errors import RunError
 from broker_runtime.system.files import PRIVATE, write_atomically
-from composer.errors import ComposerError
 
 _PEM = serialization.Encoding.PEM
 _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
@@ -46,7 +46,7 @@ class Authority:
             assert isinstance(key, ec.EllipticCurvePrivateKey)
             return cls(key, x509.load_pem_x509_certificate((folder / "authority.pem").read_bytes()))
         except ValueError:
-            raise ComposerError(f"The authority in {folder} is damaged. Run `compose keys FILE --renew`.") from None
+            raise RunError(f"The authority in {folder} is damaged. Run `compose keys FILE --renew`.") from None
 
     def issue(self, folder: Path, hosts: Sequence[str], start: float, end: float) -> None:
         """With no hosts, the certificate is a client's alone, and cannot pass for a member's server."""
