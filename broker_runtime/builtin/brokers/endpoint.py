@@ -30,6 +30,9 @@ class EndpointSettings(Settings, kw_only=True, frozen=True):
     timeout: Annotated[Period, Meta(description="How long a caller waits for its answer.")] = Period.default(30)
     max_body: Annotated[BodySize, Meta(description="The largest request, up to 64 MiB.")] = BodySize.default(4 << 20)
     max_pending: Annotated[int, Meta(ge=1, description="How many callers may wait before more are refused.")] = 1024
+    reply_early: Annotated[
+        bool, Meta(description="Reply before a checkpoint, though a crash may then undo an answered request.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.public and self.token is not None:

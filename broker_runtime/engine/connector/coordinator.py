@@ -189,7 +189,8 @@ class Coordinator:
             self._unsaved = {member: snapshot.left_out for member, snapshot in snapshots.items()}
             self._saved_for_stop = self._stop_announced
         publish = whole and self.ledger.checkpoint.publish
-        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes)
+        stateful = sorted({self.roster.component_of[member] for member, it in snapshots.items() if it.saved})
+        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes, stateful)
         self._tell_all(commit if whole else control.Abandon())
         for member in self.roster.loops_to_close():
             self.roster.seats[member].beat.awaits_loop = False

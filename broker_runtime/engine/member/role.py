@@ -164,6 +164,9 @@ class Source(Role):
         """Changes when there is something new to checkpoint, besides packets."""
         return None
 
+    def learn_who_keeps_state(self, components: list[str]) -> None:
+        """Comes before `checkpointed`."""
+
     def departing(self, load: Load, timely: list[tuple[str, Load]]) -> list[tuple[str, Load]]:
         """What leaves by which port. `timely` is how event time has sorted a `load` that the source has sent."""
         return timely

@@ -60,6 +60,7 @@ class SourceMember(Member[Source]):
                 self._handed_in = checkpoint
             case control.Commit(checkpoint):
                 self._forget_sent(checkpoint)
+                self.role.learn_who_keeps_state(order.stateful)
             case control.Restart():
                 self._phase = "starting"
                 self.outbox.pause(patience=0)

@@ -137,6 +137,7 @@ class Commit(Struct, tag=True):
     checkpoint: int
     publish: bool
     notes: list[bytes] = []
+    stateful: list[str] = []  # the components whose bricks keep state
 
 
 class Abandon(Struct, tag=True):

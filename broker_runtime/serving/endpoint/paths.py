@@ -15,6 +15,11 @@ def is_reply(node: Node) -> bool:
     return node.kind == "sink" and node.uses == "reply"
 
 
+def remembers(node: Node) -> bool:
+    """Whether it is known beforehand that a crash could undo what a packet has done there."""
+    return node.keeps_state or (node.kind == "sink" and node.uses not in ("reply", "stdout"))
+
+
 def endpoints(blueprint: Blueprint) -> list[Node]:
     return list(filter(is_endpoint, blueprint.nodes))
 

@@ -17,6 +17,7 @@ from broker_runtime.serving.endpoint.returns import Share
 
 PENDING_BYTES = 256 << 20
 MOST_REPLIES = 100_000
+ANY_GENERATION = ""
 STOPPING = "The solution is stopping, and has not taken the request."
 
 
@@ -43,6 +44,8 @@ class PendingRequests:
         self.called = threading.Event()  # there is something to take
         self.closed = False
         self.callers = 0
+        self.holds_answers = False  # until a checkpoint has saved what their requests did
+        self.held: dict[int, str] = {}  # by request, the generation in which it was completed
         self._bytes = 0
         self._numbers = itertools.count(endpoints + index, endpoints)
         self._requests: dict[int, Request] = {}
@@ -110,14 +113,32 @@ class PendingRequests:
                 limits = f"{MOST_REPLIES} packets or {PACKET_LIMIT >> 20} MiB"
                 self.refuse(number, Refusal(500, f"The replies to the request are more than {limits}."))
             elif request.returned == 1:
-                self.answer([number])
+                self.complete([number], generation)
+
+    def complete(self, numbers: list[int], generation: str = ANY_GENERATION) -> None:
+        if self.holds_answers:
+            self.held.update(dict.fromkeys(numbers, generation))
+            self.called.set()
+        else:
+            self.answer(numbers)
+
+    def held_in(self, generation: str) -> list[int]:
+        """Any thread may ask. What was completed before a crash is being done again, and may come out otherwise."""
+        return [number for number, own in self.held.copy().items() if own in (generation, ANY_GENERATION)]
+
+    def release(self, generation: str) -> None:
+        """Hold no answer any longer."""
+        self.holds_answers = False
+        self.answer(self.held_in(generation))
 
     def answer(self, numbers: list[int]) -> None:
         for number in numbers:
+            self.held.pop(number, None)
             if (request := self._requests.pop(number, None)) and not request.answer.done():
                 request.answer.set_result(request.replies)
 
     def refuse(self, number: int, refusal: Refusal) -> None:
+        self.held.pop(number, None)
         if (request := self._requests.pop(number, None)) and not request.answer.done():
             request.answer.set_exception(refusal)
 

@@ -5,16 +5,19 @@ from abc import abstractmethod
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.loads import Load
+from broker_runtime.data.graph import downstream
 from broker_runtime.engine.member.role import Assignment, Outlets, Source
 from broker_runtime.engine.wire.control import Start
 from broker_runtime.serving.endpoint.fanout import Fanout
-from broker_runtime.serving.endpoint.paths import endpoints
-from broker_runtime.serving.endpoint.pending import PendingRequests, Refusal
+from broker_runtime.serving.endpoint.paths import endpoints, remembers
+from broker_runtime.serving.endpoint.pending import ANY_GENERATION, PendingRequests, Refusal
 from broker_runtime.serving.endpoint.returns import Share
 from broker_runtime.serving.endpoint.servers import Servers
 
 
 class Endpoint(Source):
+    """An answer that is held waits for the next checkpoint, and asks for it. All who come meanwhile share that."""
+
     outlives_generations = True
 
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
@@ -23,22 +26,41 @@ class Endpoint(Source):
         self.pending = PendingRequests(assignment.plugin().settings, everyone.index(self.node), len(everyone))
         self._servers = Servers(assignment, self.pending)
         self.on_loop = self._servers.loop.call_soon_threadsafe
-        self._terminated = False
+        self._terminated = self._stopping = False
+        self._saving: list[int] = []  # the requests that the last snapshot covers
+        self._snapshot_at = self._rest_until = 0.0
 
     @property
     def can_checkpoint(self) -> bool:
         return True
 
+    @property
+    def urgent(self) -> bool:
+        return time.monotonic() >= self._rest_until and bool(self._unsaved())
+
     def restore(self, saved: bytes, start: Start) -> None:
         pass
 
     def snapshot(self, finished: bool) -> bytes:
+        self._saving, self._snapshot_at = self.pending.held_in(self.outbox.generation), time.monotonic()
         return b""
+
+    def checkpointed(self, notes: list[bytes]) -> None:
+        if saved := self._saving:
+            # Resting as long as the checkpoint took leaves other sources their turn, however large the state.
+            now = time.monotonic()
+            self._saving, self._rest_until = [], now + (now - self._snapshot_at)
+            for number in saved:
+                self.pending.held.pop(number, None)
+            self.on_loop(self.pending.answer, saved)
+            self.pending.called.set()  # so that `_ask_for_checkpoint` learns of the rest
+        if self._stopping:  # the last checkpoint covers those whose replies are still on their way here
+            self.on_loop(self.pending.release, self.outbox.generation)
 
     def produce(self) -> bool:
         self._servers.open()
         while not self._terminated:
-            self.pending.called.wait(self.tend())
+            self.pending.called.wait(self._ask_for_checkpoint())
             # Packets stay pending until there is room, so that one that times out there was surely not taken.
             with self.outbox.turn():
                 if taken := self.pending.take():
@@ -48,12 +70,9 @@ class Endpoint(Source):
     @abstractmethod
     def load_of(self, taken: dict[int, bytes]) -> Load: ...
 
-    def tend(self) -> float | None:
-        """Runs between frames. Returns how soon to run again."""
-        return None
-
     def pause(self, stopping: bool) -> None:
         super().pause(stopping)
+        self._stopping = stopping
         if stopping:
             self.on_loop(self.pending.close)
 
@@ -64,11 +83,33 @@ class Endpoint(Source):
     def close(self) -> None:
         self._servers.close()
 
+    def _unsaved(self) -> list[int]:
+        return self.pending.held_in(self.outbox.generation) if self.pending.held else []
+
+    def _ask_for_checkpoint(self) -> float | None:
+        """Runs between frames. Returns how soon to run again."""
+        if not self.pending.held:
+            return None
+        if (rest := self._rest_until - time.monotonic()) > 0:
+            return rest
+        self.output.wake()
+        return None
+
 
 class ReplyingEndpoint(Endpoint):
+    """Replies are held unless checkpoints show that requests leave nothing behind, and so the first always is."""
+
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         super().__init__(assignment, outlets)
         self._fanout = Fanout(assignment.blueprint, self.node.name)
+        self._reached = set(downstream(assignment.blueprint, self.node.name))
+        self._leaves_traces = any(map(remembers, map(assignment.blueprint.node, self._reached)))
+        self.pending.holds_answers = not self.pending.settings.reply_early
+
+    def learn_who_keeps_state(self, components: list[str]) -> None:
+        self._leaves_traces |= not self._reached.isdisjoint(components)
+        if self._leaves_traces or self._saving:
+            self.pending.holds_answers = self._leaves_traces and not self.pending.settings.reply_early
 
     def load_of(self, taken: dict[int, bytes]) -> Load:
         return Load.of_rows(list(taken.values()), [(number, 1) for number in taken])
@@ -91,43 +132,15 @@ class ReplyingEndpoint(Endpoint):
     def _shared_out(self, port: str, load: Load) -> Load:
         copies, requests = self._fanout.copies[port], [request for request, _ in load.tags]
         if not copies:
-            self.on_loop(self.pending.answer, requests)
+            self.on_loop(self.pending.complete, requests)
         for request, cause in self._fanout.keyless(port, load):
             self.on_loop(self.pending.refuse, request, Refusal(422, cause))
         return load._replace(tags=[(request, copies) for request in requests])
 
 
 class AcknowledgingEndpoint(Endpoint):
-    """With no reply to wait for, a caller waits for a checkpoint. All who come meanwhile share the next one."""
-
-    def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
-        super().__init__(assignment, outlets)
-        self._unsaved: list[int] = []
-        self._saving: list[int] = []  # in a snapshot; if that is lost, the journal brings them into the next
-        self._snapshot_at = self._rest_until = 0.0
-
-    @property
-    def urgent(self) -> bool:
-        return bool(self._unsaved or self._saving) and time.monotonic() >= self._rest_until
+    """With no reply to wait for, a request is complete as soon as it is taken."""
 
     def load_of(self, taken: dict[int, bytes]) -> Load:
-        self._unsaved += taken
+        self.pending.held.update(dict.fromkeys(taken, ANY_GENERATION))  # after a crash, the journal sends it again
         return Load.of_rows(list(taken.values()))
-
-    def tend(self) -> float | None:
-        if (rest := self._rest_until - time.monotonic()) > 0:
-            return rest
-        if self.urgent:
-            self.output.wake()
-        return None
-
-    def snapshot(self, finished: bool) -> bytes:
-        self._saving, self._unsaved, self._snapshot_at = self._saving + self._unsaved, [], time.monotonic()
-        return b""
-
-    def commit(self, publish: bool) -> None:
-        # Resting as long as the checkpoint took leaves other sources their turn, however large the state.
-        now = time.monotonic()
-        saved, self._saving, self._rest_until = self._saving, [], now + (now - self._snapshot_at)
-        self.on_loop(self.pending.answer, saved)
-        self.pending.called.set()  # so that `tend` learns of the rest

@@ -1,0 +1,154 @@
+"""A reply waits for a checkpoint just where a crash could undo what its request did."""
+
+import asyncio
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
+from broker_runtime.data.codec.packets import encode
+from broker_runtime.engine.member.role import Assignment, Outlets
+from broker_runtime.engine.placement import Placement
+from broker_runtime.serving.endpoint import source
+from tests.broker_runtime.engine.recovery.local import kill
+from tests.broker_runtime.serving.endpoint.calling import serving
+from tests.support import free_ports, wait_until
+
+
+class Bench:
+    """api -> brick -> reply, with a branch from the brick to a sink. The test plays all but the endpoint."""
+
+    def __init__(self, monkeypatch, sink="stdout", keeps_state=False, **settings):
+        self.loop = asyncio.new_event_loop()
+        monkeypatch.setattr(source, "Servers", lambda *_: SimpleNamespace(loop=self.loop))
+        nodes = [
+            Node(container_name="api", kind="broker", uses="endpoint", settings=settings),
+            Node(container_name="brick", kind="brick", uses="x", keeps_state=keeps_state),
+            Node(container_name="reply", kind="sink", uses="reply"),
+            Node(container_name="audit", kind="sink", uses=sink),
+        ]
+        pairs = [("api", "brick"), ("brick", "reply"), ("brick", "audit")]
+        blueprint = Blueprint(name="t", nodes=nodes, connections=[Connection(source=a, target=b) for a, b in pairs])
+        self.outbox = SimpleNamespace(generation="1", pause=lambda patience: None)
+        assignment = Assignment(blueprint, nodes[0], Placement(), Path())
+        self.endpoint = source.ReplyingEndpoint(assignment, Outlets(self.outbox, None, None))
+        self.calls = []
+
+    def turn(self):
+        for _ in range(3):
+            self.loop.run_until_complete(asyncio.sleep(0))
+
+    def ask(self, reply=None):
+        call = self.loop.create_task(self.endpoint.pending.ask(encode("request")))
+        self.calls.append(call)
+        self.turn()
+        [self.number] = self.endpoint.pending.take()
+        if reply:
+            self.reply(reply)
+        return call
+
+    def reply(self, reply):
+        self.endpoint.receive(self.outbox.generation, [(self.number, 1, encode(reply))])
+        self.turn()
+
+    def commit(self, *stateful):
+        self.endpoint.learn_who_keeps_state(list(stateful))
+        self.endpoint.checkpointed([])
+        self.turn()
+
+    def checkpoint(self, *stateful):
+        self.endpoint.snapshot(False)
+        self.commit(*stateful)
+
+
+@pytest.fixture
+def make(monkeypatch):
+    made = []
+    yield lambda **keys: made.append(Bench(monkeypatch, **keys)) or made[-1]
+    for bench in made:
+        for call in bench.calls:
+            call.cancel()
+        bench.turn()
+        bench.loop.close()
+
+
+@pytest.mark.parametrize(
+    ("keys", "stateful", "waits"),
+    [
+        ({}, [], False),
+        ({}, ["elsewhere"], False),
+        ({}, ["brick"], True),
+        ({"keeps_state": True}, [], True),
+        ({"sink": "jsonl"}, [], True),
+    ],
+)
+def test_after_the_first_reply_only_state_or_a_staged_sink_makes_one_wait(make, keys, stateful, waits):
+    bench = make(**keys)
+    bench.checkpoint()  # it has seen no request, and so shows nothing
+    first = bench.ask("first")
+    assert (first.done(), bench.endpoint.urgent) == (False, True)
+    bench.checkpoint(*stateful)
+    assert first.result() == ["first"]
+    assert bench.ask("second").done() is not waits
+
+
+def test_state_that_shows_later_makes_replies_wait_from_then_on(make):
+    bench = make()
+    bench.ask("first")
+    bench.checkpoint()
+    bench.checkpoint("brick")
+    assert not bench.ask("second").done()
+
+
+def test_reply_early_waits_for_nothing(make):
+    bench = make(sink="jsonl", reply_early=True)
+    bench.checkpoint("brick")
+    assert bench.ask("first").result() == ["first"]
+
+
+def test_a_request_under_way_asks_for_no_checkpoint_and_an_earlier_one_does_not_answer_it(make):
+    bench = make(keeps_state=True)
+    call = bench.ask()
+    assert not bench.endpoint.urgent
+    bench.endpoint.snapshot(False)
+    bench.reply("late")
+    bench.commit()
+    assert not call.done()
+    bench.checkpoint()
+    assert call.result() == ["late"]
+
+
+def test_after_a_crash_the_caller_gets_the_reply_that_the_state_remembers(make):
+    bench = make(keeps_state=True)
+    call = bench.ask("forgotten")
+    bench.endpoint.snapshot(False)
+    bench.outbox.generation = "2"
+    bench.checkpoint()
+    assert not call.done()
+    bench.reply("remembered")
+    bench.checkpoint()
+    assert call.result() == ["remembered"]
+
+
+def test_the_last_checkpoint_of_a_stop_answers_what_it_covers(make):
+    bench = make(keeps_state=True)
+    call = bench.ask()
+    bench.endpoint.pause(stopping=True)
+    bench.checkpoint()
+    bench.reply("last")
+    assert call.result() == ["last"]
+
+
+def test_the_death_of_an_endpoint_forgets_no_answered_request(project):
+    # Its text does not show this state for certain.
+    code = "import types\ndesk = types.SimpleNamespace(n=0)\ndef process(_):\n    desk.n += 1\n    return desk.n"
+    project.write("ticket.py", code)
+    [port] = free_ports(1)
+    components = {"api": {"broker": "endpoint", "port": port}, "ticket": {"brick": "ticket.py"}}
+    project.solution(components | {"reply": {"sink": "reply"}}, ["api -> ticket -> reply"])
+    with serving(project, port) as (run, call):
+        assert [call({}).body for _ in range(20)] == list(range(1, 21))
+        assert kill(run, "api")
+        wait_until(lambda: "api is gone" in (project.root / "log.txt").read_text() and call.is_up())
+        assert call({}).body == 21
