@@ -69,6 +69,10 @@ class Child:
         """None until it has exited and all its output is shown. Negative if a signal ended it."""
         return self._process.returncode if self._ended.is_set() else None
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def ends_within(self, seconds: float) -> bool:
         return self._ended.wait(seconds)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from random import Random
 
+import psutil
 import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, status_of, write_flow
@@ -96,3 +97,34 @@ def test_a_second_up_gives_the_same_output_and_a_deadly_packet_ends_everything(p
     assert containers.wait()["connector"] == 1
     assert "brick died 5 times" in containers.logs()
     assert project.jsonl("out.jsonl") == list(range(20))
+
+
+def test_a_frozen_container_is_replaced_and_one_that_holds_the_gil_is_not(project, containers):
+    def moves_on():
+        before = published(project)
+        wait_until(lambda: published(project) > before)
+
+    def is_replaced(member, pid):
+        wait_until(lambda: containers[member].attrs["State"]["Pid"] not in (0, pid), f"another {member}")
+        moves_on()
+
+    # For longer than a silent peer is waited for.
+    holding = 'packet["n"] == 1 and __import__("ctypes").PyDLL(None).sleep(17)\n            seen['
+    endless(project, COUNTER.replace("seen[", holding, 1))
+    with running(project, *HOST_BASE, command="up") as up:
+        wait_until(lambda: published(project), seconds=240)
+        assert status_of(project)["generation"] == 1
+
+        paused = containers["brick"]
+        paused.pause()
+        is_replaced("brick", paused.attrs["State"]["Pid"])
+
+        stopped = containers["brick"]
+        psutil.Process(stopped.attrs["State"]["Pid"]).children()[0].suspend()
+        stopped.exec_run(stopped.attrs["Config"]["Healthcheck"]["Test"][1:])  # as Docker does twice a minute
+        is_replaced("brick", stopped.attrs["State"]["Pid"])
+
+        up.send_signal(signal.SIGINT)
+        assert up.wait(120) == 0
+    rows = project.jsonl("out.jsonl")
+    assert [(row["n"], row["seen"]) for row in rows] == [(n, n) for n in range(1, len(rows) + 1)]

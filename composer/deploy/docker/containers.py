@@ -8,6 +8,7 @@ from typing import Any
 from broker_runtime.books.programme import LEDGER
 from broker_runtime.data.blueprint import CONNECTOR
 from broker_runtime.engine.placement import Placement
+from broker_runtime.system.frozen import FrozenWatch
 from composer.deploy import names
 from composer.deploy.description.service import STOP_GRACE
 from composer.deploy.docker.spelling import MEMBER_LABEL, MODEL_LABEL, SOLUTION_LABEL
@@ -33,6 +34,17 @@ def stop(file: Path, grace: int = STOP_GRACE) -> bool:
                 now = [container for container in running if (MODEL_LABEL in container["Labels"]) == is_model]
                 list(pool.map(lambda container: connect().api.stop(container["Id"], grace), now))
     return bool(running)
+
+
+def restart_paused(file: Path, watch: FrozenWatch) -> None:
+    """Where all are paused, somebody has paused the solution, and nothing waits."""
+    from composer.build.images.engine import connect, reporting
+
+    states = {container["Id"]: container["State"] for container in containers_of(names.solution_id(file))}
+    paused = [container for container, state in states.items() if state == "paused"]
+    with reporting("restart a paused container"):
+        for container in watch.overdue(paused if len(paused) < len(states) else []):
+            connect().api.restart(container, 0)
 
 
 def connector_has_exited(file: Path) -> bool:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from broker_runtime.system.child import Child
+from broker_runtime.system.frozen import FrozenWatch
 from broker_runtime.system.signals import heeding_stops
 from composer.deploy.description.service import STOP_GRACE
 from composer.deploy.docker import containers
@@ -17,6 +18,7 @@ from composer.deploy.docker.log import ComposeLog
 from composer.errors import ComposerError
 
 COULD_NOT_RUN = "Docker Compose could not run the containers, for the reason above."
+_LOOK_EVERY = 3  # seconds
 _LAST_WORDS = 2  # seconds for Compose to print what the stopped containers said
 
 
@@ -39,6 +41,10 @@ def follow(command: list[str], env: dict[str, str], file: Path, log: ComposeLog)
     # Colours would hide the prefixes, and a line may be a packet of the result.
     child = Child([*command, "--no-color"], env=env, stdout=stdout, stderr=stderr, longest_line=math.inf)
     with heeding_stops(on_signal):
+        watch = FrozenWatch()
+        while not child.ends_within(_LOOK_EVERY):
+            with suppress(ComposerError):  # Compose reports an engine that is away
+                containers.restart_paused(file, watch)
         status = child.wait()
     if signals:
         containers.stop(file)  # those that Compose has started meanwhile

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from broker_runtime.system.child import Child, process_group
+from broker_runtime.system.frozen import FrozenWatch, is_stopped
 from broker_runtime.system.signals import heeding_stops
 from composer.deploy.console import Console
 from composer.deploy.local.programs import Program
@@ -43,6 +44,7 @@ class Supervisor:
         self._root, self._sockets, self._json_logs = root, sockets, json_logs
         self._console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._one_has_ended = threading.Event()
+        self._frozen = FrozenWatch()
         self.interruptions = 0
 
     def run(self, now_and_then: Callable[[], None]) -> None:
@@ -52,6 +54,7 @@ class Supervisor:
                 while self._tend(group):
                     self._one_has_ended.wait(0.25)
                     self._one_has_ended.clear()
+                    self._end_frozen()
                     now_and_then()
             finally:
                 self._end_all()
@@ -67,6 +70,12 @@ class Supervisor:
                 child.started = time.monotonic()
                 child.process = self._spawn(child.program, group)
         return self.interruptions < 2
+
+    def _end_frozen(self) -> None:
+        running = {child.program.name: child.process for child in self._children if child.process}
+        for name in self._frozen.overdue([name for name, process in running.items() if is_stopped(process.pid)]):
+            self._show(name, False, [b"The process is frozen, so it is ended and started again."])
+            running[name].kill()
 
     def _spawn(self, program: Program, group: int) -> Child:
         return Child(
