@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 import msgspec
 
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.units import from_unit
+from broker_runtime.units import Quantity, from_unit
 
 Columns = dict[str, Any]  # by field name, a list or a NumPy array; all of one length
 
@@ -33,6 +33,16 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=
     def read(cls, values: dict[str, Any]) -> Self:
         """A number may come as text, as it does from a variable."""
         return msgspec.convert(values, cls, strict=False, dec_hook=from_unit)
+
+    @classmethod
+    def secret_keys(cls) -> set[str]:
+        """Those that are marked with `Meta(extra={"secret": True})`."""
+        return {
+            setting.encode_name
+            for setting in msgspec.structs.fields(cls)
+            for meta in getattr(setting.type, "__metadata__", ())
+            if isinstance(meta, msgspec.Meta) and (meta.extra or {}).get("secret")
+        }
 
 
 S = TypeVar("S", bound=Settings)
@@ -151,6 +161,19 @@ class Broker(Plugin[S], ABC):
     def fingerprint(self) -> str:
         """Changes when the data does, so that a finite run does not resume into other data."""
         return ""
+
+    def origin(self) -> dict[str, Any]:
+        """The settings that say which source this is, by key. A stored position is not applied to another source.
+
+        By default, all but durations, sizes and secrets. Logins in URLs, and keys named like secrets, never count.
+        """
+        settings, secret = self.settings, self.settings.secret_keys()
+        values = {each.encode_name: getattr(settings, each.name) for each in msgspec.structs.fields(settings)}
+        return {key: value for key, value in values.items() if key not in secret and not isinstance(value, Quantity)}
+
+    def data_version(self) -> str:
+        """Of a finite source in an endless run: differs only where the data does. Empty if that cannot be told."""
+        return self.fingerprint()
 
     @abstractmethod
     def read(self, position: Any) -> Iterator[Chunk]:

@@ -87,6 +87,7 @@ class Node(Struct, kw_only=True):
     resources: Resources = Resources()
     on_error: OnError = OnError()
     live: bool = False  # a source that does not end by itself
+    same_source: str = ""  # the user's consent to one change of a broker's source
     paired_by: str = ""  # a collator whose pairs would shift if this component lost a packet
     poll: float | None = None  # seconds between an inlet's calls
     checkpoints: bool = False  # an inlet whose code calls `adapter.checkpoint()`

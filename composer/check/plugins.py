@@ -34,8 +34,9 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
         plugin.SETTINGS, draft.component.settings, draft.at, f"the {node.uses} {kind}", fields_of(KEYS_BY_KIND[kind])
     )
     node.settings = {key: _as_stored(draft.component.settings[key], value) for key, value in values.items()}
-    node.mapping = keys.mapping if isinstance(keys, BrokerKeys) else {}
-    check_values(node.settings, draft.at, report, _secret_settings(plugin))
+    if isinstance(keys, BrokerKeys):
+        node.mapping, node.same_source = keys.mapping, keys.same_source
+    check_values(node.settings, draft.at, report, {*plugin.SETTINGS.secret_keys(), "token"})
     _mount_paths(draft, plugin, root, report)
     try:
         settings = _unfilled(plugin.SETTINGS, values)
@@ -112,16 +113,6 @@ def _as_stored(given: Any, converted: Any) -> Any:
     if isinstance(given, list) and isinstance(converted, list | tuple):
         return [_as_stored(*pair) for pair in zip(given, converted, strict=True)]
     return converted if type(converted) is str else given
-
-
-def _secret_settings(plugin: type[Plugin[Any]]) -> set[str]:
-    marked = {
-        key
-        for key, field in fields_of(plugin.SETTINGS).items()
-        for meta in getattr(field.type, "__metadata__", ())
-        if isinstance(meta, msgspec.Meta) and (meta.extra or {}).get("secret")
-    }
-    return marked | {"token"}
 
 
 def _mount_paths(draft: Draft, plugin: type[Plugin[Any]], root: Path, report: Report) -> None:

@@ -89,6 +89,7 @@ class BrickKeys(SourceKeys, kw_only=True, frozen=True):
 class BrokerKeys(SourceKeys, kw_only=True, frozen=True):
     broker: Annotated[Text, about("The kind of source.")]
     mapping: Annotated[dict[str, str | int], about("Source columns by target field; others match by name.")] = {}
+    same_source: Annotated[str, about("The code from a refused start: the changed source keeps its position.")] = ""
 
 
 class SinkKeys(ComponentKeys, kw_only=True, frozen=True):

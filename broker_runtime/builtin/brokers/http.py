@@ -64,6 +64,9 @@ class HttpBroker(Broker[HttpBrokerSettings]):
     def is_live(cls, settings: HttpBrokerSettings) -> bool:
         return settings.poll is not None
 
+    def origin(self) -> dict[str, Any]:
+        return {key: getattr(self.settings, key) for key in ("url", "params", "body", "records")}
+
     def discover(self) -> Type | None:
         return table_of_records(self._records(self._fetch(self._first_url())[1]), "the answer")
 

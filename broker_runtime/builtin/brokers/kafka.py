@@ -51,10 +51,14 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
     def is_live(cls, settings: KafkaBrokerSettings) -> bool:
         return not settings.until_end
 
+    def origin(self) -> dict[str, Any]:
+        return {"servers": sorted(map(str.strip, self.settings.servers.split(","))), "topic": self.settings.topic}
+
     def read(self, position: Any) -> Iterator[Chunk]:
         self._connect()
         if position and position["topic"] != self.settings.topic:
-            raise RunError(f"This run has been reading the topic {position['topic']}. To change it, use --fresh.")
+            mend = f"To change it, start with --forget {self.context.component}."
+            raise RunError(f"This run has been reading the topic {position['topic']}. {mend}")
         if position:
             self.offsets, self.ends = dict(position["offsets"]), dict(position["ends"])
         else:

@@ -163,6 +163,14 @@ class SqlBroker(Broker[SqlSettings]):
         if self.follower:
             yield Chunk([], self._position() | {"count": 0})  # the next run counts its own rows
 
+    def origin(self) -> dict[str, Any]:
+        settings, words = self.settings, (self.settings.query or self.fingerprint()).split()
+        read = {"table": settings.table, "query": words, "params": settings.params, "key": self.key}
+        return {"url": address_of(settings).place, **read}
+
+    def data_version(self) -> str:
+        return ""
+
     def close(self) -> None:
         if self.database:
             self.database.close()

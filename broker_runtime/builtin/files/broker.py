@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from broker_runtime.api.plugin import Broker, Chunk
 from broker_runtime.api.types import Type
+from broker_runtime.builtin.files.content import content_version
 from broker_runtime.builtin.files.files import DataFile, is_remote, local_files
 from broker_runtime.builtin.files.reader import Reader, S
 from broker_runtime.builtin.files.remote import remote_files, remote_requirements
@@ -40,6 +41,13 @@ class FileBroker(Broker[S]):
     def describe(self) -> Type | None:
         """Remote files are known only at start, so that validating needs no connection."""
         return None if is_remote(self.settings.path) else self.discover()
+
+    def origin(self) -> dict[str, Any]:
+        return {"path": self.settings.path, "storage": self.settings.storage.get("endpoint_url")}
+
+    def data_version(self) -> str:
+        by_content = "" if is_remote(self.settings.path) else content_version(self.files)
+        return by_content or self.fingerprint()
 
     def discover(self) -> Type | None:
         for file in self.files:

@@ -26,6 +26,8 @@ SERVER = re.compile(
     r"(?:/(?P<database>[^?]*))?(?:\?(?P<options>.*))?"
 )
 HOST = re.compile(r"(\[[^]]+\]|[^:]*)(?::(\d+))?")
+PORTS = {"postgresql": 5432, "mysql": 3306}
+PLACING = re.compile(r"^(host(addr)?|port|dbname|service|options)$|schema|unix.?socket", re.IGNORECASE)
 FORMS = "postgresql://USER:PASSWORD@HOST/DATABASE, mysql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
 
 
@@ -60,6 +62,13 @@ class Address:
     @property
     def port(self) -> int | None:
         return self.servers[0][1]
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Which data it leads to, whoever logs in and however."""
+        options = {key: value for key, value in self.options.items() if PLACING.search(key)}
+        servers = sorted((host.lower(), port or PORTS.get(self.dialect)) for host, port in self.servers)
+        return self.dialect, servers, self.database, options
 
     def __str__(self) -> str:
         if self.dialect == "sqlite":

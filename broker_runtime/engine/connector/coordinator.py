@@ -80,8 +80,8 @@ class Coordinator:
                 self._awaited.discard(member)
             case _ if self.phase == "closed":
                 return
-            case control.Ready(fingerprint, secrets):
-                seat.fingerprint, seat.secrets = fingerprint, secrets
+            case control.Ready(fingerprint, secrets, origin):
+                seat.fingerprint, seat.secrets, seat.origin = fingerprint, secrets, origin
             case control.StopAsked():
                 self.stop()
             case _ if self.phase == "gathering":
@@ -155,7 +155,7 @@ class Coordinator:
             to_replay = [] if checkpoint.number else letters.to_replay(node.name)
             for replica, member in enumerate(node.members):
                 own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
-                own.secrets = self.roster.secrets_before(node.name)
+                own.secrets, own.anew = self.roster.secrets_before(node.name), node.name in ledger.anew
                 self.world.send(member, own, ledger.state_of(member))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.carrying import carried_on
+from broker_runtime.engine.connector.origins import Origins, as_first_seen, origins_of, refuse_other_source, to_run_anew
 from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
 from broker_runtime.engine.connector.resumption import resumes, sharing_of
 from broker_runtime.engine.connector.roster import Seat
@@ -25,6 +26,8 @@ class Ledger:
         self.overtaken = False  # an earlier launch's incremental run is being published, and there is newer data
         self.set_aside: Counter[str] = Counter(self.checkpoint.set_aside)
         self.forgiven: Counter[str] = Counter()  # what an endless run had set aside before this start
+        self.anew: set[str] = set()  # the components that start over, until a checkpoint holds them
+        self._origins: Origins = {}
         self._blueprint, self._launch, self._world = blueprint, launch, world
 
     @property
@@ -41,9 +44,9 @@ class Ledger:
 
     def choose_run(self, seats: dict[str, Seat]) -> None:
         """Go on with the stored run, or begin a new one. Raises RunError where neither will do."""
-        fingerprint = self._fingerprint(seats)
+        fingerprint, origins = self._fingerprint(seats), origins_of(self._blueprint, seats)
         if not resumes(self.run, self.checkpoint, self._blueprint, self.endless, fingerprint, self._launch.id):
-            self._begin_run(fingerprint)
+            self._begin_run(fingerprint, origins)
         elif not self.started:
             outdated = self.run.launch != self._launch.id and self.run.fingerprint != fingerprint
             self.overtaken = outdated and self.checkpoint.final and bool(self.run.incremental)
@@ -56,6 +59,7 @@ class Ledger:
             if self.endless and self.run.verdict and not self.unpublished:
                 self._forget_removed_letters()
             self.forgiven = Counter(self.checkpoint.set_aside if self.endless else {})
+        self._compare_sources(origins)
         self.started = True
 
     def begin_generation(self) -> None:
@@ -78,9 +82,10 @@ class Ledger:
             set_aside=dict(self.set_aside),
             letters=self._world.letters.stage(),
             notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
+            origins=self._origins,
         )
         self._world.save(checkpoint)
-        before, self.checkpoint = self.checkpoint, checkpoint
+        before, self.checkpoint, self.anew = self.checkpoint, checkpoint, set()
         if self.run.crashes and checkpoint.states != before.states:
             self._store(replace(self.run, crashes={}))
 
@@ -101,13 +106,30 @@ class Ledger:
             complete = self.checkpoint.final and not self.unpublished
             self._store(replace(self.run, verdict=verdict, resumable=self.run.resumable and not complete, crashes={}))
 
-    def _begin_run(self, fingerprint: str) -> None:
+    def _begin_run(self, fingerprint: str, origins: Origins) -> None:
         run = Run(self._world.new_id(), fingerprint=fingerprint, endless=self.endless)
         if not self._launch.replay:
             run.incremental = self._blueprint.incremental
             run.carried = carried_on(self.run, self.checkpoint, self._blueprint)
+            run.origins = origins
+            for node in self._blueprint.nodes:
+                if node.member(0) in run.carried:
+                    refuse_other_source(node, self.run.origins.get(node.name, {}), origins[node.name])
         untold = self.checkpoint.set_aside if self.overtaken else {}
         self.run, self.checkpoint, self.overtaken = run, Checkpoint(run.run_id, set_aside=untold), False
+
+    def _compare_sources(self, now: Origins) -> None:
+        if self.started:
+            now = as_first_seen(now, self._origins)
+        if self.endless and self.checkpoint.number and self.started:
+            for node in self._blueprint.nodes:
+                refuse_other_source(node, self._origins[node.name], now[node.name])
+        elif self.endless and self.checkpoint.number and not self.checkpoint.final:
+            with_state = {member.partition(".")[0] for member, state in self.checkpoint.states.items() if state}
+            self.anew = to_run_anew(self._blueprint, self.checkpoint.origins, now, with_state)
+            for name in sorted(name for name in self.anew if not self._blueprint.inputs(name)):
+                logging.info("Reading %s again.", name)
+        self._origins = now
 
     def _forget_removed_letters(self) -> None:
         """Those that were replayed or deleted while the run was stopped."""

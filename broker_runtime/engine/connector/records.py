@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from broker_runtime.engine.wire.control import Beat
+from broker_runtime.engine.wire.control import Beat, Origin
 
 Outcome = Literal["finished", "stopped", "failed", "refused"]
 
@@ -33,6 +33,7 @@ class Run(Struct):
     verdict: Verdict | None = None
     incremental: list[str] = []  # the members whose position the next run takes over
     carried: dict[str, bytes] = {}  # their states at the end of the last finished run
+    origins: dict[str, Origin] = {}  # of those positions
 
 
 class Checkpoint(Struct):
@@ -46,6 +47,7 @@ class Checkpoint(Struct):
     set_aside: dict[str, int] = field(default_factory=dict)  # by component
     letters: dict[str, Any] = field(default_factory=dict)  # receipts for the dead letters, by component
     notes: list[bytes] = []  # from members, for all members
+    origins: dict[str, Origin] = {}  # of the positions, by component
 
 
 class MemberStatus(Struct):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.data.graph import feeders_of_loop, upstream
-from broker_runtime.engine.wire.control import Beat, Published, Quiet, Report, Snapshot, layout_of
+from broker_runtime.engine.wire.control import Beat, Origin, Published, Quiet, Report, Snapshot, layout_of
 from broker_runtime.system.secrets import Mask
 
 
@@ -15,6 +15,7 @@ class Seat:
     address: str
     fingerprint: str | None = None  # known once its `setup` is done
     secrets: list[Mask] = field(default_factory=list)
+    origin: Origin = field(default_factory=dict)
     beat: Beat = field(default_factory=Beat)
     quiet: Quiet | None = None
     snapshot: Snapshot | None = None

@@ -1,9 +1,12 @@
 """Reads a broker's chunks, and knows at each moment where reading would go on."""
 
 import math
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import NO_ANSWER_YET, Broker, Chunk, Outage
@@ -11,8 +14,10 @@ from broker_runtime.data.codec.columns import length, take, to_rows
 from broker_runtime.data.codec.loads import Load, has_arrow, load_of
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
-from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.control import DATA, Origin, Start, digest
 from broker_runtime.errors import RunError
+from broker_runtime.system.secrets import without_secrets
+from broker_runtime.system.variables import fill
 
 SILENCE = 1.0  # seconds; a live broker yields twice as often, unless a connection or a query holds it up
 
@@ -40,6 +45,18 @@ class HostedBroker(Source):
 
     def fingerprint(self) -> str:
         return "" if self.node.live else self.broker.fingerprint()
+
+    def origin(self) -> Origin:
+        if self.outlives_generations:
+            return {}  # it has no position
+        named = msgspec.to_builtins(self.broker.origin(), enc_hook=str)
+        for mount in self.node.mounts:
+            if mount.setting in named:  # as written, and so the same in a container or in a folder that has moved
+                written = fill(self.node.settings[mount.setting], os.environ)
+                named[mount.setting] = os.path.normpath(written.removeprefix(mount.prefix))
+        if self.broker.context.endless and not self.node.live and (version := self.broker.data_version()):
+            named[DATA] = version
+        return {key: digest(value) for key, value in without_secrets(named).items()}
 
     def restore(self, saved: bytes, start: Start) -> None:
         self.broker.close()

@@ -107,6 +107,9 @@ class Member(ABC, Generic[R]):
         saved = msgspec.msgpack.decode(body, type=Saved) if body else Saved()
         if not start.checkpoint:
             saved = Saved(saved.role)  # an incremental broker's position outlasts its run; its counts do not
+        if start.anew:
+            receipt = saved.role if self.assignment.node.kind == "sink" else b""
+            saved = Saved(receipt, saved.counts, Mark() if saved.mark.end else saved.mark)
         self.role.restore(saved.role, start)
         self.role.checkpointed(start.notes)
         self._received, self._mark = saved.counts.received, saved.mark

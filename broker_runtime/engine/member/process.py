@@ -77,7 +77,7 @@ class MemberProcess:
         self.member.set_up()
         self._phase = "set up"
         fingerprint = control.digest([*own, self.member.role.fingerprint()])
-        self._session.report(control.Ready(fingerprint, secrets))
+        self._session.report(control.Ready(fingerprint, secrets, self.member.role.origin()))
 
     def _begin(self) -> Start:
         while not (isinstance(given := self.member.events.get(), Given) and isinstance(given.order, Start)):

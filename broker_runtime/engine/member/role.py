@@ -20,7 +20,7 @@ from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.step import Setting, Step
-from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.control import Origin, Start
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
@@ -99,6 +99,9 @@ class Role(ABC):
 
     def fingerprint(self) -> str:
         return ""
+
+    def origin(self) -> Origin:
+        return {}
 
     @abstractmethod
     def restore(self, saved: bytes, start: Start) -> None:

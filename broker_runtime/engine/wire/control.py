@@ -12,6 +12,9 @@ from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.system.secrets import Mask
 
 SAMPLES_SWITCH = "COMPOSER_SAMPLES"
+DATA = "(data)"
+
+Origin = dict[str, str]  # a digest of each setting that names a broker's source, and of its DATA where that is known
 
 
 class Counts(Struct):
@@ -31,6 +34,7 @@ class Ready(Struct, tag=True):
 
     fingerprint: str
     secrets: list[Mask] = []
+    origin: Origin = {}
 
 
 class PortView(Struct):
@@ -120,6 +124,7 @@ class Start(Struct, tag=True):
     addresses: dict[str, str]
     letters: list[tuple[str, bytes]] = field(default_factory=list)  # input port and packet, to be replayed
     secrets: list[Mask] = []  # of the components before it
+    anew: bool = False  # it starts over within the run, keeping only its counts and a sink's receipt
     notes: list[bytes] = []
 
 
