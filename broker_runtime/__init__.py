@@ -1,5 +1,5 @@
 """The run-time half of Composer: the only part that goes into images."""
 
-from broker_runtime.api.brick import Adapter, BrickBase, InletBrickBase
+from broker_runtime.api.brick import Adapter, BrickBase, InletBrickBase, Retry
 
-__all__ = ["Adapter", "BrickBase", "InletBrickBase"]
+__all__ = ["Adapter", "BrickBase", "InletBrickBase", "Retry"]

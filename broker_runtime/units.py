@@ -1,10 +1,10 @@
-"""Durations and sizes, as numbers or with a unit."""
+"""Durations, sizes and rates, as numbers or with a unit."""
 
 import re
 from fractions import Fraction
 from typing import Any, ClassVar, Self, cast
 
-_AMOUNT = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*([a-zA-Z]*)\s*")
+_AMOUNT = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*(/?[a-zA-Z]*)\s*")
 
 
 class Quantity:
@@ -56,6 +56,14 @@ class Size(Quantity, int):
         for suffix in ("", "b", "i", "ib")
     }
     WANTED = 'a size, such as "512Mi", "2Gi", "500MB" or a number of bytes'
+
+
+class Rate(Quantity, float):
+    """Times a second."""
+
+    UNITS = {"": 1} | {f"/{unit}": 1 / Fraction(seconds) for unit, seconds in Duration.UNITS.items() if unit}
+    LEAST, MOST = 1 / 86400, 1e7
+    WANTED = 'a rate, such as "50/s", "3000/m" or "1000/h"'
 
 
 def from_unit(declared: type, value: Any) -> Any:

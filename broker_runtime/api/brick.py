@@ -6,6 +6,15 @@ from typing import Any
 
 DEFAULT_PORT = "A"
 DEFAULT_STREAM = "default"
+LONGEST_RETRY = 86400.0
+
+
+class Retry(Exception):
+    """Raise this to have the whole brick wait, as after HTTP 429. The packet is then tried again, however often."""
+
+    def __init__(self, after: float = 1.0) -> None:
+        self.after = min(max(float(after), 0.001), LONGEST_RETRY)
+        super().__init__(f"again in {self.after:g} s")
 
 
 def _refuse(packet: Any, cause: str) -> None:

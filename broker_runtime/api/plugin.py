@@ -245,6 +245,10 @@ class Sink(Plugin[S], ABC):
     def check_result(self) -> None:
         """Raise RunError if all that a finite run has written had better not be published. Then no sink publishes."""
 
+    def settle(self) -> list[Rejected]:
+        """Wait for what `write` has left under way, and return what has failed since. Called before each `stage`."""
+        return []
+
     @abstractmethod
     def stage(self) -> Any:
         """Make all that was written durable but not yet visible, and return a receipt for it as plain data."""

@@ -101,6 +101,11 @@ class Node(Struct, kw_only=True):
     event_time: EventTime | None = None
     tick: float | None = None
     batch_size: int | None = None
+    batch_wait: float | None = None
+    in_flight: int = 1
+    ordered: bool = True
+    rate: float | None = None  # calls a second, over all replicas
+    timeout: float | None = None
     published_ports: list[int] = field(default_factory=list)  # TCP ports that the solution asked to listen on
     dialect: str = ""  # the system that a brick was written for, where that is not Composer
     code_digest: str = ""  # changes with the component's code and requirements
@@ -108,6 +113,11 @@ class Node(Struct, kw_only=True):
     @property
     def name(self) -> str:
         return self.container_name
+
+    @property
+    def has_step(self) -> bool:
+        """Whether it is called as a brick is, and so can hand its unfinished packets in at a checkpoint."""
+        return self.kind == "brick" or (self.kind == "service" and not self.settings.get("request_stream"))
 
     def member(self, replica: int) -> str:
         """The name of one replica's process. No component's name holds a dot."""

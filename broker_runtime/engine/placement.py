@@ -27,6 +27,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     state: str = "/composer/state"  # the connector's
     dead_letters: str = "/composer/dead-letters"  # the connector's
     solution: str = ""  # the name of its file, by which the connector claims its dead letters
+    scratch: str = ""  # a folder that outlasts a crash of this process; with none, no packet is blamed for one
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
     fresh: bool = False  # discard the stored run, once for this launch
     replay: bool = False  # feed the dead letters in, in place of the sources

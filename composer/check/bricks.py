@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from broker_runtime.engine.step.failure import lacks_position
@@ -139,9 +140,26 @@ def _fill(brick: _Brick, findings: Findings) -> None:
     node.poll = None if keys.poll is None else float(keys.poll)
     node.checkpoints, node.keeps_state = draft.is_source and findings.checkpoints, bool(findings.changes)
     node.tick, node.batch_size = None if keys.tick is None else float(keys.tick), keys.batch_size
+    node.in_flight, node.ordered = keys.in_flight or 1, keys.ordered
+    node.rate, node.timeout, node.batch_wait = (
+        it if it is None else float(it) for it in (keys.rate, keys.timeout, keys.batch_wait)
+    )
     named = [source.ports for source in brick.code.reached.values()]
     if named and None not in named and not findings.dialect:
         draft.used_ports = {port for ports in named for port in ports or ()} | set(findings.ports)
+
+
+def _check_calls(draft: Draft, keys: BrickKeys, findings: Findings, report: Report) -> None:
+    at, uses = draft.at, draft.node.uses
+    for key in () if findings.batch else filter(partial(getattr, keys), ("batch_size", "batch_wait")):
+        report.refuse(at / key, f'{uses} has no process_batch. Define it, or remove "{key}".')
+    for key in filter(partial(getattr, keys), ("in_flight", "rate", "timeout")):
+        if draft.is_source:
+            report.refuse(
+                at / key, f'This is for the calls that packets cause, and {draft.name} has no inputs. Remove "{key}".'
+            )
+        elif findings.dialect in ("erdos", "pyleus"):
+            report.refuse(at / key, f'{uses} is called as its own system would call it. Remove "{key}".')
 
 
 def _check_role(draft: Draft, keys: BrickKeys, findings: Findings, report: Report) -> None:
@@ -154,8 +172,7 @@ def _check_role(draft: Draft, keys: BrickKeys, findings: Findings, report: Repor
         _check_poll(draft, keys, report)
     elif draft.node.live and findings.changes and not draft.miswired:
         report.refuse(at / "brick", f"{uses} {lacks_position(findings.changes)}")
-    if keys.batch_size and not findings.batch:
-        report.refuse(at / "batch_size", f'{uses} has no process_batch. Define it, or remove "batch_size".')
+    _check_calls(draft, keys, findings, report)
     if keys.tick is not None and keys.tick <= 0:
         report.refuse(at / "tick", 'Expected a duration above zero, such as "1s".')
     elif keys.tick and not findings.ticks:

@@ -103,6 +103,7 @@ def _take_contract(draft: Draft, keys: ServiceKeys, proto: Path, rpc: Rpc, repor
     node.settings, node.uses = msgspec.to_builtins(settings), keys.service or rpc.service
     node.takes = _with_kept(takes, keys.keep, takes) if draft.inputs else ANY
     node.gives, node.live = _with_kept(gives, keys.keep, takes), keys.live
+    node.rate, node.ordered = None if keys.rate is None else float(keys.rate), keys.ordered
     node.code_digest = hashlib.sha256(contents.descriptors).hexdigest()
     write_if_changed(compiled := cache_folder("protos") / f"{node.code_digest}.binpb", contents.descriptors)
     draft.part = dataclasses.replace(draft.part, sources={DESCRIPTORS: compiled, PROTO: proto})
@@ -130,7 +131,7 @@ def _check_keys(at: Location, keys: ServiceKeys, rpc: Rpc, is_source: bool, repo
         report.refuse(at / "live", 'Only an rpc that takes Empty can be live. Remove "live".')
     if (keys.replicas or 1) > 1 and (is_source or keys.container):
         report.refuse(at / "replicas", 'A source, and a model in a shared "container", run once. Remove "replicas".')
-    for key in ("keep", "in_flight") if is_source or rpc.input_stream else ():
+    for key in ("keep", "in_flight", "rate") if is_source or rpc.input_stream else ():
         if getattr(keys, key):
             report.refuse(at / key, f"This needs a call for each packet, and {rpc.name} is not called so. Remove it.")
 

@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
 from broker_runtime.data.blueprint import GRPC_PORT
-from broker_runtime.units import Duration, Size
+from broker_runtime.units import Duration, Period, Rate, Size
 
 FORMAT_VERSION = 1
 
@@ -61,7 +61,16 @@ class SourceKeys(ComponentKeys, frozen=True):
     idle_after: Annotated[Duration | None, about("After this silence, the source holds no watermark back.")] = None
 
 
-class BrickKeys(SourceKeys, kw_only=True, frozen=True):
+class CallKeys(SourceKeys, frozen=True):
+    in_flight: Annotated[
+        Annotated[int, Meta(ge=1, le=100_000)] | None, about("How many calls each replica has under way at once.")
+    ] = None
+    ordered: Annotated[bool, about("Whether results keep their packets' order, where calls overlap.")] = True
+    rate: Annotated[Rate | None, about('The most calls begun, over all replicas, such as "50/s" or "3000/m".')] = None
+    timeout: Annotated[Period | None, about("A call that takes longer has failed.")] = None
+
+
+class BrickKeys(CallKeys, kw_only=True, frozen=True):
     brick: Annotated[Text, about("A file, package or dotted module, with an optional :name; or a ready-made one.")]
     options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
     files: Annotated[
@@ -80,7 +89,8 @@ class BrickKeys(SourceKeys, kw_only=True, frozen=True):
     live: Annotated[bool | None, about("Whether this inlet goes on until it is stopped.")] = None
     poll: Annotated[Duration | None, about("Call this inlet again and again, with this wait between calls.")] = None
     tick: Annotated[Duration | None, about("How often on_tick is called.")] = None
-    batch_size: Annotated[Annotated[int, Meta(ge=1)] | None, about("The most packets for one process_batch.")] = None
+    batch_size: Annotated[Annotated[int, Meta(ge=1)] | None, about("The packets for one process_batch.")] = None
+    batch_wait: Annotated[Duration | None, about("How long a batch may wait to fill.")] = None
     proto: Annotated[Text | None, about("A .proto file that holds the messages `takes` and `gives`.")] = None
     takes: Annotated[Text | None, about("The message that the brick takes.")] = None
     gives: Annotated[Text | None, about("The message that the brick gives.")] = None
@@ -96,14 +106,12 @@ class SinkKeys(ComponentKeys, kw_only=True, frozen=True):
     sink: Annotated[Text, about("The kind of destination.")]
 
 
-class ServiceKeys(SourceKeys, kw_only=True, frozen=True):
+class ServiceKeys(CallKeys, kw_only=True, frozen=True):
     service: Annotated[str, about("The image of a gRPC model.")] = ""
     address: Annotated[str, about("HOST:PORT of a model that already runs; then no container is started.")] = ""
     proto: Annotated[Text, about("The model's .proto file.")]
     rpc: Annotated[str, about("The rpc to call, where the file has several.")] = ""
     keep: Annotated[list[Text], about("Fields of a packet to copy into its results.")] = []
-    in_flight: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about("How many calls are made at once.")] = None
-    timeout: Annotated[Duration | None, about("How long one call may take.")] = None
     live: Annotated[bool, about("Go on asking this source after it has ended.")] = False
     port: Annotated[int, Meta(ge=1, le=65535), about("Where the model listens in its container.")] = GRPC_PORT
     container: Annotated[str, about("Components with the same name here call one container.")] = ""

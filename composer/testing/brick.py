@@ -28,8 +28,9 @@ from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.engine.step.output import ListOutput
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.shape import shape_of
-from broker_runtime.engine.step.step import Setting, Step
+from broker_runtime.engine.step.step import Step
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick, with_host
 from broker_runtime.system.wording import suggestion
@@ -37,6 +38,9 @@ from composer.check.probe_format import CONFIG_NAMES
 from composer.check.ready_made import is_ready_made
 from composer.errors import UsageError
 from composer.spec.document import read_document
+from composer.spec.keys import BrickKeys
+
+CALL_KEYS = ("batch_size", "batch_wait", "in_flight", "ordered", "rate", "timeout")
 
 
 @dataclass
@@ -56,22 +60,22 @@ def run_brick(
     packets: Iterable[Any] | None = None,
     options: dict[str, Any] | None = None,
     *,
-    batch_size: int | None = None,
     retries: int = 0,
     polls: int | None = None,
+    **keys: Any,
 ) -> BrickResult:
     """Take a brick through its whole life.
 
     `brick` is a function, a class, or a path with an optional `:name`. A packet may be `(payload, port)`,
     and a table such as a DataFrame stands for its rows.
     With no packets, the brick is called as an inlet: once, or `polls` times as under "poll". Nothing waits,
-    be it a poll or a retry.
+    be it a poll or a retry. `keys` are those of CALL_KEYS, as in a solution.
     """
     if polls is not None and (packets is not None or polls < 1):
         raise UsageError("polls is how often an inlet is called. Give it a number from 1, and no packets.")
     held = HeldOutput(output := ListOutput())
     with _imported(brick) as target, _own_exceptions():
-        setting = _setting(target, options or {}, packets is None, batch_size, retries)
+        setting = _setting(target, options or {}, packets is None, _node(target, retries, keys))
         if polls is None:
             step = Step(target, setting, output)
         else:
@@ -79,8 +83,8 @@ def run_brick(
             held.hold()
         if packets is None:
             step.producer.produce(polls=polls or 1)
-        for port, run in groupby(map(_addressed, _rows(packets)), key=itemgetter(1)):
-            step.consume(Parcel.of([encode(payload) for payload, _ in run], port))
+        runs = groupby(map(_addressed, _rows(packets)), key=itemgetter(1))
+        step.consume(*(Parcel.of([encode(payload) for payload, _ in run], port) for port, run in runs))
         step.finish()
         step.close()
     held.release()
@@ -140,7 +144,18 @@ def _polled(setting: Setting, brick: Any) -> Setting:
     return replace(setting, node=node, tracking=Tracking(Path(inspect.getfile(brick)).parent, guarded=None))
 
 
-def _setting(brick: Any, options: dict[str, Any], inlet: bool, batch_size: int | None, retries: int) -> Setting:
+def _node(brick: Any, retries: int, keys: dict[str, Any]) -> Node:
+    for name in keys.keys() - set(CALL_KEYS):
+        raise UsageError(f'run_brick takes no "{name}".{suggestion(name, [*CALL_KEYS, "retries", "options"])}')
+    try:
+        read = BrickKeys.read({"brick": brick.__name__, **keys})
+    except ValueError as error:
+        raise UsageError(f"run_brick: {error}.") from None
+    given = {name: value for name in keys if (value := getattr(read, name)) is not None}
+    return Node(container_name="brick", kind="brick", uses=brick.__name__, on_error=OnError(retries, 0), **given)
+
+
+def _setting(brick: Any, options: dict[str, Any], inlet: bool, node: Node) -> Setting:
     shape = shape_of(brick, inlet)
     configs = filter(Path.is_file, map(partial(Path, Path(inspect.getfile(brick)).parent), CONFIG_NAMES))
     defaults: dict[str, Any] = next((read_document(config).value for config in configs), {})
@@ -151,12 +166,11 @@ def _setting(brick: Any, options: dict[str, Any], inlet: bool, batch_size: int |
         raise UsageError(
             f'"{name}" is not an option of {brick.__name__}.{suggestion(name, declared, "Its options are")}'
         )
-    node = Node(
-        container_name="brick", kind="brick", uses=brick.__name__, batch_size=batch_size, on_error=OnError(retries, 0)
-    )
     inputs = [] if inlet else [Connection(source="test", target="brick")]
     # A run would go back to a checkpoint to learn what a batch changes. Here, all is saved before each one.
-    tracking = Tracking(Path(inspect.getfile(brick)).parent, guarded=None) if shape.batch else None
+    tracking = (
+        Tracking(Path(inspect.getfile(brick)).parent, guarded=None) if shape.batch or node.in_flight > 1 else None
+    )
     return Setting(
         Blueprint(name="test", nodes=[node], connections=inputs), node, defaults | options, tracking=tracking
     )

@@ -1,6 +1,7 @@
 """HTTP requests with retries. Messages name only the host, as a URL's path and query may hold a secret."""
 
 import time
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -47,11 +48,12 @@ def origin(url: str) -> str:
 
 
 class Client:
-    def __init__(self, settings: HttpSettings, context: Context) -> None:
+    def __init__(self, settings: HttpSettings, context: Context, before_each: Callable[[], None] | None = None) -> None:
         import requests
 
         self.settings = settings
         self.context = context
+        self._before_each = before_each
         self.origin = origin(settings.url)
         self.session = requests.Session()
         # Reading the environment anew for each request would take longer than the request.
@@ -94,6 +96,8 @@ class Client:
     def _once(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> Answer:
         import requests
 
+        if self._before_each:
+            self._before_each()
         host, is_trusted = origin(url), origin(url) == self.origin
         headers = ({"Content-Type": "application/json"} if body is not None else {}) | headers
         try:

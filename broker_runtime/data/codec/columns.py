@@ -121,3 +121,19 @@ def _arrow_array(stream: memoryview) -> Any:
 def _text_class(column: Any) -> str:
     cls = type(next((value for value in column if value is not None), None)) if isinstance(column, list) else None
     return cls.__name__ if cls in (date, Decimal, UUID) and set(map(type, column)) <= {cls, type(None)} else ""
+
+
+def stacked(tables: list[Columns]) -> Columns | None:
+    """One after another; None unless they have the same columns, each a list or the same kind of array throughout."""
+    kinds = [
+        {name: (getattr(it, "dtype", None), getattr(it, "shape", ())[1:]) for name, it in table.items()}
+        for table in tables
+    ]
+    if any(each != kinds[0] for each in kinds):
+        return None
+    return {
+        name: [value for table in tables for value in table[name]]
+        if dtype is None
+        else sys.modules["numpy"].concatenate([table[name] for table in tables])
+        for name, (dtype, _) in kinds[0].items()
+    }

@@ -39,10 +39,14 @@ class Partitioner:
             shares[replica].append(packet)
         return shares[:-1], [self._rejected(decode(packet)) for packet in shares[-1]]
 
+    def replicas_of(self, packets: list[bytes]) -> list[int]:
+        """-1 for a packet that has no key."""
+        return self._route(_row_values(packets, self._fields))
+
     def indices(self, packets: list[bytes]) -> list[list[int]]:
         """Where each replica's packets are, and last those that have no key."""
         shares: list[list[int]] = [[] for _ in range(self._replicas + 1)]
-        for index, replica in enumerate(self._route(_row_values(packets, self._fields))):
+        for index, replica in enumerate(self.replicas_of(packets)):
             shares[replica].append(index)
         return shares
 

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.ledger import Ledger
 from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
+from broker_runtime.engine.connector.resumption import sharing_of
 from broker_runtime.engine.connector.roster import Roster, Seat
+from broker_runtime.engine.connector.unfinished import HandingIn, dealt
 from broker_runtime.engine.connector.world import Launch, World
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Order, Report, Snapshot
@@ -41,6 +43,7 @@ class Coordinator:
         self.checkpoints, self.paused_seconds = 0, 0.0
         self.checkpoint_at: float | None = None
         self._number = 0  # of the checkpoint that is being taken
+        self._handing_in = HandingIn(blueprint)
         self._stop: Verdict | None = None
         self._stop_announced = self._saved_for_stop = False
         self._unsaved: dict[str, int] = {}  # by live source, the packets that no checkpoint holds
@@ -88,6 +91,15 @@ class Coordinator:
                 return  # from a source that has outlived the last generation
             case control.SetAside():
                 self._set_aside(self.roster.component_of[member], report, body)
+            case control.Blamed():
+                self.ledger.forgive_crashes(member)
+            case control.HoldBack():
+                for other in set(self.blueprint.node(self.roster.component_of[member]).members) - {member}:
+                    self.world.send(other, report)
+            case control.Overflowing(checkpoint):
+                if self.phase == "draining" and checkpoint == self._number:
+                    self._handing_in.give_up()
+                    self._repause(hand_in=False)
             case control.Broken(sender):
                 self._recover(sender)
             case _:
@@ -114,6 +126,8 @@ class Coordinator:
         elif self.phase == "draining" and self.roster.drained(self._number):
             self.phase, self._frozen_at = "snapshotting", now
             self._tell_all(control.TakeSnapshot(self._number, sorted(+self.ledger.set_aside)))
+        elif self.phase == "draining" and self._handing_in.is_due(now):
+            self._repause(hand_in=True)
         elif self.phase == "snapshotting" and (snapshots := self.roster.snapshots(self._number)):
             self._complete(snapshots)
         elif self.phase == "publishing" and self.roster.published(self.ledger.checkpoint.number):
@@ -151,11 +165,14 @@ class Coordinator:
             letters.publish(checkpoint.letters)
         addresses = {member: seat.address for member, seat in self.roster.seats.items()}
         start = control.Start(run.run_id, run.generation, checkpoint.number, ledger.unpublished, addresses)
+        reshared = {name for name, now in sharing_of(self.blueprint).items() if checkpoint.sharing.get(name) != now}
+        unfinished = dealt(checkpoint.unfinished, self.blueprint, reshared)
         for node in self.blueprint.nodes:
             to_replay = [] if checkpoint.number else letters.to_replay(node.name)
             for replica, member in enumerate(node.members):
                 own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
                 own.secrets, own.anew = self.roster.secrets_before(node.name), node.name in ledger.anew
+                own.unfinished, own.deaths = unfinished[member], run.restarts.get(member, 0)
                 self.world.send(member, own, ledger.state_of(member))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
@@ -173,7 +190,11 @@ class Coordinator:
         if possible and (pressing or due or self.roster.loops_to_close()):
             self._number += 1
             self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
-            self._tell_all(control.Pause(self._number, self._stop_announced))
+            self._tell_all(control.Pause(self._number, self._stop_announced, self._handing_in.pause(now)))
+
+    def _repause(self, hand_in: bool) -> None:
+        self._number += 1
+        self._tell_all(control.Repause(self._number, hand_in))
 
     def _complete(self, snapshots: dict[str, Snapshot]) -> None:
         for member, snapshot in snapshots.items():
@@ -206,7 +227,8 @@ class Coordinator:
         """Draining is work that had to be done anyway; only from then on does everything stand still."""
         now = self.world.monotonic()
         self.paused_seconds += now - self._frozen_at
-        self._due = max(self._since + INTERVAL, now + min((now - self._frozen_at) / PAUSE_SHARE, LONGEST_INTERVAL))
+        rest = max((now - self._frozen_at) / PAUSE_SHARE, self._handing_in.rest(self._frozen_at))
+        self._due = max(self._since + INTERVAL, now + min(rest, LONGEST_INTERVAL))
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final

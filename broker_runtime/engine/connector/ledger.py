@@ -11,6 +11,7 @@ from broker_runtime.engine.connector.origins import Origins, as_first_seen, orig
 from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
 from broker_runtime.engine.connector.resumption import resumes, sharing_of
 from broker_runtime.engine.connector.roster import Seat
+from broker_runtime.engine.connector.unfinished import gathered
 from broker_runtime.engine.connector.world import Launch, World
 from broker_runtime.engine.wire.control import Snapshot, digest, layout_of
 
@@ -83,6 +84,7 @@ class Ledger:
             letters=self._world.letters.stage(),
             notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
             origins=self._origins,
+            unfinished=gathered(snapshots),
         )
         self._world.save(checkpoint)
         before, self.checkpoint, self.anew = self.checkpoint, checkpoint, set()
@@ -97,6 +99,11 @@ class Ledger:
         crashes, restarts = (Counter(counts) + Counter([member]) for counts in (self.run.crashes, self.run.restarts))
         self.run = replace(self.run, crashes=crashes, restarts=restarts)
         return crashes[member]
+
+    def forgive_crashes(self, member: str) -> None:
+        self.run = replace(
+            self.run, crashes={name: count for name, count in self.run.crashes.items() if name != member}
+        )
 
     def abandon(self) -> None:
         self._store(replace(self.run, resumable=False))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from broker_runtime.engine.wire.control import Beat, Origin
+from broker_runtime.engine.wire.control import Beat, Unfinished
 
 Outcome = Literal["finished", "stopped", "failed", "refused"]
 
@@ -48,6 +49,7 @@ class Checkpoint(Struct):
     letters: dict[str, Any] = field(default_factory=dict)  # receipts for the dead letters, by component
     notes: list[bytes] = []  # from members, for all members
     origins: dict[str, Origin] = {}  # of the positions, by component
+    unfinished: list[Unfinished] = []
 
 
 class MemberStatus(Struct):

@@ -50,7 +50,9 @@ def _unfit_changes(checkpoint: Checkpoint, blueprint: Blueprint, endless: bool) 
     if not endless:
         return ["the solution has no live source any more"] if checkpoint.number else []
     now = sharing_of(blueprint)
-    changes = []
+    waiting = {each.receiver for each in checkpoint.unfinished}
+    takers = {node.name for node in blueprint.nodes if node.has_step and blueprint.inputs(node.name)}
+    changes = [f"packets still wait for {name}, which is gone" for name in sorted(waiting - takers)]
     for name, before in checkpoint.sharing.items():
         if name not in now:
             changes += [f"{name} has state, and is gone"] if name in stateful else []

@@ -13,7 +13,7 @@ from broker_runtime.engine.connector.records import Status
 from broker_runtime.errors import RunError
 from broker_runtime.system.files import PRIVATE, replacing, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks some fields, and reads as it is; a Composer of that format would drop unfinished packets
 MAGIC = b"COMPOSER"
 STATUS = "status.json"
 _HEADER = struct.Struct("<8sII")

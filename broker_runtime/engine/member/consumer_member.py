@@ -1,9 +1,12 @@
 """A member with inputs: one loop over frames, orders and ticks."""
 
 import math
+import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from queue import Empty
 from typing import Any, Literal
 
@@ -11,18 +14,21 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.codec.values import decode
 from broker_runtime.data.graph import time_fields
 from broker_runtime.data.times import time_of
-from broker_runtime.engine.member.event_time import joint_mark, level, without_stragglers
-from broker_runtime.engine.member.inputs import Inputs, ended
+from broker_runtime.engine.member.event_time import level, without_stragglers
+from broker_runtime.engine.member.hosted_brick import Processor
+from broker_runtime.engine.member.inputs import Inputs, Progress
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Consumer
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire import control
-from broker_runtime.engine.wire.control import Beat, Order, Start
+from broker_runtime.engine.wire.control import Beat, Counts, Order, Start
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 
 ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
 ASK_LOOP_AGAIN = 1.0  # there it takes a checkpoint
+STAND_IN_AFTER = 0.02  # seconds for a call to return by itself, once packets are to be handed in
+
 
 # How far its inputs have come:
 #   first    it takes only those that are marked "first", until they have ended
@@ -37,6 +43,8 @@ class ConsumerMember(Member[Consumer]):
         super().__init__(*arguments, **keywords)
         self.inputs = Inputs(self.assignment)
         self._intake: Intake = "first" if self.inputs.first else "open"
+        self._progress = Progress()  # of the inputs, as far as the role has worked
+        self._ahead: deque[tuple[int, Progress]] = deque()  # each applies once the role has passed so many packets
         self._steps = 0  # pieces of work done
         self._busy = False
         self._stuck: tuple[object, float] = None, 0.0  # its progress, and since when that has stood still
@@ -44,9 +52,12 @@ class ConsumerMember(Member[Consumer]):
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         super().begin(start, body)
+        self.inputs.count_from(self._received)
         self._tick_at = self._now() + (self.assignment.node.tick or math.inf)
         if self._mark.end:
             self._intake = "ended"
+        for each in start.unfinished:
+            self._take_back(each)
 
     def work(self, start: Start) -> None:
         def broken(sender: str) -> None:
@@ -63,9 +74,9 @@ class ConsumerMember(Member[Consumer]):
 
     def take_events(self, wait: float = 0.0) -> bool:
         """Take all that has come, waiting that long for the first. Returns False once dismissed."""
+        if wait and self._is_quiet():
+            self._report_quiet(self.inputs.frames_done())
         while True:
-            if wait:
-                self._report_quiet(self.inputs.frames_done())
             try:
                 event = self.events.get(wait > 0, None if wait == math.inf else wait)
             except Empty:
@@ -79,23 +90,45 @@ class ConsumerMember(Member[Consumer]):
                 self.obey(event.order)
 
     def step(self) -> None:
-        """One frame, or else what the brick's own threads have emitted; and then whatever is due."""
+        """Take the frames that there is room for, work, and then do whatever is due."""
         if self._phase == "frozen":
             return
-        if waiting := self.inputs.waiting(first_only=self._intake == "first"):
-            self._take(waiting.popleft())
-        elif self._phase == "running" and self._intake != "ended" and self.role.release():
+        if self._hands_in():
+            self._halt()
+            return
+        if (role := self._stepped()) and self._heard_pause == self._pause.checkpoint:
+            role.step.resume()  # a stand-in may have come too late
+        took = self._take_frames()
+        self._advance_role()
+        if not took and self._phase == "running" and self._intake != "ended" and self.role.release():
             self._note_work()
+        if self.role.has_room:
+            self.inputs.acknowledge(self.role.pace, self._counts().received, self._now())
+        while self._ahead and self._ahead[0][0] <= self.role.passed:
+            self._advance(self._ahead.popleft()[1])
         if not self._time_to(self._ask_again_at):
             self._ask_again_at = math.inf
-            self._advance()
+            self._advance(self._progress)
         if not self._time_to(self._tick_at):
             self._tick()
+
+    def hear(self, order: Order, body: memoryview) -> None:
+        hands_in = isinstance(order, control.Pause | control.Repause) and order.hand_in
+        if role := self._stepped():
+            if isinstance(order, control.HoldBack):
+                role.step.scheduler.hold(order.seconds)
+            elif hands_in:
+                role.step.interrupt()
+        super().hear(order, body)
+        if hands_in and role:
+            threading.Thread(target=self.guarded, args=(partial(self._stand_in, role),), daemon=True).start()
 
     def obey(self, order: Order) -> None:
         if isinstance(order, control.CloseLoop):
             self._finish()
         super().obey(order)
+        if role := self._stepped():
+            role.step.interrupt() if self._phase in ("handing in", "frozen") else role.step.resume()
         if isinstance(order, control.Commit | control.Abandon) and self.inputs.heads_loop:
             self._pass_watermark_round_loop()
 
@@ -104,20 +137,88 @@ class ConsumerMember(Member[Consumer]):
             self.outbox.collect()  # a brick that has turned slow should not sit on its results
 
     def _activity(self) -> object:
-        return self._steps
+        return self._steps, self.role.progress()
 
     def _describe(self, beat: Beat) -> None:
-        progress, now = (self._steps, self.role.progress()), self._now()
-        if not self._busy or self.outbox.blocked or progress != self._stuck[0]:
+        progress, now = self._activity(), self._now()
+        if not (self._busy or self.role.unfinished) or self.outbox.blocked or progress != self._stuck[0]:
             self._stuck = progress, now
         beat.busy_for = int(now - self._stuck[1])
         beat.can_checkpoint = self._intake != "first"
         beat.awaits_loop = self._intake == "looping"
 
+    def _counts(self) -> Counts:
+        return Counts(self._received - self.role.unfinished, self.outbox.packets_sent)
+
+    # Handing unfinished packets in.
+
+    def _stepped(self) -> Processor | None:
+        role = getattr(self, "role", None)
+        return role if isinstance(role, Processor) else None
+
+    def _hands_in(self) -> bool:
+        return self._phase == "handing in" and self._stepped() is not None
+
+    def _halt(self) -> bool:
+        role = self._stepped()
+        assert role
+        while waiting := self._waiting():
+            self._take(waiting.popleft())
+        halted = role.step.halt()
+        self._output.flush()
+        return halted
+
+    def _is_quiet(self) -> bool:
+        return self._halt() if self._hands_in() else not (self.role.unfinished or self._ahead)
+
+    def _stand_in(self, role: Processor) -> None:
+        """While the member's own thread is in a slow call that can have changed nothing, this one takes its part."""
+        pause = self._heard_pause
+        time.sleep(STAND_IN_AFTER)
+        while self._heard_pause == pause != self._pause.checkpoint:
+            with role.step.standing_in() as may:
+                if may and role.step.keeps_state():
+                    return
+                if may:
+                    return self._see_checkpoint_through()
+            time.sleep(STAND_IN_AFTER)
+
+    def _see_checkpoint_through(self) -> None:
+        alive = self.take_events()
+        while alive and (self._phase == "frozen" or (self._hands_in() and self._halt())):
+            alive = self.take_events(math.inf)
+        if not alive:
+            threading.Event().wait()  # the call is interrupted, and must not go on
+
+    def _unfinished(self) -> list[control.Unfinished]:
+        role = self._stepped()
+        return [*(role.hand_in() if role else ()), *super()._unfinished()]
+
+    def _take_back(self, each: control.Unfinished) -> None:
+        role = self._stepped()
+        assert role
+        if each.is_outcome:
+            self._received += each.count
+            return role.step.scheduler.accept_outcome(each.body, each.count)
+        parcel = Parcel(each.body, each.count, each.columnar, each.port)
+        timed = any(one.ends.connection.source == each.sender for one in self.inputs.timed)
+        self._consume(self._timely(parcel, each.sender) if timed else parcel)
+
+    # Frames, marks and ticks.
+
+    def _waiting(self) -> deque[Arrival] | None:
+        return self.inputs.waiting(first_only=self._intake == "first")
+
+    def _closing(self) -> bool:
+        ahead = self._ahead[-1][1] if self._ahead else self._progress
+        return self._phase == "draining" or ahead.forward_ended or (self._intake == "first" and ahead.first_ended)
+
     def _idle_time(self) -> float:
-        if self._phase != "frozen" and self.inputs.waiting(first_only=self._intake == "first"):
+        if self._phase == "frozen" or self._hands_in():
+            return math.inf
+        if (self._waiting() and self.role.has_room) or (self._ahead and self._ahead[0][0] <= self.role.passed):
             return 0.0
-        return self._time_to(min(self._tick_at, self._ask_again_at))
+        return min(self.role.wait_time(self._closing()), self._time_to(min(self._tick_at, self._ask_again_at)))
 
     def _time_to(self, moment: float) -> float:
         timers_run = self._phase == "running" and self._intake in ("open", "looping")
@@ -140,56 +241,75 @@ class ConsumerMember(Member[Consumer]):
         period = self.assignment.node.tick or math.inf
         self._tick_at = max(self._tick_at + period, self._now() + period / 2)
 
+    def _take_frames(self) -> bool:
+        """One; or as many as have come, while a batch fills or calls can begin."""
+        took = False
+        while (waiting := self._waiting()) and self.role.has_room and (self.role.unfinished or not took):
+            self._take(waiting.popleft())
+            took = True
+        return took
+
     def _take(self, arrival: Arrival) -> None:
         source, frame, body = arrival
         source.declared = frame.declared or source.declared
         if frame.count or frame.declared:
             self.role.expect(source.declared)
+        started, port = self._now(), source.ends.connection.target_port
         if frame.count:
-            started, port = time.perf_counter(), source.ends.connection.target_port
             self._admit(
                 source, Parcel(body, frame.count, frame.columnar, port, decode(frame.tags) if frame.tags else ())
             )
-            self.role.pace.measure(frame.count, time.perf_counter() - started)
-        source.acknowledge(frame, self.role.pace)
+        self.inputs.take(source, frame, started)
         if frame.mark:
-            self._advance()
+            self._ahead.append((self.role.accepted, self.inputs.progress()))
+
+    def _advance_role(self) -> None:
+        if self.role.unfinished:
+            self.outbox.flush()  # it may have been left fuller than usual by a checkpoint
+            with self._working():
+                self.role.advance(self._closing())
+        self._letters.give_up_if_hopeless(succeeded=self._counts().received > self._letters.count)
 
     def _admit(self, source: Subscription, parcel: Parcel) -> None:
-        connection, count = source.ends.connection, parcel.count
+        connection = source.ends.connection
         if connection.back_edge and self._phase == "draining" and self.role.park(parcel):
-            self._received += count
+            self._received += parcel.count
             return self._note_work()
+        is_behind = source in self.inputs.timed and level(source.mark) < self._announced_time()
         # A request is never late here: its caller is waiting.
-        if self._is_behind(source) and self.assignment.node.kind == "brick" and not parcel.tags:
-            fields = time_fields(self.assignment.blueprint, connection.source)
-            parcel = without_stragglers(parcel, fields, level(self._mark) + self.role.lag, self._outlets)
-            self._received += count - parcel.count
-        return self._consume(parcel) if parcel.count else self._note_work()
+        screened = is_behind and self.assignment.node.kind == "brick" and not parcel.tags
+        return self._consume(self._timely(parcel, connection.source) if screened else parcel)
 
-    def _is_behind(self, source: Subscription) -> bool:
-        return level(source.mark) - self.role.lag < level(self._mark) and source in self.inputs.timed
+    def _announced_time(self) -> float:
+        """The watermark that the role will have been given when it comes to the next packet."""
+        given = level(self._mark) + self.role.lag
+        return max(given, level(self._ahead[-1][1].time)) if self._ahead and not self.inputs.heads_loop else given
+
+    def _timely(self, parcel: Parcel, sender: str) -> Parcel:
+        fields = time_fields(self.assignment.blueprint, sender)
+        timely = without_stragglers(parcel, fields, self._announced_time(), self._outlets)
+        self._received += parcel.count - timely.count
+        return timely
 
     def _consume(self, parcel: Parcel) -> None:
         with self._working():
             if self._intake == "ended":
                 cause = "It came round the loop after this component had finished."
                 self._letters.rejected([Rejected(packet, cause) for packet in parcel.plain()])
-            else:
+            elif parcel.count:
                 self.role.consume(parcel)
             self._received += parcel.count
-        self._letters.give_up_if_hopeless(succeeded=self._received > self._letters.count)
 
-    def _advance(self) -> None:
-        """Some input has a new mark."""
-        inputs = self.inputs
-        if self._intake == "first" and ended(inputs.first):
+    def _advance(self, progress: Progress) -> None:
+        """The role has come to a new mark of some input."""
+        self._progress, inputs = progress, self.inputs
+        if self._intake == "first" and progress.first_ended:
             self._intake = "open"
         if self._intake == "ended":
             return
-        if ended(inputs.all):
+        if progress.all_ended:
             self._finish()
-        elif ended(inputs.forward):
+        elif progress.forward_ended:
             self._intake = "looping"
             self.beat()
         elif inputs.timed and inputs.heads_loop:
@@ -203,7 +323,7 @@ class ConsumerMember(Member[Consumer]):
             self._pass_watermark()
 
     def _pass_watermark(self) -> None:
-        joint = joint_mark(self.inputs.time_marks())
+        joint = self._progress.time
         if level(joint) - self.role.lag > level(self._mark):
             with self._working():
                 self.role.watermark(time_of(level(joint), joint.kind))
@@ -222,7 +342,7 @@ class ConsumerMember(Member[Consumer]):
             self._ask_again_at = self._now() + (ASK_LOOP_AGAIN if self.inputs.heads_loop else ASK_AGAIN)
             return self.beat()
         self._letters.give_up_if_hopeless(succeeded=self._received > self._letters.count, at_end=True)
-        last = joint_mark(Mark(mark.watermark, mark.kind, end=True) for mark in self.inputs.time_marks())
+        last = self._progress.last_time
         with self._working():
             if last.watermark is not None and not self.assignment.placement.replay:
                 self.role.watermark(time_of(math.inf, last.kind))

@@ -2,18 +2,21 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets, Role
+from broker_runtime.engine.step.blame import Blame
 from broker_runtime.engine.step.brick_state import CannotUndo, Tracking
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.step import SavedBrick
-from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.step.work import Outcome, dump_outcome
+from broker_runtime.engine.wire.control import Blamed, Start, Unfinished
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.system.process import start_over, wind_down
 
@@ -23,15 +26,18 @@ GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # outlives `start_over`
 class HostedBrick(Role):
     """What inlets and bricks with inputs have in common."""
 
+    KEEPS_STATE = True
     GUARDS_ALL = False  # whether a call is undone with no return to a checkpoint
 
-    def __init__(self, assignment: Assignment, outlets: Outlets, output: Output | None = None) -> None:
+    def __init__(
+        self, assignment: Assignment, outlets: Outlets, output: Output | None = None, blame: Blame | None = None
+    ) -> None:
         super().__init__(assignment, outlets)
         blindly = any(connection.grouping is None for connection in assignment.blueprint.inputs(self.node.name))
         guarded = None if self.GUARDS_ALL else os.environ.get(GUARDED_STATE, "").split()
-        tracking = Tracking(assignment.app, guarded, self.node.replicas if blindly else 1)
-        self.step = assignment.step(output or outlets.output, tracking)
-        self.host = self.step.instance.host
+        tracking = Tracking(assignment.app, guarded, self.node.replicas if blindly else 1) if self.KEEPS_STATE else None
+        self.step = assignment.step(output or outlets.output, tracking=tracking, blame=blame, now=outlets.now)
+        self.host = self.step.brick.host
 
     def fingerprint(self) -> str:
         settings = self.assignment.placement.settings_of(self.node)
@@ -72,19 +78,62 @@ class Processor(HostedBrick, Consumer):
     """A brick with inputs."""
 
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
-        super().__init__(assignment, outlets)
+        node, scratch = assignment.node, assignment.placement.scratch
+        self._blame = Blame(Path(scratch), assignment.member, node.timeout, node.on_error.retries) if scratch else None
+        super().__init__(assignment, outlets, blame=self._blame)
+        self._reporter, self._scheduler = outlets.reporter, self.step.scheduler
         self.pace = self._pace(shares_batches=outlets.output.takes_tables or self.step.shape.aligned)
-        self.lag = getattr(self.step.instance.object, "watermark_lag", 0.0)
+        self.lag = getattr(self.step.instance.object, "watermark_lag", 0.0) if self.step.brick.is_set_up else 0.0
+
+    def restore(self, saved: bytes, start: Start) -> None:
+        if self._blame and self._blame.judge(start.run_id, start.deaths):
+            self._reporter.report(Blamed())
+        super().restore(saved, start)
 
     def consume(self, parcel: Parcel) -> None:
+        self._scheduler.accept(parcel)
+
+    @property
+    def accepted(self) -> int:
+        return self._scheduler.backlog.accepted
+
+    @property
+    def passed(self) -> int:
+        return self._scheduler.backlog.passed
+
+    @property
+    def unfinished(self) -> int:
+        return self._scheduler.backlog.unfinished
+
+    @property
+    def has_room(self) -> bool:
+        return self._scheduler.has_room
+
+    def advance(self, closing: bool) -> None:
         try:
-            self.step.consume(parcel)
+            self.step.advance(closing)
         except CannotUndo as error:
             logging.info("A batch raised in a brick that keeps state; going back to the last checkpoint to undo it.")
             start_over(**{GUARDED_STATE: " ".join(error.names)})
 
+    def wait_time(self, closing: bool) -> float:
+        return self._scheduler.wait_time(closing)
+
+    def hand_in(self) -> Iterator[Unfinished]:
+        own = self.node.name, self.assignment.placement.replica
+        for each in self._scheduler.backlog.in_order():
+            if isinstance(each, Outcome):
+                yield Unfinished(*own, "", dump_outcome(each), each.packets, is_outcome=True)
+            else:
+                packets = each.packets
+                yield Unfinished(*own, packets.port, bytes(packets.body), packets.count, packets.columnar)
+
+    def commit(self, publish: bool) -> None:
+        if self._blame:
+            self._blame.checkpointed()
+
     def progress(self) -> int:
-        return self.step.calls.progress()
+        return self._scheduler.progress()
 
     def release(self) -> bool:
         return self.step.release()
@@ -96,8 +145,9 @@ class Processor(HostedBrick, Consumer):
         self.step.run_hook("on_watermark", time)
 
     def _pace(self, shares_batches: bool) -> Pace:
-        if self.step.shape.batch and (size := self.node.batch_size):
-            return Pace(least=size, most=size)
-        if self.step.shape.batch and shares_batches:
-            return Pace(seconds=0.5, least=256, most=self.step.calls.largest_batch)
-        return Pace()
+        node, batcher = self.node, self._scheduler.batcher
+        if batcher and node.batch_size:
+            return Pace.prefetching(node.batch_size * node.in_flight, most=0)
+        if batcher and shares_batches:
+            return Pace(seconds=0.5, least=256, most=batcher.size)
+        return Pace.prefetching(node.in_flight, Pace.most) if node.in_flight > 1 else Pace()

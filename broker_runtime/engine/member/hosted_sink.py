@@ -22,6 +22,7 @@ class HostedSink(Consumer):
         self.sink: Sink[Any] = assignment.plugin()
         self._receipt: Any = None
         self._declared = self.node.takes
+        self._port = DEFAULT_PORT
 
     def restore(self, saved: bytes, start: Start) -> None:
         self.sink = self.assignment.plugin(start.run_id, self.sink.context.endless and not start.publish)
@@ -36,6 +37,7 @@ class HostedSink(Consumer):
         self._declared = declared
 
     def consume(self, parcel: Parcel) -> None:
+        self._port = parcel.port
         rejected = self.sink.write_columns(parcel.columns()) if parcel.columnar else None
         self._set_aside(self.sink.write(parcel.plain()) if rejected is None else rejected, parcel.port)
 
@@ -51,6 +53,7 @@ class HostedSink(Consumer):
             self.sink.note_set_aside(on_the_way=not way.isdisjoint(components))
 
     def snapshot(self, finished: bool) -> bytes:
+        self._set_aside(self.sink.settle(), self._port)
         try:
             if finished and not self.sink.context.endless:
                 self.sink.check_result()

@@ -2,11 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from broker_runtime.data.graph import carries_time
+from broker_runtime.engine.member.event_time import joint_mark
 from broker_runtime.engine.member.role import Assignment
-from broker_runtime.engine.wire.frames import Mark, links_of
+from broker_runtime.engine.wire.frames import Frame, Mark, links_of
+from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
+
+
+class Progress(NamedTuple):
+    """How far all inputs together had come at some moment."""
+
+    first_ended: bool = False
+    forward_ended: bool = False
+    all_ended: bool = False
+    time: Mark = Mark()
+    last_time: Mark = Mark()  # if all had ended
 
 
 class Inputs:
@@ -21,6 +34,8 @@ class Inputs:
         self._placement = assignment.placement
         self._urgent: deque[Arrival] = deque()  # back edges and `first` inputs
         self._ordinary: deque[Arrival] = deque()
+        self._unacknowledged: set[Subscription] = set()
+        self._taken_since, self._done = 0.0, 0
 
     def connect(
         self,
@@ -42,9 +57,27 @@ class Inputs:
     def frames_done(self) -> dict[str, int]:
         return {one.ends.name: one.done for one in self.all}
 
-    def time_marks(self) -> list[Mark]:
-        return [one.mark for one in self.timed]
+    def progress(self) -> Progress:
+        marks = [one.mark for one in self.timed]
+        last = joint_mark(Mark(mark.watermark, mark.kind, end=True) for mark in marks)
+        return Progress(_ended(self.first), _ended(self.forward), _ended(self.all), joint_mark(marks), last)
+
+    def take(self, source: Subscription, frame: Frame, now: float) -> None:
+        source.take(frame)
+        self._taken_since = self._taken_since if self._unacknowledged else now
+        self._unacknowledged.add(source)
+
+    def acknowledge(self, pace: Pace, done: int, now: float) -> None:
+        """There is room for more. `done` counts the packets that the member has finished in all."""
+        if self._unacknowledged and done > self._done:
+            pace.measure(done - self._done, now - self._taken_since)
+            self._done = done
+        while self._unacknowledged:
+            self._unacknowledged.pop().acknowledge(pace)
+
+    def count_from(self, done: int) -> None:
+        self._done = done
 
 
-def ended(links: list[Subscription]) -> bool:
+def _ended(links: list[Subscription]) -> bool:
     return all(one.mark.end for one in links)

@@ -10,7 +10,7 @@ from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.step.output import Buffer, Output, Result
-from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.wire.control import HoldBack, Reporter, Start
 from broker_runtime.engine.wire.outbox import Outbox, Port
 
 TABLE_BYTES = 8 << 20
@@ -19,9 +19,12 @@ TABLE_BYTES = 8 << 20
 class LinkOutput(Output):
     takes_tables = True
 
-    def __init__(self, assignment: Assignment, outbox: Outbox, letters: Letters, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, assignment: Assignment, outbox: Outbox, letters: Letters, wake: Callable[[], None], reporter: Reporter
+    ) -> None:
         self.ports = outbox.ports.keys()
         self._assignment, self._outbox, self._letters, self._wake = assignment, outbox, letters, wake
+        self._reporter = reporter
         self._default = outbox.ports.get(DEFAULT_PORT) or Port(DEFAULT_PORT)
         # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
         self._turn = nullcontext if assignment.blueprint.inputs(assignment.node.name) else outbox.turn
@@ -47,6 +50,10 @@ class LinkOutput(Output):
 
     def flush(self) -> None:
         self._outbox.flush()
+
+    def hold_back(self, seconds: float) -> None:
+        if self._assignment.node.replicas > 1:
+            self._reporter.report(HoldBack(seconds))
 
     def wake(self) -> None:
         self._wake()

@@ -1,6 +1,6 @@
 """A member's part in a run: it starts from a checkpoint, takes part in the next ones, and reports how it is doing.
 
-    starting -> running -> draining -> frozen -> running ...
+    starting -> running -> draining or handing in -> frozen -> running ...
 
 It knows no process, signal or socket. Orders come through `events`, and reports go to its `Reporter`.
 """
@@ -32,7 +32,7 @@ from broker_runtime.system.logs import fit_to_show
 
 R = TypeVar("R", bound=Role)
 
-Phase = Literal["starting", "running", "draining", "frozen"]  # frozen is from its snapshot until the commit
+Phase = Literal["starting", "running", "draining", "handing in", "frozen"]
 
 
 class Saved(msgspec.Struct):
@@ -54,18 +54,19 @@ class Member(ABC, Generic[R]):
         assignment: Assignment,
         reporter: Reporter,
         make_role: Callable[[Assignment, Outlets], R],
-        make_output: Callable[[Assignment, Outbox, Letters, Callable[[], None]], LinkOutput] = LinkOutput,
+        make_output: Callable[[Assignment, Outbox, Letters, Callable[[], None], Reporter], LinkOutput] = LinkOutput,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.assignment = assignment
         self.events: SimpleQueue[Any] = SimpleQueue()
         self.outbox = Outbox(assignment.blueprint, assignment.node, assignment.member, self)
         self._letters = Letters(assignment.node, reporter)
-        self._output = make_output(assignment, self.outbox, self._letters, self.wake)
+        self._output = make_output(assignment, self.outbox, self._letters, self.wake, reporter)
         self._reporter, self._make_role, self._now = reporter, make_role, now
         self._tap = Tap() if os.environ.get(control.SAMPLES_SWITCH) else None
         self._phase: Phase = "starting"
         self._pause = control.Pause(0, stopping=False)  # the last one
+        self._heard_pause = self._overflowed = 0  # checkpoints
         self._received = 0
         self._mark = Mark()
         self._checkpointed: object = None  # the activity at the last checkpoint
@@ -94,7 +95,7 @@ class Member(ABC, Generic[R]):
 
     @property
     def _outlets(self) -> Outlets:
-        return Outlets(self.outbox, self._letters, self._output)
+        return Outlets(self.outbox, self._letters, self._output, self._reporter, self._now)
 
     def outlives_generations(self) -> bool:
         return False
@@ -119,11 +120,19 @@ class Member(ABC, Generic[R]):
         if self._mark != Mark():
             self.outbox.mark(self._mark)
 
+    def hear(self, order: Order, body: memoryview) -> None:
+        """On the session's thread, as the member's own may be held up."""
+        if isinstance(order, control.Pause | control.Repause):
+            self._heard_pause = order.checkpoint
+            self.outbox.loosen(order.hand_in)
+        self.events.put(Given(order, body))
+
     def obey(self, order: Order) -> None:
         match order:
             case control.Pause():
-                self._phase, self._pause = "draining", order
-                self.outbox.drain()
+                self._pause_for(order)
+            case control.Repause(checkpoint, hand_in):
+                self._pause_for(control.Pause(checkpoint, self._pause.stopping, hand_in))
             case control.TakeSnapshot(checkpoint, set_aside):
                 self._phase = "frozen"
                 self.role.note_set_aside(set_aside)
@@ -181,6 +190,19 @@ class Member(ABC, Generic[R]):
     def wake(self) -> None:
         self.events.put(None)
 
+    def overflowing(self) -> None:
+        if self._overflowed != self._heard_pause:
+            self._overflowed = self._heard_pause
+            self._reporter.report(control.Overflowing(self._heard_pause))
+
+    def _pause_for(self, pause: control.Pause) -> None:
+        self._phase, self._pause = "handing in" if pause.hand_in else "draining", pause
+        self.outbox.drain()
+        self.outbox.loosen(pause.hand_in)
+
+    def _unfinished(self) -> list[control.Unfinished]:
+        return self.outbox.unfinished()
+
     def _open(self, start: Start, resent: list[tuple[str, Load]]) -> None:
         self._phase, self._last_beat = "running", None
         self._output.open(start)
@@ -189,7 +211,8 @@ class Member(ABC, Generic[R]):
             self._reporter.report(control.Published(start.checkpoint))
 
     def _report_quiet(self, done: dict[str, int]) -> None:
-        if self._phase == "draining" and (sent := self.outbox.frames_sent()) is not None:
+        pausing = self._phase in ("draining", "handing in")
+        if pausing and (sent := self.outbox.frames_sent(self._phase == "handing in")) is not None:
             quiet = control.Quiet(self._pause.checkpoint, sent, done)
             if quiet != self._last_quiet:
                 self._last_quiet = quiet
@@ -201,6 +224,7 @@ class Member(ABC, Generic[R]):
             report.note = self.role.note()
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self._mark.end), report.counts, self._mark))
             report.saved, report.left_out = self.role.saved_names, self._left_out()
+            report.unfinished = self._unfinished()
         except Declined:
             report.declined = True
         except Unsaveable as error:

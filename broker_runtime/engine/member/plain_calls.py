@@ -40,7 +40,7 @@ class Copy:
         self._step.consume(parcel)
         results, letters = self._output.take()
         if letters:
-            raise (ValueError if parcel.misfits(self._step.calls.reader) else RunError)(letters[0].cause)
+            raise (ValueError if parcel.misfits(self._step.scheduler.calls.reader) else RunError)(letters[0].cause)
         return results
 
     def more(self, number: int) -> list[Any] | None:

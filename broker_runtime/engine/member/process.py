@@ -102,7 +102,7 @@ class MemberProcess:
         if isinstance(order, control.Dismiss):
             self._dismissed.set()
             threading.Thread(target=self._hurry, daemon=True).start()
-        self.member.events.put(Given(order, body))
+        self.member.hear(order, body)
 
     def _keep_beating(self, begun: threading.Event) -> None:
         while not begun.wait(BEAT_SECONDS):

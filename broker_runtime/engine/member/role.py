@@ -1,5 +1,6 @@
 """What a member asks of the brick, broker or sink that it hosts."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +16,12 @@ from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import load_plugin
-from broker_runtime.engine.step.brick_state import Tracking
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.step import Setting, Step
-from broker_runtime.engine.wire.control import Origin, Start
+from broker_runtime.engine.step.setting import Setting
+from broker_runtime.engine.step.step import Step
+from broker_runtime.engine.wire.control import Origin, Reporter, Start
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
@@ -41,14 +42,15 @@ class Assignment:
     def member(self) -> str:
         return self.node.member(self.placement.replica)
 
-    def step(self, output: Output, tracking: Tracking | None = None) -> Step:
+    def step(self, output: Output, **parts: Any) -> Step:
+        """`parts` are those of its Setting that only a run has."""
         assert self.load_brick
         with failing_the_run(f"importing {self.node.uses}"):
             brick = self.load_brick()
         options = self.placement.settings_of(self.node)
         for setting in (mount.setting for mount in self.node.mounts if mount.writable):
             Path(options[setting]).mkdir(parents=True, exist_ok=True)
-        return Step(brick, Setting(self.blueprint, self.node, options, self.placement.replica, tracking), output)
+        return Step(brick, Setting(self.blueprint, self.node, options, self.placement.replica, **parts), output)
 
     def plugin(self, run_id: str = "", published: bool = False) -> Any:
         kind = load_plugin("broker" if self.node.kind == "broker" else "sink", self.node.uses)
@@ -79,6 +81,8 @@ class Outlets:
     outbox: Outbox
     letters: Letters
     output: Output  # to both of those, for a step
+    reporter: Reporter
+    now: Callable[[], float]
 
 
 class Declined(Exception):
@@ -183,7 +187,32 @@ class Consumer(Role):
     lag = 0.0  # seconds by which the times of its results may trail its watermark
 
     @abstractmethod
-    def consume(self, parcel: Parcel) -> None: ...
+    def consume(self, parcel: Parcel) -> None:
+        """A role with a step only accepts the packets here, and works on them in `advance`."""
+
+    @property
+    def accepted(self) -> int:
+        return 0
+
+    @property
+    def passed(self) -> int:
+        """So many of the first accepted packets have had their results sent."""
+        return 0
+
+    @property
+    def unfinished(self) -> int:
+        return 0
+
+    @property
+    def has_room(self) -> bool:
+        return True
+
+    def advance(self, closing: bool) -> None:
+        """Do what can be done now. Where the input is `closing`, nothing is gained by waiting for more."""
+
+    def wait_time(self, closing: bool) -> float:
+        """Until `advance` has something to do, unless the role wakes its member first."""
+        return math.inf
 
     def expect(self, declared: Type | None) -> None:
         """The type that the sender of the next parcels has declared, if it has."""

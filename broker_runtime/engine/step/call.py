@@ -1,6 +1,7 @@
 """One call of a brick: whose packet it has, and what it has given so far."""
 
 from contextvars import ContextVar
+from typing import Any
 
 from broker_runtime.data.codec.loads import NO_REQUEST, Tag
 from broker_runtime.data.dead_letters import DeadLetter
@@ -10,11 +11,27 @@ from broker_runtime.engine.step.output import Result
 class Call:
     """It holds what it gives until it returns, so that one that raises has sent nothing."""
 
-    __slots__ = ("held_bytes", "holds", "letters", "open", "results", "spilled", "tag")
+    __slots__ = (
+        "held_bytes",
+        "holds",
+        "inside",
+        "letters",
+        "open",
+        "results",
+        "savepoint",
+        "spilled",
+        "spills",
+        "tag",
+        "touched",
+    )
 
-    def __init__(self, tag: Tag = NO_REQUEST, holds: bool = True) -> None:
+    def __init__(self, tag: Tag = NO_REQUEST, holds: bool = True, spills: bool = True) -> None:
         self.tag = tag
         self.holds = holds  # a hook has no packet to set aside, and so holds nothing back
+        self.spills = spills  # only on the step's own thread may results leave before it has returned
+        self.inside = False  # the step's own thread is in the brick's code
+        self.touched = False  # it holds something, or another thread wants the step to stop after it
+        self.savepoint: Any = None  # the state before it
         self.open = True  # a task that it has started may outlive it
         self.results: list[Result] = []
         self.letters: list[DeadLetter] = []  # that the brick itself has made

@@ -1,194 +1,167 @@
-"""Calls a brick with its packets, one at a time or in batches, and decides what follows when a call raises."""
+"""One call of a brick: from its packets to their outcomes, whether it returns or raises."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from operator import length_hint
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from inspect import isasyncgen
 from typing import Any
 
+from broker_runtime.api.brick import Retry
 from broker_runtime.data.blueprint import Node
 from broker_runtime.data.codec.batches import batch_form, item_of
-from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT
+from broker_runtime.data.codec.loads import NO_REQUEST
 from broker_runtime.data.codec.packets import Reader
-from broker_runtime.data.dead_letters import letter_for_error
-from broker_runtime.engine.step.brick_state import BrickState, Savepoint
+from broker_runtime.data.dead_letters import dead_letter, letter_for_error
+from broker_runtime.engine.step.blame import timed_out
+from broker_runtime.engine.step.brick import Brick
+from broker_runtime.engine.step.cache import Cache
 from broker_runtime.engine.step.call import Call
-from broker_runtime.engine.step.emitter import Emitter, encoder, pack
-from broker_runtime.engine.step.instance import Instance
-from broker_runtime.engine.step.output import Buffer, Output
+from broker_runtime.engine.step.deadlines import TimedOut
+from broker_runtime.engine.step.emitter import Emitter
+from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.results import aligned_results
+from broker_runtime.engine.step.results import aligned_entries, batch_results
+from broker_runtime.engine.step.work import Outcome, Work, dump_outcome
 from broker_runtime.errors import RunError
 from broker_runtime.system.retry import backoff
 
-UNREAD: Any = object()
-
 
 @dataclass(slots=True)
-class Work:
-    """The packets of one call: a stretch of a parcel."""
+class Ended:
+    """What follows from a call."""
 
-    parcel: Parcel
-    start: int
-    stop: int
-    read: Any = UNREAD  # the packet or the list of them, until a call has had it
-    failures: int = 0
-
-    @property
-    def packets(self) -> Parcel:
-        return self.parcel.part(self.start, self.stop)
-
-    def halves(self) -> tuple["Work", "Work"]:
-        middle = (self.start + self.stop) // 2
-        return Work(self.parcel, self.start, middle), Work(self.parcel, middle, self.stop)
+    outcomes: list[Outcome] = field(default_factory=list)
+    failed: list[tuple[int, Exception]] = field(default_factory=list)  # single packets of an ALIGNED batch, by index
+    again: list[Work] = field(default_factory=list)
+    backoff: float = 0.0  # seconds before those are tried
+    hold_all: float = 0.0  # seconds before any call is made
 
 
 class Calls:
-    def __init__(
-        self,
-        instance: Instance,
-        node: Node,
-        emitter: Emitter,
-        output: Output,
-        state: BrickState | None,
-        sleep: Callable[[float], None],
-    ) -> None:
-        shape = instance.shape
+    def __init__(self, brick: Brick, node: Node, emitter: Emitter, cache: Cache | None) -> None:
+        shape = self._shape = brick.shape
         self.form = batch_form(shape.packet) if shape.batch else None
         self.reader = Reader(item_of(shape.packet) if shape.batch else shape.packet, node.takes)
-        self.largest_batch = node.batch_size or (1 << 16 if self.form else 8192)
-        self._instance, self._node, self._emitter, self._output = instance, node, emitter, output
-        self._state, self._sleep = state if shape.batch else None, sleep
-        self._waiting: deque[Work] = deque()
-        self._remaining: Iterator[Any] = iter(())
-        self._usual: type | None = None  # the class of the payloads that it returns for the default port
+        self._brick, self._node, self._emitter, self._cache = brick, node, emitter, cache
 
-    def progress(self) -> int:
-        return len(self._waiting) + length_hint(self._remaining)
+    def context_for(self, work: Work, spills: bool) -> Call:
+        """What a batch of several callers' packets emits on the side is none of theirs."""
+        return Call(NO_REQUEST if self._shape.aligned else work.parcel.tag(work.start), spills=spills)
 
-    def consume(self, parcel: Parcel) -> None:
-        packets = UNREAD
-        if not (self.form and parcel.columnar):
-            parcel, packets = self._emitter.fitting(parcel, self.reader)
-        if self._instance.shape.batch:
-            self._waiting += self._batches(parcel, packets)
-        elif buffer := self._output.buffer():
-            self._call_directly(parcel, packets, buffer)
-        else:
-            self._waiting += (Work(parcel, index, index + 1, packet) for index, packet in enumerate(packets))
-        self._work_off()
+    def run(self, work: Work, call: Call) -> Ended:
+        self._emitter.enter(call)
+        return self._returned(work, call, self._brick.instance.caller(work.parcel.port)(self._argument(work)))
 
-    def _batches(self, parcel: Parcel, packets: Any) -> Iterator[Work]:
-        """Nothing shows that a brick has not sorted its batch. So requests share one only where it is ALIGNED."""
-        owners = [bool(request) if self._instance.shape.aligned else request for request, _ in parcel.tags]
-        stop = 0
-        for count in [len(list(run)) for _, run in groupby(owners)] or [parcel.count]:
-            first, stop, size = stop, stop + count, self.largest_batch
-            for start in range(first, stop, size):
-                end = min(start + size, stop)
-                yield Work(parcel, start, end, packets if packets is UNREAD else packets[start:end])
+    async def run_async(self, work: Work, call: Call) -> Ended:
+        self._emitter.enter(call)
+        result = self._brick.instance.caller(work.parcel.port, awaited=False)(self._argument(work))
+        if not isasyncgen(result):
+            return self._returned(work, call, await result)
+        if self._shape.aligned:
+            return self._returned(work, call, iter([batch async for batch in result]))
+        async for each in result:
+            self._deliver(each)
+        return self._returned(work, call, None)
 
-    def _call_directly(self, parcel: Parcel, packets: list[Any], buffer: Buffer) -> None:
-        """The hot loop. It opens a new call only after one that did more than return a usual payload."""
-        process, emitter, usual = self._instance.caller(parcel.port), self._emitter, self._usual
-        remaining = self._remaining = iter(packets)
-        append, room, encode = buffer.buffer.append, buffer.budget, encoder(usual or dict)
-        call = emitter.begin()
-        results, letters = call.results, call.letters
-        for packet in remaining:
-            try:
-                result = process(packet)
-                if not (results or letters):
-                    if result.__class__ is usual:
-                        try:
-                            data = encode(result)
-                        except Exception:
-                            data = pack(result)
-                        room -= len(data)
-                        if room >= 0:
-                            append(data)
-                            continue
-                        append(data if len(data) <= PACKET_LIMIT else pack(result))
-                        self._output.flush()
-                        room = buffer.budget
-                        continue
-                    if result is None:
-                        continue
-                emitter.deliver(result)
-            except Exception as error:
-                index = len(packets) - length_hint(remaining) - 1
-                self._failed(Work(parcel, index, index + 1), call, error, None)
-                self._work_off()
-            else:
-                emitter.conclude(call)
-                if result.__class__ is not usual and emitter.goes_straight(result):
-                    usual = self._usual = result.__class__
-                    encode = encoder(usual)
-            call = emitter.begin()
-            results, letters = call.results, call.letters
+    def raised(self, work: Work, call: Call, error: BaseException, may_repeat: bool = True) -> Ended:
+        """A batch is halved until the packets at fault are found. Each is then retried, or set aside."""
+        error = self.of_the_packet(error)
+        # Results that have left would be sent twice, and a batch that stays in the state would count twice.
+        if work.count > 1 and (call.spilled or not may_repeat):
+            return Ended(self._set_aside(work, error, "in a batch that was partly done"))
+        if call.spilled:
+            return Ended(self._set_aside(work, error, f"after {call.spilled} of its results were sent"))
+        if work.count > 1 and not isinstance(error, Retry):
+            return Ended(again=[work.again(0, work.count // 2), work.again(work.count // 2, work.count)])
+        ended = Ended()
+        self._retry_or_set_aside(work.again(0, work.count, work.failures), error, ended)
+        return ended
 
-    def _work_off(self) -> None:
-        while self._waiting:
-            work = self._waiting.popleft()
-            savepoint = self._state.savepoint() if self._state else None
-            call = self._emitter.begin(NO_REQUEST if self._is_shared(work) else work.parcel.tag(work.start))
-            try:
-                self._call(work, call)
-            except Exception as error:
-                self._failed(work, call, error, savepoint)
+    def settle_failed(self, work: Work, ended: Ended) -> None:
+        for index, error in ended.failed:
+            self._retry_or_set_aside(work.again(index, index + 1, work.failures), self.of_the_packet(error), ended)
 
-    def _call(self, work: Work, call: Call) -> None:
-        emitter, tags = self._emitter, work.parcel.tags[work.start : work.stop]
-        result = self._instance.caller(work.parcel.port)(self._argument(work))
-        if self._is_shared(work):
-            entries = aligned_results(result, len(tags))
-            shares = [[sent for one in entry for sent in emitter.packed(*one)] for entry in entries]
-        else:
-            (emitter.deliver_batch if self._instance.shape.batch else emitter.deliver)(result)
-            tags, shares = tags[1:], [[] for _ in tags[1:]]
-        emitter.conclude(call)
-        for tag, share in zip(tags, shares, strict=True):
-            self._output.send(share, tag)
+    def of_the_packet(self, error: BaseException) -> Exception:
+        """Raises what is the run's failure, and not the packet's."""
+        if isinstance(error, TimedOut):
+            return TimeoutError(timed_out(self._node.timeout or 0)).with_traceback(error.__traceback__)
+        if isinstance(error, Exception) and not isinstance(error, RunError):
+            return error
+        if type(error).__name__ == "CancelledError":
+            return RuntimeError("The call was cancelled.").with_traceback(error.__traceback__)
+        with failing_the_run("process"):
+            raise error
 
-    def _is_shared(self, work: Work) -> bool:
-        """A batch of several callers' packets. Whatever the brick emits on the side is none of theirs."""
-        return self._instance.shape.aligned and work.parcel.tag(work.start)[0] != 0
+    def guilty(self, work: Work, cause: str, traceback: str) -> Ended:
+        [payload] = self._payloads(work)
+        letter = dead_letter(self._node.name, payload, cause, "", traceback, work.parcel.port)
+        return Ended([Outcome(work.place, 1, (), [letter], work.tags)])
 
     def _argument(self, work: Work) -> Any:
         if self.form and work.parcel.columnar:
             return self.form.from_columns(work.packets.columns())
-        read, work.read = work.read, UNREAD
-        if read is UNREAD:
-            read = work.packets.read(self.reader)[0]
-            read = read if self._instance.shape.batch else read[0]
-        return self.form.from_rows(read) if self.form else read
+        read = work.packets.read(self.reader)[0] if work.read is None else work.read[work.start : work.stop]
+        return self.form.from_rows(read) if self.form else read if self._shape.batch else read[0]
 
-    def _failed(self, work: Work, call: Call, error: Exception, savepoint: Savepoint | None) -> None:
-        """A batch is halved until the packets at fault are found. Each is then retried, or set aside."""
-        call.open = False
-        if isinstance(error, RunError):
-            raise error
-        # Results that have left would be sent twice, and a batch that stays in the state would count twice.
-        if self._state and savepoint and not call.spilled:
-            self._state.undo(savepoint)
-        policy = self._node.on_error
-        if work.stop - work.start > 1:
-            if call.spilled or (self._state and not savepoint):
-                return self._set_aside(work, error, "in a batch that was partly done")
-            self._waiting.extendleft(reversed(work.halves()))
-        elif call.spilled:
-            self._set_aside(work, error, f"after {call.spilled} of its results were sent")
-        elif work.failures < policy.retries:
-            self._sleep(backoff(work.failures, policy.backoff))
-            self._waiting.appendleft(Work(work.parcel, work.start, work.stop, failures=work.failures + 1))
+    def _deliver(self, result: Any) -> None:
+        (self._emitter.deliver_batch if self._shape.batch else self._emitter.deliver)(result)
+
+    def _returned(self, work: Work, call: Call, result: Any) -> Ended:
+        if self._shape.aligned and (self._cache or work.parcel.tag(work.start)[0] or _has_failures(result)):
+            ended = self._by_position(work, call, result)
         else:
-            self._set_aside(work, error)
+            self._deliver(result)
+            tags = [call.tag, *work.tags[1:]] if work.parcel.tags else ()
+            ended = Ended([Outcome(work.place, work.count, call.results, call.letters, tags)])
+        if self._cache and not (call.letters or call.spilled or (self._shape.aligned and call.results)):
+            keys = dict(zip(work.places[work.start : work.stop], cache_keys(work.packets), strict=True))
+            for outcome in ended.outcomes:
+                self._cache.put(keys[outcome.place], dump_outcome(outcome))
+        return ended
 
-    def _set_aside(self, work: Work, error: Exception, partly: str = "") -> None:
+    def _by_position(self, work: Work, call: Call, result: Any) -> Ended:
+        ended, (entries, port) = Ended(), aligned_entries(result, work.count)
+        for index, entry in enumerate(entries):
+            if isinstance(entry, Exception):
+                ended.failed.append((index, entry))
+                continue
+            results = [sent for one in batch_results(([entry], port)) for sent in self._emitter.packed(*one)]
+            at = work.start + index
+            ended.outcomes.append(Outcome(work.places[at], 1, results, (), work.parcel.tags[at : at + 1]))
+        if ended.outcomes:
+            ended.outcomes[0].aside, ended.outcomes[0].letters_aside = call.results, call.letters
+        return ended
+
+    def _retry_or_set_aside(self, work: Work, error: Exception, ended: Ended) -> None:
+        policy = self._node.on_error
+        if isinstance(error, Retry):
+            ended.hold_all = max(ended.hold_all, error.after)
+            ended.again.append(work)
+        elif work.failures < policy.retries:
+            ended.backoff = backoff(work.failures, policy.backoff)
+            work.failures += 1
+            ended.again.append(work)
+        else:
+            ended.outcomes += self._set_aside(work, error)
+
+    def _set_aside(self, work: Work, error: Exception, partly: str = "") -> list[Outcome]:
         """A packet that was `partly` done cannot be fed in again."""
-        failed, host = work.packets, self._instance.host
-        payloads = map(host.setting_aside, failed.plain()) if host else failed.plain()
-        port = None if partly else failed.port
-        letters = [letter_for_error(self._node.name, payload, error, partly, port) for payload in payloads]
-        self._output.set_aside(letters, failed.tags)
+        port, tags = None if partly else work.parcel.port, work.parcel.tags
+        letters = (letter_for_error(self._node.name, payload, error, partly, port) for payload in self._payloads(work))
+        return [
+            Outcome(work.places[at], 1, (), [letter], tags[at : at + 1])
+            for at, letter in enumerate(letters, work.start)
+        ]
+
+    def _payloads(self, work: Work) -> Iterator[Any]:
+        host, packets = self._brick.host, work.packets.plain()
+        return map(host.setting_aside, packets) if host else iter(packets)
+
+
+def cache_keys(packets: Parcel) -> list[bytes]:
+    port = packets.port.encode() + b"\0"
+    return [port + row for row in packets.encoded()]
+
+
+def _has_failures(result: Any) -> bool:
+    batch = result[0] if result.__class__ is tuple else result
+    return isinstance(batch, list) and any(isinstance(entry, Exception) for entry in batch)

@@ -3,6 +3,7 @@
 Each packet is encoded at once, as the brick may go on to change the object.
 """
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -11,19 +12,20 @@ from functools import cache
 from typing import Any, Literal
 
 from broker_runtime.api.brick import DEFAULT_PORT
-from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.codec.batches import columns_of
 from broker_runtime.data.codec.columns import length
 from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT, Load, Tag, table_load
 from broker_runtime.data.codec.packets import Reader, encode, encoder_for
-from broker_runtime.data.dead_letters import Undeliverable, dead_letter, summary
+from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_letter, summary
 from broker_runtime.engine.step.call import CURRENT, Call, current_call
 from broker_runtime.engine.step.output import Output, Result
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.results import addressed, batch_results
+from broker_runtime.engine.step.work import Outcome
 from broker_runtime.system.wording import did_you_mean
 
 HELD_BYTES = 16 << 20
+UNSPILLED_BYTES = 256 << 20
 LOOSE_PACKETS = 10_000
 
 # What becomes of a loose packet, which belongs to no call:
@@ -56,6 +58,9 @@ class Emitter:
         self._declared_ports = declared_ports
         self._phase: Phase = "idle"
         self._loose: deque[tuple[str, bytes]] = deque()
+        self._inline = Call()  # the last on the step's own thread
+        self._gate = threading.Lock()
+        self.interrupted = False
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -73,16 +78,50 @@ class Emitter:
         self._phase = "streaming"
         self.release()
 
-    def begin(self, tag: Tag = NO_REQUEST, holds: bool = True) -> Call:
-        CURRENT.set(call := Call(tag, holds))
+    def enter(self, call: Call) -> Call:
+        """What this thread or task emits from now on is that call's."""
+        CURRENT.set(call)
         return call
 
+    def begin_inline(self, call: Call) -> Call:
+        """For a call on the step's own thread."""
+        self._inline = self.enter(call)
+        call.touched = self.interrupted
+        return call
+
+    def leave_inline(self, call: Call) -> None:
+        call.inside = False
+        with self._gate:
+            pass
+
+    def interrupt(self) -> None:
+        """From any thread: begin no further call."""
+        self.interrupted = True
+        self._inline.touched = True
+
+    def resume(self) -> None:
+        self.interrupted = False
+
+    @contextmanager
+    def standing_in(self) -> Iterator[bool]:
+        """Whether the step's own thread is in a call that has sent nothing. If so, it gets no further until the end."""
+        self.interrupt()
+        if not self._gate.acquire(blocking=False):
+            yield False
+            return
+        try:
+            yield self._inline.inside and self._inline.touched and not self._inline.spilled
+        finally:
+            self._gate.release()
+
     def conclude(self, call: Call) -> None:
-        """The call has returned. Where it has set something aside, its request has failed."""
         call.open = False
-        self._output.send(call.results, call.tag, not call.letters)
-        if call.letters:
-            self._output.set_aside(call.letters, [call.tag])
+        self._send(call.results, call.letters, [call.tag])
+
+    def pass_on(self, outcome: Outcome) -> None:
+        if outcome.aside or outcome.letters_aside:
+            self._send(outcome.aside, outcome.letters_aside, [NO_REQUEST])
+        self._send(outcome.results, outcome.letters, outcome.tags or [NO_REQUEST])
 
     def deliver(self, result: Any) -> None:
         for value, port in addressed(result):
@@ -119,22 +158,21 @@ class Emitter:
         letter, call = dead_letter(self._component, payload, cause, port=port), current_call()
         if call and call.holds:
             call.letters.append(letter)
+            call.touched = True
         else:
             self._output.set_aside([letter])
 
-    def fitting(self, parcel: Parcel, reader: Reader) -> tuple[Parcel, list[Any]]:
-        """The packets that fit, as they came and as `reader` makes them. The rest are set aside."""
+    def fitting(self, parcel: Parcel, reader: Reader) -> tuple[list[Any], set[int]]:
+        """The packets that fit, as `reader` makes them; and where the others were, which are set aside."""
         packets, rejected = parcel.read(reader)
         if not rejected:
-            return parcel, packets
+            return packets, set()
         misfits = parcel.misfits(reader)
-        self.reject(list(misfits.values()), parcel.port, [parcel.tag(index) for index in misfits])
-        return parcel.without(set(misfits)), packets
-
-    def reject(self, rejected: Sequence[Rejected], port: str, tags: Sequence[Tag]) -> None:
-        """For packets that never reach a call."""
-        letters = [dead_letter(self._component, one.payload, one.cause, one.where, port=port) for one in rejected]
-        self._output.set_aside(letters, tags)
+        letters = [
+            dead_letter(self._component, it.payload, it.cause, it.where, port=parcel.port) for it in misfits.values()
+        ]
+        self._output.set_aside(letters, [parcel.tag(index) for index in misfits])
+        return packets, set(misfits)
 
     def release(self) -> bool:
         """Send the loose packets, and return whether there were any."""
@@ -150,6 +188,14 @@ class Emitter:
         ports = self._output.ports
         self._loose = deque(packet for packet in unsent if ports is None or packet[0] in ports)
 
+    def _send(self, results: Sequence[Result], letters: Sequence[DeadLetter], tags: Sequence[Tag]) -> None:
+        """The results are the first tag's. Where something is set aside, the requests have failed."""
+        self._output.send(results, tags[0], last=not letters)
+        if letters:
+            return self._output.set_aside(list(letters), tags)
+        for tag in tags[1:]:
+            self._output.send((), tag)
+
     def _pass(self, call: Call | None, port: str, item: bytes | Load) -> None:
         if call and call.holds:
             self._hold(call, port, item)
@@ -160,13 +206,22 @@ class Emitter:
 
     def _hold(self, call: Call, port: str, item: bytes | Load) -> None:
         size = item.size if isinstance(item, Load) else len(item) + 100
-        # The newest result always stays, which tells the hot loop that this call needs concluding.
-        if call.results and call.held_bytes + size > HELD_BYTES:
-            call.tag = self._output.send(call.results, call.tag, last=False)
-            call.spilled, call.held_bytes = call.spilled + len(call.results), 0
-            call.results.clear()
+        call.touched = True
+        if call.results and call.held_bytes + size > (HELD_BYTES if call.spills else UNSPILLED_BYTES):
+            self._spill(call)
         call.results.append((port, item))
         call.held_bytes += size
+
+    def _spill(self, call: Call) -> None:
+        if not call.spills:
+            limit = f"{UNSPILLED_BYTES >> 20} MiB"
+            raise Undeliverable(
+                None, f'With "in_flight" or "timeout", one call may give {limit}. Split it in two bricks.'
+            )
+        with self._gate:
+            call.spilled += len(call.results)
+            call.tag, call.held_bytes = self._output.send(call.results, call.tag, last=False), 0
+            call.results.clear()
 
     def _let_loose(self, port: str, packet: bytes) -> None:
         while len(self._loose) > LOOSE_PACKETS and self._phase == "idle":

@@ -50,7 +50,7 @@ class Instance:
             process = self.object.process_batch if shape.batch else self.object.process
         else:
             process = _bound(brick, _converted(options, shape), adapter if shape.takes_adapter else None)
-        self.process: Callable[..., Any] = self._synchronous(process)
+        self._process: Callable[..., Any] = process
 
     @property
     def fixtures(self) -> dict[str, Any]:
@@ -77,9 +77,9 @@ class Instance:
         self.call_hook("setup")
         self.call_hook("initialize")
 
-    def caller(self, port: str) -> Callable[[Any], Any]:
+    def caller(self, port: str, awaited: bool = True) -> Callable[[Any], Any]:
         """`process`, for the packets of one input port."""
-        process = self.process
+        process = self._awaited if awaited else self._process
         if self.shape.takes_port:
             return lambda packet: process(packet, port)
         return process if self.shape.takes_packet else lambda _: process()
@@ -92,16 +92,20 @@ class Instance:
             self.call_hook("stop_processing")
 
     @cached_property
-    def _loop(self) -> "Loop":
+    def _awaited(self) -> Callable[..., Any]:
+        return self._synchronous(self._process)
+
+    @cached_property
+    def loop(self) -> "Loop":
         from broker_runtime.engine.step.loop import Loop  # asyncio is slow to import
 
         return Loop()
 
     def _synchronous(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if inspect.iscoroutinefunction(function):
-            return lambda *arguments, run=self._loop.run: run(function(*arguments))
+            return lambda *arguments, run=self.loop.run: run(function(*arguments))
         if inspect.isasyncgenfunction(function):
-            return lambda *arguments, iterate=self._loop.iterate: iterate(function(*arguments))
+            return lambda *arguments, iterate=self.loop.iterate: iterate(function(*arguments))
         return function
 
 

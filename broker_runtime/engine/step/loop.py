@@ -1,9 +1,10 @@
-"""The event loop of a brick with `async def`s. It runs only while some thread waits for one of them."""
+"""The event loop of a brick with `async def`s. It runs while some thread waits for one, or on a thread of its own."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
 TAKE_OVER_AFTER = 0.01
@@ -14,6 +15,7 @@ class Loop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._running = threading.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
 
     def run(self, awaitable: Awaitable[Any]) -> Any:
         if not self._running.acquire(blocking=False):
@@ -22,6 +24,23 @@ class Loop:
             return self._loop.run_until_complete(awaitable)
         finally:
             self._running.release()
+
+    def run_in_background(self) -> None:
+        self._running.acquire()
+        threading.Thread(target=self._loop.run_forever, name="loop", daemon=True).start()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._loop.call_soon_threadsafe(self._start_task, coroutine)
+
+    def canceller(self) -> Callable[[], object]:
+        """Within a task: how any thread cancels it."""
+        task = asyncio.current_task()
+        assert task
+        return partial(self._loop.call_soon_threadsafe, task.cancel)
+
+    def _start_task(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
 
     def iterate(self, generator: AsyncIterator[Any]) -> Iterator[Any]:
         while (value := self.run(anext(generator, _END))) is not _END:

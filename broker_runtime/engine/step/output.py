@@ -37,8 +37,11 @@ class Output(ABC):
     def flush(self) -> None:  # noqa: B027
         """Pass on all that was sent, and wait while a receiver is behind."""
 
+    def hold_back(self, seconds: float) -> None:  # noqa: B027
+        """The brick has raised Retry, so its other replicas should wait too."""
+
     def wake(self) -> None:  # noqa: B027
-        """One of the brick's own threads has emitted, so `Step.release` has work. Called on that thread."""
+        """Another thread has emitted or has ended a call, so the step has work. Called on that thread."""
 
 
 class ListOutput(Output):

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from broker_runtime.api.plugin import Columns, Rejected
-from broker_runtime.data.codec.columns import decode_columns, encode_columns, take, to_rows
+from broker_runtime.data.codec.columns import decode_columns, encode_columns, stacked, take, to_rows
 from broker_runtime.data.codec.loads import NO_REQUEST, Tag
-from broker_runtime.data.codec.packets import Reader, decode, join, split
+from broker_runtime.data.codec.packets import Reader, decode, encode, join, split
 
 
 class Parcel:
@@ -27,6 +27,22 @@ class Parcel:
     @classmethod
     def of(cls, packets: list[bytes], port: str, tags: Sequence[Tag] = ()) -> Parcel:
         return cls(b"".join(join(packets)), len(packets), False, port, tags)
+
+    @classmethod
+    def joining(cls, parcels: list[Parcel]) -> Parcel:
+        """Tables with the same columns stay one. Others become rows."""
+        port, count = parcels[0].port, sum(parcel.count for parcel in parcels)
+        if all(parcel.columnar for parcel in parcels) and (columns := stacked([it.columns() for it in parcels])):
+            return cls(encode_columns(columns), count, True, port)
+        tags = [it.tag(at) for it in parcels for at in range(it.count)] if any(it.tags for it in parcels) else ()
+        return cls.of([row for parcel in parcels for row in parcel.encoded()], port, tags)
+
+    @property
+    def size_each(self) -> int:
+        return len(self.body) // self.count
+
+    def encoded(self) -> list[bytes]:
+        return list(map(encode, self.plain())) if self.columnar else self.rows
 
     def tag(self, index: int) -> Tag:
         return self.tags[index] if self.tags else NO_REQUEST

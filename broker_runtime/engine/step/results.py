@@ -39,21 +39,18 @@ def batch_results(result: Any) -> Iterator[tuple[Any, str]]:
             yield value, name if port == DEFAULT_PORT else port
 
 
-def aligned_results(result: Any, count: int) -> list[list[tuple[Any, str]]]:
-    """What an ALIGNED brick gave for each of the `count` packets of its batch."""
+def aligned_entries(result: Any, count: int) -> tuple[list[Any], str]:
+    """What an ALIGNED brick gave for each of the `count` packets of its batch, and from which port."""
     batches = list(addressed(result))
     batch, port = batches[0] if len(batches) == 1 else ([], "")
-    if isinstance(batch, list):
-        entries = [list(batch_results(([entry], port))) for entry in batch]
-    else:
-        entries = [[row] for row in batch_results((batch, port))]
+    entries = batch if isinstance(batch, list) else [row for row, _ in batch_results((batch, port))]
     if len(entries) != count:
         gave = f"{len(batches)} batches" if len(batches) > 1 else f"{len(entries)} results"
         raise ValueError(
-            f"The brick is ALIGNED, but gave {gave} for {count} packets, which cannot be matched to their callers. "
+            f"The brick is ALIGNED, but gave {gave} for {count} packets, which cannot be matched to them. "
             "Give one batch with an entry for each packet (in a list, None for no result), or remove ALIGNED."
         )
-    return entries
+    return entries, port
 
 
 def hook_results(result: Any, batch_brick: bool) -> Iterator[tuple[Any, str]]:

@@ -32,6 +32,7 @@ class Shape:
     options: dict[str, Option]
     any_option: bool  # a function with **kwargs
     ports: tuple[str, ...]
+    is_async: bool = False
     aligned: bool = False  # a batch's results match its packets by position
 
 
@@ -63,6 +64,7 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
         options=_options(brick, [] if is_class else rest, hints),
         any_option=not is_class and any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest),
         ports=(*getattr(declaring, "PORTS", ()), *output_streams(getattr(declaring, "OUTPUT_FIELDS", None))),
+        is_async=inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function),
         aligned=batch and bool(getattr(declaring, "ALIGNED", False)),
     )
 

@@ -1,16 +1,16 @@
 """One brick through its life: set up, packets, hooks, checkpoints, and teardown."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from broker_runtime.data.blueprint import Blueprint, Node
-from broker_runtime.engine.step.brick_state import BrickState, Tracking
-from broker_runtime.engine.step.calls import Calls
+from broker_runtime.api.brick import BrickBase
+from broker_runtime.engine.step.brick import Brick
+from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.instance import Instance
@@ -18,6 +18,8 @@ from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.producer import Producer
 from broker_runtime.engine.step.results import hook_results
+from broker_runtime.engine.step.scheduler import Scheduler
+from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.shape import shape_of
 
 
@@ -27,44 +29,79 @@ class SavedBrick(msgspec.Struct, omit_defaults=True):
     unsent: list[tuple[str, bytes]] = []  # emitted by the brick's own threads during the checkpoint
 
 
-@dataclass(frozen=True)
-class Setting:
-    """Where a brick stands, and what it is given."""
-
-    blueprint: Blueprint
-    node: Node
-    options: dict[str, Any] = field(default_factory=dict)
-    replica: int = 0
-    tracking: Tracking | None = None  # with none, the state is neither saved nor undone
-    sleep: Callable[[float], None] = time.sleep
-
-
 class Step:
-    """Making one sets the brick up. What the brick raises comes as a dead letter, or else as RunError."""
+    """Making one sets the brick up, unless it has a cache. What it raises comes as a dead letter, or as RunError."""
 
     def __init__(self, brick: Any, setting: Setting, output: Output) -> None:
         blueprint, node = setting.blueprint, setting.node
         with failing_the_run("setup"):
             self.shape = shape_of(brick, inlet=not blueprint.inputs(node.name))
-            self._emitter = Emitter(node.name, output, {*node.ports, *self.shape.ports})
-            self.instance = Instance(
-                brick, self.shape, blueprint, node, setting.options, setting.replica, self._emitter
-            )
-            self.instance.set_up()
-        self._state = BrickState(self.instance, setting.tracking) if setting.tracking else None
-        self.calls = Calls(self.instance, node, self._emitter, output, self._state, setting.sleep)
-        self.producer = Producer(self.instance, node, self._emitter, output, self._state, setting.sleep)
+        self._code, self._setting, self._output = brick, setting, output
+        self._emitter = emitter = Emitter(node.name, output, {*node.ports, *self.shape.ports})
+        make = partial(Instance, brick, self.shape, blueprint, node, setting.options, setting.replica, emitter)
+        self.brick = Brick(self.shape, make, setting.tracking)
+        if setting.cache is None:
+            self.brick.set_up()
+        self.scheduler = Scheduler(self.brick, setting, emitter, output)
+        self._halted = False
+        self._saved_early: tuple[list[str], SavedBrick] | None = None  # when it halted, with calls under way
 
-    def consume(self, parcel: Parcel) -> None:
-        try:
-            with self._emitter.calling():
-                self.calls.consume(parcel)
-        except SystemExit:
-            with failing_the_run("process"):
-                raise
+    @property
+    def instance(self) -> Instance:
+        return self.brick.instance
+
+    @cached_property
+    def producer(self) -> Producer:
+        setting = self._setting
+        return Producer(self.instance, setting.node, self._emitter, self._output, self.brick.state, setting.sleep)
+
+    def consume(self, *parcels: Parcel) -> None:
+        """Returns once all of them have their outcomes."""
+        scheduler = self.scheduler
+        for parcel in parcels:
+            scheduler.accept(parcel)
+        self.advance(closing=True)
+        while scheduler.backlog.unfinished:
+            wait = scheduler.wait_time(closing=True)
+            scheduler.call_ended.wait(min(wait, 1.0)) if scheduler.under_way else self._setting.sleep(wait)
+            self.advance(closing=True)
+
+    def advance(self, closing: bool) -> None:
+        """Do what can be done now with the packets that the scheduler has accepted."""
+        with self._emitter.calling():
+            self.scheduler.advance(closing)
         self._emitter.release()
-        if self._state:
-            self._state.check_now_and_then()
+        if self.brick.state:
+            self.brick.state.check_now_and_then()
+
+    def interrupt(self) -> None:
+        """Begin no further call until `resume`. Any thread may call this."""
+        self._emitter.interrupt()
+
+    def standing_in(self) -> AbstractContextManager[bool]:
+        """Whether another thread may take the place of the step's own, which is in a call. That call then waits."""
+        return self._emitter.standing_in()
+
+    def halt(self) -> bool:
+        """Once interrupted: whether a snapshot and the backlog now tell all. From then on, nothing is sent.
+
+        Calls under way are unfinished like any other packet, unless they may have changed the state.
+        """
+        if not self._halted:
+            self.scheduler.settle()
+            self.scheduler.catch_up_with_direct_loop()
+            if self.scheduler.under_way and not self.keeps_state():
+                saved = self.snapshot()
+                self._saved_early = None if self.keeps_state() else saved
+            self._halted = self._saved_early is not None or not self.scheduler.under_way
+        return self._halted
+
+    def resume(self) -> None:
+        self._halted, self._saved_early = False, None
+        self._emitter.resume()
+
+    def keeps_state(self) -> bool:
+        return bool(self.brick.state and self.brick.state.names())
 
     def stream(self) -> None:
         """From now on, what is emitted outside a call is sent at once, and needs no `release`."""
@@ -75,6 +112,8 @@ class Step:
         return self._emitter.release()
 
     def run_hook(self, name: str, *arguments: Any) -> None:
+        if not self.brick.is_set_up and getattr(self._code, name, None) in (None, getattr(BrickBase, name)):
+            return
         with self.outside_packets(), failing_the_run(name):
             for value, port in hook_results(self.instance.call_hook(name, *arguments), self.shape.batch):
                 self._emitter.emit(value, port)
@@ -83,36 +122,42 @@ class Step:
     def outside_packets(self) -> Iterator[None]:
         """A call that has no packet. What it emits is sent at once."""
         with self._emitter.calling():
-            self._emitter.begin(holds=False)
+            self._emitter.enter(Call(holds=False))
             yield
 
     def finish(self) -> None:
-        if self._state:
-            self._state.refuse_if_split()
+        if self.brick.state:
+            self.brick.state.refuse_if_split()
         self.run_hook("finish")
         self.release()
 
     def snapshot(self, finished: bool = False) -> tuple[list[str], SavedBrick]:
         """With the names of the state. Raises Unsaveable."""
-        assert self._state
+        if self._saved_early:
+            return self._saved_early[0], replace(self._saved_early[1], unsent=self.unsent())
+        if self.brick.state is None:
+            return [], SavedBrick(unsent=self.unsent())
         self.instance.call_hook("_on_drained")
-        names, state, modules = self._state.save(finished)
+        names, state, modules = self.brick.state.save(finished)
         return names, SavedBrick(state, modules, self.unsent())
 
     def unsent(self) -> list[tuple[str, bytes]]:
         return self._emitter.unsent()
 
     def restore(self, saved: SavedBrick) -> None:
-        assert self._state
-        self._emitter.restore(saved.unsent)
         if saved.state:
-            self._state.restore(saved.state, saved.modules)
+            self.brick.set_up()
+        self._emitter.restore(saved.unsent)
+        if saved.state and self.brick.state:
+            self.brick.state.restore(saved.state, saved.modules)
 
     def terminate(self) -> None:
         """The run is being stopped. Any thread may call this."""
-        with failing_the_run("stop_processing"):
-            self.instance.terminate()
+        if self.brick.is_set_up:
+            with failing_the_run("stop_processing"):
+                self.instance.terminate()
 
     def close(self) -> None:
-        with failing_the_run("teardown"):
-            self.instance.call_hook("teardown")
+        if self.brick.is_set_up:
+            with failing_the_run("teardown"):
+                self.instance.call_hook("teardown")

@@ -69,6 +69,19 @@ class Quiet(Struct, tag=True):
     done: dict[str, int]
 
 
+class Unfinished(Struct):
+    """Packets for a brick that has not finished them, or whose outcome has not had its turn."""
+
+    receiver: str  # a component
+    replica: int | None  # None where any may take them
+    port: str
+    body: bytes
+    count: int
+    columnar: bool = False
+    sender: str = ""  # the component at which they still waited
+    is_outcome: bool = False
+
+
 class Snapshot(Struct, tag=True):
     """The body is the member's saved state."""
 
@@ -80,6 +93,23 @@ class Snapshot(Struct, tag=True):
     unsaveable: str = ""
     left_out: int = 0  # packets that an inlet has sent since its position
     note: bytes = b""  # for all members, once the checkpoint is durable
+    unfinished: list[Unfinished] = []
+
+
+class Overflowing(Struct, tag=True):
+    """One call gives more than can be handed in, so this checkpoint must wait until it has been worked off."""
+
+    checkpoint: int
+
+
+class Blamed(Struct, tag=True):
+    """The member's last death was a packet's doing."""
+
+
+class HoldBack(Struct, tag=True):
+    """A brick has raised Retry. It is reported by one replica, and ordered to the others."""
+
+    seconds: float
 
 
 class Published(Struct, tag=True):
@@ -126,11 +156,21 @@ class Start(Struct, tag=True):
     secrets: list[Mask] = []  # of the components before it
     anew: bool = False  # it starts over within the run, keeping only its counts and a sink's receipt
     notes: list[bytes] = []
+    unfinished: list[Unfinished] = []
+    deaths: int = 0  # of this member, in this run
 
 
 class Pause(Struct, tag=True):
     checkpoint: int
     stopping: bool
+    hand_in: bool = False  # bricks hand their unfinished packets in, and do not work them off
+
+
+class Repause(Struct, tag=True):
+    """The pause goes on under a new number, and in the other manner."""
+
+    checkpoint: int
+    hand_in: bool
 
 
 class TakeSnapshot(Struct, tag=True):
@@ -161,8 +201,23 @@ class Dismiss(Struct, tag=True):
     pass
 
 
-Report = Hello | Ready | Beat | Quiet | Snapshot | Published | SetAside | Broken | Failed | StopAsked | Farewell
-Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss
+Report = (
+    Hello
+    | Ready
+    | Beat
+    | Quiet
+    | Snapshot
+    | Published
+    | SetAside
+    | Broken
+    | Failed
+    | StopAsked
+    | Farewell
+    | Overflowing
+    | Blamed
+    | HoldBack
+)
+Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss | Repause | HoldBack
 
 
 class Reporter(Protocol):

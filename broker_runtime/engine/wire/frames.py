@@ -22,6 +22,7 @@ class Ack(Struct, array_like=True):
     frames: int = 0
     limit: int = 1  # packets in a frame
     window: int = 1  # frames not yet acknowledged
+    credit: int | None = None  # no frame begins past so many packets in all
 
 
 class Mark(Struct, array_like=True, frozen=True):

@@ -24,13 +24,21 @@ class OutgoingLink:
         self.lane = lane
         self.ack = Ack()
         self.sent = 0
+        self.packets = 0
         self.mark: Mark | None = None  # due with the next frame
         self.declared: Type | None = None  # likewise
         self.taken = False
 
+    @property
+    def shut(self) -> bool:
+        """Until its receiver asks for more."""
+        ack = self.ack
+        return self.sent - ack.frames >= ack.window or (ack.credit is not None and self.packets >= ack.credit)
+
 
 class Lane:
-    def __init__(self, lock: threading.RLock) -> None:
+    def __init__(self, lock: threading.RLock, hands_in: bool = False) -> None:
+        self.hands_in = hands_in  # a checkpoint may hold what waits here
         self.filled = threading.Condition(lock)
         self.links: list[OutgoingLink] = []
         self.items: deque[Load | Mark | Type] = deque()
@@ -87,7 +95,7 @@ class Lane:
             return None
         frame = Frame(packets, columnar, link.mark, encode(tags) if tags else b"", link.declared)
         link.mark = link.declared = None
-        link.sent += 1
+        link.sent, link.packets = link.sent + 1, link.packets + packets
         return frame, Load(parts, packets, size, columnar)
 
     def _take_load(self, load: Load, most: int) -> Load:

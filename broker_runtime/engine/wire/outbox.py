@@ -16,11 +16,13 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
+from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
 from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, OutgoingLink
 from broker_runtime.engine.wire.route import Route
 
 FLUSH_NEXT = -1
+HANDED_IN_BYTES = 64 << 20
 
 
 Screened = tuple[list[tuple[str, Load]], Mark | None]  # what goes to which port, and any new watermark
@@ -31,6 +33,13 @@ Screened = tuple[list[tuple[str, Load]], Mark | None]  # what goes to which port
 #   paused    and whatever it still puts in a buffer stays there
 #   shut      the run is over; what `teardown` emits goes nowhere, and never waits
 Phase = Literal["flowing", "draining", "pausing", "paused", "shut"]
+
+
+# What the lanes to bricks do about a checkpoint:
+#   sending    they must run empty
+#   loosened   they need not, and take more than usual, so that the producer gets out of its call
+#   held       they send nothing, as the snapshot holds what waits in them
+Lanes = Literal["sending", "loosened", "held"]
 
 
 class Owner(Protocol):
@@ -45,6 +54,9 @@ class Owner(Protocol):
     def reject(self, rejected: list[Rejected]) -> None: ...
 
     def wake(self) -> None: ...
+
+    def overflowing(self) -> None:
+        """The producer must wait although the lanes are loosened."""
 
 
 class Port:
@@ -77,6 +89,8 @@ class Outbox:
         self.blocked = False
         self._owner = owner
         self._phase: Phase = "flowing"
+        self._lanes_are: Lanes = "sending"
+        self._bricks = {each.name for each in blueprint.nodes if each.has_step}
         self._eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
         self._timed = node.event_time is not None
         self._link_names: dict[Connection, list[str]] = defaultdict(list)
@@ -100,7 +114,9 @@ class Outbox:
         with self._lock:
             for lane in self._lanes:
                 lane.filled.notify_all()
-            routes = [Route(connection, names, self._lock) for connection, names in self._link_names.items()]
+            routes = [
+                Route(way, names, self._lock, way.target in self._bricks) for way, names in self._link_names.items()
+            ]
             for port in self.ports.values():
                 port.routes = [route for route in routes if route.connection.source_port == port.name]
             self._links = {name: link for route in routes for name, link in route.links.items()}
@@ -119,6 +135,8 @@ class Outbox:
         with self._lock:
             self.collect()
             while self._may_wait and (self._holds_producer() or self._full()):
+                if self._lanes_are != "sending" and self._phase != "paused" and self._overflows():
+                    self._owner.overflowing()
                 if not self.blocked:
                     self.blocked = True
                     self._changed.notify_all()
@@ -192,18 +210,31 @@ class Outbox:
     def resume(self) -> None:
         with self._lock:
             self._enter("flowing")
+            self.loosen(False)
             self.collect()
             self._changed.notify_all()
+
+    def loosen(self, loosened: bool) -> None:
+        with self._lock:
+            self._lanes_are = "loosened" if loosened else "sending"
+            self._changed.notify_all()
+            for lane in self._lanes:
+                lane.filled.notify_all()
+
+    def unfinished(self) -> list[Unfinished]:
+        with self._lock:
+            return [each for port in self.ports.values() for route in port.routes for each in route.unfinished()]
 
     def shut(self) -> None:
         with self._lock:
             self._enter("shut")
             self._changed.notify_all()
 
-    def frames_sent(self) -> dict[str, int] | None:
-        """By link; None while something still waits."""
+    def frames_sent(self, hand_in: bool = False) -> dict[str, int] | None:
+        """By link; None while something still waits that must be sent. What is to be handed in stays from now on."""
         with self._lock:
-            empty = all(lane.empty for lane in self._lanes)
+            self._lanes_are = "held" if hand_in else self._lanes_are
+            empty = all(lane.empty or (hand_in and lane.hands_in) for lane in self._lanes)
             return {name: link.sent for name, link in self._links.items()} if empty else None
 
     @property
@@ -226,7 +257,8 @@ class Outbox:
             while self.generation == generation:
                 if self._eager and not link.lane.packets:
                     self.collect()
-                if taken := link.lane.take(link):
+                held = self._lanes_are == "held" and link.lane.hands_in
+                if not held and (taken := link.lane.take(link)):
                     if not link.lane.full:
                         self._changed.notify_all()
                     if self._phase != "flowing" and link.lane.empty:
@@ -262,7 +294,13 @@ class Outbox:
     def _full(self) -> bool:
         if self._phase == "shut":
             return False
-        return self._owner.holds_back() or any(route.full for port in self.ports.values() for route in port.routes)
+        routes = [route for port in self.ports.values() for route in port.routes]
+        if self._lanes_are != "sending":
+            return self._overflows() or any(route.full for route in routes if not route.lanes[0].hands_in)
+        return self._owner.holds_back() or any(route.full for route in routes)
+
+    def _overflows(self) -> bool:
+        return any(lane.hands_in and lane.size > HANDED_IN_BYTES and len(lane.items) > 1 for lane in self._lanes)
 
     def _dispatch(self, port: Port, load: Load) -> None:
         if self._phase == "shut":

@@ -14,6 +14,11 @@ class Pace:
     most: int = 8192
     limit: int = 1
     window: int = 1
+    prefetches: bool = False  # it needs `least` packets at once, however large, and so counts them and not frames
+
+    @classmethod
+    def prefetching(cls, least: int, most: int) -> "Pace":
+        return cls(least=least, most=max(least, most), limit=least, window=max(4, least), prefetches=True)
 
     def measure(self, packets: int, seconds: float) -> None:
         each = max(seconds / packets, 1e-9)
@@ -21,5 +26,7 @@ class Pace:
         if wanted < self.limit and seconds < self.seconds:
             wanted = self.limit  # a short frame is mostly overhead, and says little about a full one
         self.limit = max(self.least, min(wanted, self.limit * GROWTH, self.most))
+        if self.prefetches:
+            return
         # A slow replica holds one packet at a time, so that the next goes to whichever is free.
         self.window = 1 if each > SLOW_PACKET else 2 if seconds > SLOW_FRAME else 4

@@ -33,6 +33,7 @@ class Subscription:
         self.done = 0
         self.mark = Mark()
         self.declared: Type | None = None
+        self._packets = 0
         self._ack = Ack()
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
 
@@ -55,10 +56,17 @@ class Subscription:
 
         threading.Thread(target=receive, name=f"link {self.ends.name}", daemon=True).start()
 
-    def acknowledge(self, frame: Frame, pace: Pace) -> None:
-        self.done, self.mark = self.done + 1, frame.mark or self.mark
-        if self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2 and not self.mark.end:
-            self._ack = Ack(self.done, pace.limit, LOOP_WINDOW if self.ends.connection.back_edge else pace.window)
+    def take(self, frame: Frame) -> None:
+        self.done, self._packets, self.mark = self.done + 1, self._packets + frame.count, frame.mark or self.mark
+
+    def acknowledge(self, pace: Pace) -> None:
+        """There is room for more."""
+        due = pace.prefetches or self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2
+        if due and not self.mark.end:
+            credit = self._packets + pace.limit if pace.prefetches else None
+            self._ack = Ack(self.done, pace.limit, pace.window, credit)
+            if self.ends.connection.back_edge:
+                self._ack.window, self._ack.credit = LOOP_WINDOW, None
             self._requests.put(seal(self._ack))
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:

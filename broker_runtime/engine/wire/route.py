@@ -1,11 +1,14 @@
 """One connection as its sender sees it: the grouping, and a lane for each share of the packets."""
 
 import threading
+from collections.abc import Iterator
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.loads import Load, table_load
+from broker_runtime.data.codec.values import array_header
+from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.lane import Lane, OutgoingLink
 from broker_runtime.errors import RunError
 
@@ -13,10 +16,10 @@ LOOP_BYTES = 256 << 20
 
 
 class Route:
-    def __init__(self, connection: Connection, link_names: list[str], lock: threading.RLock) -> None:
+    def __init__(self, connection: Connection, link_names: list[str], lock: threading.RLock, hands_in: bool) -> None:
         self.connection = connection
         shared = connection.grouping in (None, "shuffle")
-        self.lanes = [Lane(lock) for _ in range(1 if shared else len(link_names))]
+        self.lanes = [Lane(lock, hands_in) for _ in range(1 if shared else len(link_names))]
         self.links: dict[str, OutgoingLink] = {
             name: self.lanes[0 if shared else replica].add_link() for replica, name in enumerate(link_names)
         }
@@ -38,6 +41,14 @@ class Route:
     def full(self) -> bool:
         # A loop whose back edge blocked would wait for itself.
         return not self.connection.back_edge and any(lane.full for lane in self.fed)
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        way = self.connection
+        for replica, lane in enumerate(self.lanes):
+            for load in (item for item in lane.items if isinstance(item, Load)):
+                body = b"".join(load.parts if load.columnar else [array_header(load.packets), *load.parts])
+                own = None if len(lane.links) > 1 else replica
+                yield Unfinished(way.target, own, way.target_port, body, load.packets, load.columnar, way.source)
 
     def put(self, load: Load) -> list[Rejected]:
         shares, rejected = self._share(load)

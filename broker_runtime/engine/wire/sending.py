@@ -38,7 +38,7 @@ def _frames(outbox: Outbox, requests: Iterator[bytes]) -> Iterator[bytes]:
         if mark and mark.end:
             return
         # Reading acknowledgements only when the window is shut spares a thread for each link.
-        while link.sent - link.ack.frames >= link.ack.window:
+        while link.shut:
             if (request := next(requests, None)) is None:
                 return
             link.ack, _ = unseal(request, ACKS)

@@ -19,9 +19,9 @@ class OperatorRole(Processor):
         self._host.start(self._wake)
         self._wake()
 
-    def consume(self, parcel: Parcel) -> None:
+    def advance(self, closing: bool) -> None:
         self.step.release()  # what `run` sent comes before what callbacks send
-        super().consume(parcel)
+        super().advance(closing)
 
     def release(self) -> bool:
         sent = self.step.release()

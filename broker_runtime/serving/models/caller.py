@@ -1,21 +1,21 @@
-"""An rpc that takes one message: a call for each packet, several in flight, and the results in order."""
+"""An rpc that takes one message. It is called by a brick of ours, and so has all that bricks have."""
 
 import asyncio
+import dataclasses
 import logging
 import time
-from collections import deque
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
+from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.dead_letters import Undeliverable
-from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
-from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.wire.pace import Pace
+from broker_runtime.engine.member.hosted_brick import Processor
+from broker_runtime.engine.member.role import Assignment, Outlets
 from broker_runtime.errors import RunError
-from broker_runtime.serving.models.model import CallFailed
-from broker_runtime.serving.models.role import Request, ServiceRole
+from broker_runtime.serving.models.model import CallFailed, Model
+from broker_runtime.serving.models.settings import settings_of
 from broker_runtime.system.retry import backoff
 
 MOST_DEATHS = 3  # of the model, each with the same packet alone in its hands
@@ -24,74 +24,68 @@ REPLY_BYTES = 256 << 20  # of one call that streams
 Outcome = list[bytes] | Exception
 
 
-class Caller(ServiceRole, Consumer):
+class Caller(Processor):
+    KEEPS_STATE = False
+
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
-        super().__init__(assignment, outlets)
-        self.pace = Pace(seconds=0.25, least=self.settings.in_flight, limit=self.settings.in_flight)
-        self._run = asyncio.new_event_loop().run_until_complete
-        self._answered = 0
+        node = replace(assignment.node, in_flight=settings_of(assignment.node).in_flight)
+        brick = type("ModelCalls", (_ModelCalls,), {"model": Model(assignment)})
+        super().__init__(dataclasses.replace(assignment, node=node, load_brick=lambda: brick), outlets)
 
-    def consume(self, parcel: Parcel) -> None:
-        waiting = deque(self.requests_in(parcel))
-        while waiting:
-            # Calls stop when the model is gone, so that each open one is tried again with no other in flight.
-            for outcome in self._run(self._call_until_failure([request.message for request in waiting])):
-                request = waiting.popleft()
-                replies = self._retry(request.message, outcome) if isinstance(outcome, CallFailed) else outcome
-                self._pass_on(request, replies, parcel.port)
+    def fingerprint(self) -> str:
+        return ""  # the model writes to its shared folder
 
-    def progress(self) -> int:
-        return self._answered
 
-    def _pass_on(self, request: Request, replies: Outcome, port: str) -> None:
-        if isinstance(replies, Exception):
-            return self.emitter.reject([Rejected(request.packet, str(replies))], port, [request.tag])
-        with self.emitter.calling():
-            call = self.emitter.begin(request.tag)
-            try:
-                for reply in replies:
-                    self.send(reply, request.packet)
-            except Undeliverable as error:
-                return self._pass_on(request, error, port)
-            self.emitter.conclude(call)
+class _ModelCalls:
+    model: Model
 
-    async def _call_until_failure(self, requests: list[bytes]) -> list[Outcome]:
-        """The outcomes of the first so many requests."""
-        outcomes: dict[int, Outcome] = {}
-        queue = deque(enumerate(requests))
+    def setup(self) -> None:
+        self._calls = self._troubled = 0
+        self._usual, self._alone = asyncio.Event(), asyncio.Lock()
+        self._usual.set()
 
-        async def work() -> None:
-            while queue:
-                index, request = queue.popleft()
-                outcome = outcomes[index] = await self._call(request)
-                if isinstance(outcome, CallFailed) and (outcome.is_down or self.settings.in_flight == 1):
-                    queue.clear()
+    async def process(self, packet: Any) -> AsyncIterator[Any]:
+        request = self.model.request(packet)
+        await self._usual.wait()
+        outcome = await self._call(request)
+        if isinstance(outcome, CallFailed) and outcome.is_down:
+            outcome = await self._call_alone(request)
+        if isinstance(outcome, Exception):
+            raise Undeliverable(packet, str(outcome))
+        kept = {name: packet[name] for name in self.model.settings.keep}
+        for reply in () if self.model.settings.gives_nothing else outcome:
+            yield kept | self.model.packet(reply) if kept else self.model.packet(reply)
 
-        await asyncio.gather(*(work() for _ in range(min(self.settings.in_flight, len(requests)))))
-        return [outcomes[index] for index in range(len(outcomes))]
+    def teardown(self) -> None:
+        self.model.close()
 
     async def _call(self, request: bytes) -> Outcome:
+        self._calls += 1
         try:
             call = self.model.async_call(request)
-            return await _gathered(call) if self.settings.reply_stream else [await call]
+            return await _gathered(call) if self.model.settings.reply_stream else [await call]
         except grpc.RpcError as error:
             return self.model.failure(error)
         finally:
-            self._answered += 1
+            self._calls -= 1
 
-    def _retry(self, request: bytes, failure: CallFailed) -> Outcome:
-        policy = self.node.on_error
-        outcome = self._outlast_absence(request) if failure.is_down else failure
-        for attempt in range(policy.retries):
-            if not isinstance(outcome, CallFailed):
-                break
-            time.sleep(backoff(attempt, policy.backoff))
-            outcome = self._outlast_absence(request)
-        return outcome
+    async def _call_alone(self, request: bytes) -> Outcome:
+        """When the model is gone, each open call is tried again with no other in flight."""
+        self._troubled += 1
+        self._usual.clear()
+        try:
+            async with self._alone:
+                while self._calls:
+                    await asyncio.sleep(0.01)
+                return await self._outlast_absence(request)
+        finally:
+            self._troubled -= 1
+            if not self._troubled:
+                self._usual.set()
 
-    def _outlast_absence(self, request: bytes) -> Outcome:
+    async def _outlast_absence(self, request: bytes) -> Outcome:
         deadline, deaths, tries = time.monotonic() + self.model.patience, 0, 0
-        while isinstance(outcome := self._run(self._call(request)), CallFailed) and outcome.is_down:
+        while isinstance(outcome := await self._call(request), CallFailed) and outcome.is_down:
             if (deaths := deaths + outcome.cut_off) == MOST_DEATHS:
                 self.model.connect(deadline)
                 return ValueError(f"The model died {MOST_DEATHS} times on this packet.")
@@ -99,7 +93,7 @@ class Caller(ServiceRole, Consumer):
                 raise RunError(f"The model at {self.model.address} stays unavailable. {outcome}")
             if not tries:
                 logging.warning("The model is gone; calling again once it is back.")
-            time.sleep(backoff(tries, 0.1, 2.0))
+            await asyncio.sleep(backoff(tries, 0.1, 2.0))
             tries += 1
             self.model.connect(deadline)
         return outcome

@@ -121,7 +121,7 @@ class _Component(Output):
         answers = self._in_call.answers = list[bytes]()
         with self._lock:
             if self._node.kind == "sink":
-                self._reject(self._plugin.write([packet]))
+                self._reject(self._plugin.write([packet]) + self._plugin.settle())
                 self._plugin.publish(self._plugin.stage())
             else:
                 self._step.consume(Parcel.of([encode(packet)], inlet.port))

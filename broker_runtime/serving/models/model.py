@@ -10,6 +10,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from broker_runtime.data.codec.loads import PACKET_LIMIT
+from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.data.schema.protobuf import fill, to_plain
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.rpc.descriptors import Descriptors
@@ -82,7 +83,10 @@ class Model:
         return self._async_call(request, timeout=self.settings.timeout)
 
     def request(self, packet: Any) -> bytes:
-        data: bytes = fill(self._request(), packet).SerializeToString()
+        try:
+            data: bytes = fill(self._request(), packet).SerializeToString()
+        except (TypeError, ValueError) as error:
+            raise Undeliverable(packet, f"It does not fit {self.settings.request}: {error}") from None
         return data
 
     def packet(self, reply: bytes) -> Any:

@@ -9,14 +9,18 @@ from typing import Any
 
 import grpc
 
+from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.api.plugin import Rejected
+from broker_runtime.data.codec.packets import Reader
+from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
 from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
 from broker_runtime.serving.models.model import CallFailed
-from broker_runtime.serving.models.role import Request, ServiceRole
+from broker_runtime.serving.models.role import ServiceRole
 from broker_runtime.system.process import start_over
 
 QUEUED = 256  # messages, each way
@@ -29,13 +33,16 @@ class Streamer(ServiceRole, Consumer):
         self.pace = Pace(seconds=0.25)
         self.saved_names = [] if assignment.blueprint.endless else ["one call for all packets"]  # which bars a replay
         self._call: _OpenCall | None = None
+        self._reader = Reader(Any, self.node.takes)
+        self._emitter = Emitter(self.node.name, outlets.output)
+        self._emitter.stream()
 
     def consume(self, parcel: Parcel) -> None:
-        requests = self.requests_in(parcel)
+        requests = self._requests_in(parcel)
         if self.assignment.blueprint.endless:
             return self._call_with(requests, parcel.port)
-        for request in requests:
-            self._put(request.message)
+        for _, request in requests:
+            self._put(request)
 
     def release(self) -> bool:
         if self._call is None or self._call.replies.empty():
@@ -53,6 +60,22 @@ class Streamer(ServiceRole, Consumer):
             self._receive(self._put(None), until_end=True)
             self._call = None
 
+    def _requests_in(self, parcel: Parcel) -> list[tuple[Any, bytes]]:
+        """Each packet that fits the model's message, with that message. The others are set aside."""
+        packets, rejected = parcel.read(self._reader)
+        requests = []
+        for packet in packets:
+            try:
+                requests.append((packet, self.model.request(packet)))
+            except Undeliverable as error:
+                rejected.append(Rejected(packet, str(error)))
+        self.letters.rejected(rejected, parcel.port)
+        return requests
+
+    def _send(self, reply: bytes) -> None:
+        if not self.settings.gives_nothing:
+            self._emitter.emit(self.model.packet(reply), DEFAULT_PORT)
+
     def _put(self, request: bytes | None) -> "_OpenCall":
         call = self._call = self._call or _OpenCall(self.model.call, self.settings.reply_stream, self.output.wake)
         while True:
@@ -69,7 +92,7 @@ class Streamer(ServiceRole, Consumer):
             except Empty:
                 return
             if isinstance(reply, bytes):
-                self.send(reply)
+                self._send(reply)
             elif reply is not None:
                 raise RunError(f"{self._unless_down(reply)}")
             elif until_end and call.all_taken:
@@ -77,17 +100,17 @@ class Streamer(ServiceRole, Consumer):
             else:
                 raise RunError("The model ended its call before it had read all of its input.")
 
-    def _call_with(self, requests: list[Request], port: str) -> None:
+    def _call_with(self, requests: list[tuple[Any, bytes]], port: str) -> None:
         if not requests:
             return
         try:
-            answer = self.model.call(iter([request.message for request in requests]), self.settings.timeout)
+            answer = self.model.call(iter([request for _, request in requests]), self.settings.timeout)
             replies = list(answer) if self.settings.reply_stream else [answer]
         except grpc.RpcError as error:
             cause = f"In a call with {len(requests)} packets: {self._unless_down(error)}"
-            return self.letters.rejected([Rejected(request.packet, cause) for request in requests], port)
+            return self.letters.rejected([Rejected(packet, cause) for packet, _ in requests], port)
         for reply in replies:
-            self.send(reply)
+            self._send(reply)
 
     def _unless_down(self, error: grpc.RpcError) -> CallFailed:
         """What the model had read went with it, so the run goes back to a checkpoint from before the call."""

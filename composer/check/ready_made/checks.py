@@ -24,7 +24,10 @@ from composer.spec.keys import BrickKeys
 from composer.spec.model import Link
 from composer.spec.report import Report
 
-_OF_OWN_CODE = ("files", "requirements", "include", "live", "poll", "tick", "batch_size", "proto", "bake_files")
+_OF_OWN_CODE = (
+    *("files", "requirements", "include", "proto", "bake_files"),
+    *("live", "poll", "tick", "batch_size", "batch_wait", "in_flight", "rate", "timeout"),
+)
 
 
 class ReadyDraft:

@@ -64,6 +64,7 @@ class Scratch:
 
     name: str
     target: str
+    folder: Path | None = None  # where Compose keeps one that must outlast a restart of its container, as a pod's does
 
 
 Volume = Data | Config | Secret | Stored | Scratch

@@ -24,6 +24,7 @@ from composer.deploy.description.service import (
     Data,
     Deployment,
     Restart,
+    Scratch,
     Secret,
     Service,
     Stored,
@@ -40,6 +41,7 @@ from composer.selection import env_file_in, in_profile
 
 BLUEPRINT = "blueprint.json"
 KEYS = "/composer/keys"
+SCRATCH = "/composer/scratch"
 PLACES = Placement()
 
 
@@ -145,7 +147,8 @@ class _Solution:
         member = node.members[replica]
         model = next((it for it in self._models if member in it.callers), None)
         needed = variables_in([node.settings, node.env, [mount.rest for mount in node.mounts]])
-        placement = self._placement(member, replica, model).environment()
+        scratch = self._scratch(node)
+        placement = replace(self._placement(member, replica, model), scratch=SCRATCH if scratch else "").environment()
         return Service(
             name=self._hosts[member],
             member=member,
@@ -153,7 +156,7 @@ class _Solution:
             image=node.image,
             environment=placement if model else _plain_env(node, needed) | placement,
             variables=needed,
-            volumes=(*self._everyones, *self._data(node)),
+            volumes=(*self._everyones, *scratch, *self._data(node)),
             listens=GRPC_PORT,
             ports=() if replica else tuple(node.published_ports),
             networks=(OWN_NETWORK, model.name) if model else (OWN_NETWORK,),
@@ -171,6 +174,11 @@ class _Solution:
             keys=KEYS,
             evictable=self._evictable,
         )
+
+    def _scratch(self, node: Node) -> tuple[Scratch, ...]:
+        """Where a brick's next process finds which packet killed the last."""
+        takes_packets = node.kind == "brick" and self._blueprint.inputs(node.name)
+        return (Scratch("scratch", SCRATCH, self._plan.home / "scratch" / node.name),) if takes_packets else ()
 
     def _keys(self) -> Secret:
         keys = ensure_keys(self._plan.home, self._hosts.values())

@@ -14,7 +14,17 @@ from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.dead_letters import settle_claims
 from composer.deploy.description import describe
-from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Restart, Secret, Service, Stored
+from composer.deploy.description.service import (
+    OWN_NETWORK,
+    Config,
+    Data,
+    Deployment,
+    Restart,
+    Scratch,
+    Secret,
+    Service,
+    Stored,
+)
 from composer.deploy.description.solution import BLUEPRINT, env_files
 from composer.deploy.docker import spelling
 from composer.deploy.docker.containers import containers_of
@@ -43,7 +53,10 @@ def write(subject: Plan | BookPlan, images: Mapping[str, str], out: Path) -> Dep
     spelling.make_data_folders(deployment)
     settle_claims(subject.root)
     # By the folder of keys, `stop` and `status` know that there may be containers.
-    for folder in (subject.home / "keys", *(stored.folder for stored in deployment.mounted(Stored))):
+    kept = (
+        volume for service in deployment.services for volume in service.volumes if isinstance(volume, Stored | Scratch)
+    )
+    for folder in (subject.home / "keys", *(volume.folder for volume in kept if volume.folder)):
         folder.mkdir(parents=True, exist_ok=True)
     for config in deployment.mounted(Config):
         write_generated(out / config.file, config.content)
@@ -119,6 +132,8 @@ def _volumes(deployment: Deployment, service: Service, out: Path) -> Iterator[En
                 yield bind(path_text(volume.folder, out), volume.target)
             case Stored():
                 yield bind(path_text(volume.folder, out), volume.target, volume.writable)
+            case Scratch(folder=Path() as folder):
+                yield bind(path_text(folder, out), volume.target, True)
             case _:
                 yield spelling.tmpfs(volume.target)
 

@@ -110,7 +110,7 @@ class Simulation:
                     member.n = len(self.published)
                 if name == "sink":
                     del self.staged[member.n :]
-            case control.Pause():
+            case control.Pause() | control.Repause():
                 member.paused = order.checkpoint
             case control.TakeSnapshot():
                 self.say(name, control.Snapshot(order.checkpoint, finished=member.n == self.total), b"%d" % member.n)

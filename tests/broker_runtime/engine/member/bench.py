@@ -9,14 +9,13 @@ from broker_runtime.data.blueprint import Blueprint, Connection, EventTime, Node
 from broker_runtime.data.codec.packets import encode, join
 from broker_runtime.engine.member.consumer_member import ConsumerMember
 from broker_runtime.engine.member.hosted_brick import Processor
-from broker_runtime.engine.member.member import Given
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 from broker_runtime.engine.wire.receiving import Arrival
 
-CHECKPOINT, CRASH, END = object(), object(), Mark(end=True)
+CHECKPOINT, HAND_IN, CRASH, END = object(), object(), object(), Mark(end=True)
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Bench:
         connections = [Connection(source="source", target="brick"), Connection(source="brick", target="sink")]
         blueprint = Blueprint(name="test", nodes=nodes, connections=connections)
         self.assignment = Assignment(blueprint, nodes[1], Placement(), Path("no-such-folder"), lambda: brick)
-        self.time, self.number, self.saved = 0.0, 0, b""
+        self.time, self.number, self.saved, self.unfinished = 0.0, 0, b"", []
         self.published, self.published_letters, self.since_checkpoint = [], [], []
         self.start()
 
@@ -44,14 +43,14 @@ class Bench:
         self.reports, self.sent, self.letters, self.marks = [], [], [], []
         self.member = ConsumerMember(self.assignment, self, Processor, now=lambda: self.time)
         self.member.set_up()
-        self.member.begin(control.Start("run", 1, self.number, False, {}), self.saved)
+        self.member.begin(control.Start("run", 1, self.number, False, {}, unfinished=self.unfinished), self.saved)
         self.link = self.member.outbox.claim("run/1", "1/brick/sink", 0)
         self.link.ack = Ack(limit=1 << 20)
 
     def report(self, report, body=()):
         self.reports.append(report)
         if isinstance(report, control.Snapshot):
-            self.handed_in = b"".join(body)
+            self.handed_in = b"".join(body), report.unfinished
         if isinstance(report, control.SetAside):
             self.letters += msgspec.json.decode(b"".join(body))
 
@@ -60,8 +59,8 @@ class Bench:
 
     def run(self, *events):
         for event in events:
-            if event is CHECKPOINT:
-                self.checkpoint()
+            if event is CHECKPOINT or event is HAND_IN:
+                self.checkpoint(hand_in=event is HAND_IN)
             elif event is CRASH:
                 again, self.since_checkpoint = self.since_checkpoint, []
                 self.start()
@@ -83,22 +82,24 @@ class Bench:
         self.work()
 
     def order(self, order):
-        self.member.events.put(Given(order, memoryview(b"")))
+        self.member.hear(order, memoryview(b""))
         self.work()
 
     def work(self):
         self.member.take_events()
         self.member.step()
+        while self.member.inputs.waiting(False) and self.member.role.has_room and self.member._phase != "frozen":
+            self.member.step()
         while not self.link.lane.empty:
             frame, load = self.member.outbox.next_frame("run/1", self.link)
             self.sent += load.plain() if load.packets else []
             self.marks += [frame.mark] if frame.mark else []
 
-    def checkpoint(self):
+    def checkpoint(self, hand_in=False):
         self.number += 1
-        self.order(control.Pause(self.number, stopping=False))
+        self.order(control.Pause(self.number, stopping=False, hand_in=hand_in))
         self.order(control.TakeSnapshot(self.number))
-        self.saved, self.since_checkpoint = self.handed_in, []
+        (self.saved, self.unfinished), self.since_checkpoint = self.handed_in, []
         self.published, self.sent = self.published + self.sent, []
         self.published_letters, self.letters = self.published_letters + self.letters, []
         self.order(control.Commit(self.number, publish=False))

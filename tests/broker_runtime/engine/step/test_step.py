@@ -9,21 +9,29 @@ from broker_runtime.data.codec.packets import encode
 from broker_runtime.engine.step import emitter
 from broker_runtime.engine.step.output import ListOutput
 from broker_runtime.engine.step.parcel import Parcel
-from broker_runtime.engine.step.step import Setting, Step
+from broker_runtime.engine.step.setting import Setting
+from broker_runtime.engine.step.step import Step
 from broker_runtime.errors import RunError
 from composer.testing import run_brick
 from tests.broker_runtime.engine.member.bench import Bench
 
 
-def step_of(brick, output, inlet=False, sleep=None, **keys):
+def step_of(brick, output, inlet=False, waits=None, **keys):
+    waits = [] if waits is None else waits
     node = Node(container_name="brick", kind="brick", uses="x", **keys)
     inputs = [] if inlet else [Connection(source="test", target="brick")]
-    return Step(brick, Setting(Blueprint(name="test", nodes=[node], connections=inputs), node, sleep=sleep), output)
+    return Step(
+        brick,
+        Setting(
+            Blueprint(name="test", nodes=[node], connections=inputs), node, sleep=waits.append, now=lambda: sum(waits)
+        ),
+        output,
+    )
 
 
 def test_retries_wait_twice_as_long_each_time_up_to_a_minute():
     waits, output = [], ListOutput()
-    step_of(lambda _: 1 / 0, output, sleep=waits.append, on_error=OnError(4, 20)).consume(Parcel.of([encode(1)], "A"))
+    step_of(lambda _: 1 / 0, output, waits=waits, on_error=OnError(4, 20)).consume(Parcel.of([encode(1)], "A"))
     assert (waits, [letter.payload for letter in output.letters]) == ([20, 40, 60, 60], [1])
 
 

@@ -1,0 +1,58 @@
+"""Interrupts the calls that outlast their `timeout`, and ends the process where that does not help."""
+
+import faulthandler
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import IO
+
+GRACE = 1.5  # seconds for an interrupted call to return
+
+
+class TimedOut(BaseException):
+    """Raised within a call. It is no Exception, so that the brick's own retries do not swallow it."""
+
+
+class Deadlines:
+    def __init__(self, timeout: float, trace: IO[str] | None) -> None:
+        """The process ends only where there is a `trace` file, in which its successor finds why."""
+        self._timeout, self._trace = timeout, trace
+        self._running: dict[object, tuple[float, Callable[[], object] | None]] = {}  # oldest first
+        self._changed = threading.Condition()
+        self._fatal_at = math.inf
+        threading.Thread(target=self._watch, name="deadlines", daemon=True).start()
+
+    def begin(self, call: object, interrupt: Callable[[], object]) -> None:
+        with self._changed:
+            self._running[call] = time.monotonic() + self._timeout, interrupt
+            if len(self._running) == 1:
+                self._arm()
+                self._changed.notify()
+
+    def end(self, call: object) -> None:
+        with self._changed:
+            self._running.pop(call, None)
+            self._arm()
+
+    def _arm(self) -> None:
+        """By a thread of C's, which needs no GIL."""
+        fatal_at = next((deadline + GRACE for deadline, _ in self._running.values()), math.inf)
+        if self._trace is None or 0 <= fatal_at - self._fatal_at < GRACE / 3:
+            return
+        self._fatal_at = fatal_at
+        if self._running:
+            faulthandler.dump_traceback_later(max(fatal_at - time.monotonic(), 0.1), file=self._trace, exit=True)
+        else:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _watch(self) -> None:
+        with self._changed:
+            while True:
+                call = next((call for call, (_, interrupt) in self._running.items() if interrupt), None)
+                deadline, interrupt = self._running.get(call, (time.monotonic() + self._timeout, None))
+                if interrupt and deadline <= time.monotonic():
+                    self._running[call] = deadline, None
+                    interrupt()
+                else:
+                    self._changed.wait(deadline - time.monotonic())

@@ -1,0 +1,113 @@
+"""Where a call runs: on the step's own thread, on one of a pool, or as a task. Each knows how to interrupt it."""
+
+import ctypes
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from broker_runtime.engine.step.call import Call
+from broker_runtime.engine.step.deadlines import Deadlines, TimedOut
+
+if TYPE_CHECKING:
+    from broker_runtime.engine.step.loop import Loop
+
+T = TypeVar("T")
+INTERRUPT = signal.SIGUSR2
+
+
+class Alarm:
+    """For calls on the main thread. A signal also breaks a wait for a socket or a sleep."""
+
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
+        self._expired: Call | None = None
+        signal.signal(INTERRUPT, self._raise)
+
+    def run(self, call: Call, function: Callable[[], T]) -> T:
+        self._deadlines.begin(call, lambda: self._interrupt(call))
+        try:
+            return function()
+        finally:
+            call.inside = False
+            self._deadlines.end(call)
+
+    def _interrupt(self, call: Call) -> None:
+        self._expired = call
+        signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT)
+
+    def _raise(self, *_: object) -> None:
+        if self._expired and self._expired.inside:
+            raise TimedOut
+
+
+class Threads:
+    """A thread cannot be stopped. One that is overdue is left behind, and raises as soon as it is back in Python."""
+
+    def __init__(self, deadlines: Deadlines | None, most_left_behind: int) -> None:
+        self._deadlines = deadlines
+        self._most_left_behind = most_left_behind
+        self._jobs: SimpleQueue[tuple[Call, Callable[[], Any], Callable[[Any], None]]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._left_behind: list[threading.Thread] = []
+
+    def submit(self, call: Call, function: Callable[[], Any], done: Callable[[Any], None]) -> None:
+        """`done` gets what the function returns or raises."""
+        self._jobs.put((call, function, done))
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="call", daemon=True).start()
+
+    def _serve(self) -> None:
+        with suppress(TimedOut):
+            while self._run(*self._jobs.get()):
+                pass
+
+    def _run(self, call: Call, function: Callable[[], Any], done: Callable[[Any], None]) -> bool:
+        first, thread = threading.Lock(), threading.current_thread()  # of the call's return and its deadline
+        if self._deadlines:
+            self._deadlines.begin(call, lambda: self._leave_behind(call, thread, first, done))
+        try:
+            result = function()
+        except BaseException as error:
+            result = error
+        if not first.acquire(blocking=False):
+            return False
+        if self._deadlines:
+            self._deadlines.end(call)
+        self._idle.release()
+        done(result)
+        return True
+
+    def _leave_behind(self, call: Call, thread: threading.Thread, first: Any, done: Callable[[Any], None]) -> None:
+        assert self._deadlines and thread.ident
+        self._left_behind = [each for each in self._left_behind if each.is_alive()]
+        # Past the limit the deadline stays, and so ends the process with all of them.
+        if len(self._left_behind) < self._most_left_behind and first.acquire(blocking=False):
+            self._left_behind.append(thread)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(TimedOut))
+            self._deadlines.end(call)
+            done(TimedOut())
+
+
+class Tasks:
+    def __init__(self, loop: "Loop", deadlines: Deadlines | None) -> None:
+        self._loop, self._deadlines = loop, deadlines
+        loop.run_in_background()
+
+    def submit(self, call: Call, function: Callable[[], Coroutine[Any, Any, Any]], done: Callable[[Any], None]) -> None:
+        self._loop.spawn(self._run(call, function, done))
+
+    async def _run(self, call: Call, function: Callable[[], Any], done: Callable[[Any], None]) -> None:
+        expired: list[object] = []
+        if self._deadlines:
+            cancel = self._loop.canceller()
+            self._deadlines.begin(call, lambda: expired.append(True) or cancel())  # type: ignore[func-returns-value]
+        try:
+            result = await function()
+        except BaseException as error:
+            result = TimedOut().with_traceback(error.__traceback__) if expired else error
+        if self._deadlines:
+            self._deadlines.end(call)
+        done(result)

@@ -1,0 +1,24 @@
+"""Where a brick stands, and what it is given."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.engine.step.blame import Blame
+from broker_runtime.engine.step.brick_state import Tracking
+from broker_runtime.engine.step.cache import Cache
+
+
+@dataclass(frozen=True)
+class Setting:
+    blueprint: Blueprint
+    node: Node
+    options: dict[str, Any] = field(default_factory=dict)
+    replica: int = 0
+    tracking: Tracking | None = None  # with none, the state is neither saved nor undone
+    cache: Cache | None = None
+    blame: Blame | None = None  # only where a process that dies is replaced
+    now: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
