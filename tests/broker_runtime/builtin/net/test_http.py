@@ -2,6 +2,7 @@ import gzip
 import json
 import ssl
 import subprocess
+import threading
 import time
 from contextlib import closing
 
@@ -158,3 +159,18 @@ def test_a_packet_that_the_receiver_refuses_is_set_aside(web, batch):
 def test_a_redirect_that_would_drop_the_packet_fails(web):
     with pytest.raises(RunError, match="answers 301"):
         store("webhook", {"url": web(lambda _: (301, {"Location": "/new"}, {})).url}, [1])
+
+
+def test_a_webhook_has_several_requests_under_way_and_tells_all_failures_before_a_checkpoint(web):
+    together = threading.Barrier(4, timeout=30)
+
+    def answer(request):
+        together.wait()
+        return 422 if json.loads(request.body) in (1, 7) else 200, {}, {}
+
+    server = web(answer)
+    with closing(make("sink", "webhook", {"url": server.url, "in_flight": 4, "rate": "100/s"})) as sink:
+        sink.recover(None)
+        rejected = [each for number in range(8) for each in sink.write([number])] + sink.settle()
+    assert sorted(json.loads(request.body) for request in server.requests) == list(range(8))
+    assert sorted(each.payload for each in rejected) == [1, 7]
