@@ -44,9 +44,8 @@ def rate(folder):
     _, results = called(folder, "stamp", 1000, replicas=4, rate="50/s")
     starts = sorted(row["started"] for row in results)
     most = max(bisect_left(starts, start + 1) - index for index, start in enumerate(starts))
-    print(
-        f'"50/s" over 4 replicas: at most {most} in a second, {(len(starts) - 1) / (starts[-1] - starts[0]):.1f} on average'
-    )
+    average = (len(starts) - 1) / (starts[-1] - starts[0])
+    print(f"50/s over 4 replicas: at most {most} in a second, {average:.1f} on average")
 
 
 def publishing_beside_a_long_call(folder):

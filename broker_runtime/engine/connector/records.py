@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from broker_runtime.engine.wire.control import Beat, Origin
-from broker_runtime.engine.wire.control import Beat, Unfinished
+from broker_runtime.engine.wire.control import Beat, Origin, Unfinished
 
 Outcome = Literal["finished", "stopped", "failed", "refused"]
 

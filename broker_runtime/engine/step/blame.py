@@ -4,12 +4,12 @@ Noting each call has a cost, so it begins after a death. The packets that were i
 suspects, and are then called alone. One that dies alone often enough is guilty, and is set aside with no call.
 """
 
-from itertools import takewhile
 import faulthandler
 import hashlib
 import os
 import threading
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec

@@ -118,11 +118,12 @@ def test_a_stopped_finite_run_resumes_only_if_nothing_changed(project):
         assert project.jsonl("out.jsonl") == list(range(30 if changed else 5000))
 
 
-def test_a_packet_that_kills_its_process_ends_the_run(project):
+def test_a_packet_that_kills_its_process_is_set_aside(project):
     finite(project, "import os\ndef process(packet):\n    if packet['n'] == 7:\n        os.abort()\n")
-    assert (
-        "brick died 5 times without the run making progress" in project.compose("run", "solution.json", expect=1).stderr
-    )
+    project.compose("run", "solution.json", expect=3)
+    [letter] = project.jsonl("dead-letters/brick.jsonl")
+    assert (letter["payload"], letter["cause"]) == ({"n": 7}, "It killed its process: Aborted.")
+    assert letter["traceback"].splitlines() == ["Most recent call first:", '  File "brick.py", line 4 in process']
 
 
 def test_a_member_that_dies_as_it_leaves_is_dismissed_again_and_does_not_set_up(project):
