@@ -35,6 +35,8 @@ class _Unreadable(ValueError):
 
 def read_env_file(file: Path, shell: Mapping[str, str]) -> EnvFile:
     text, read, at = read_text(file).replace("\r\n", "\n"), EnvFile(), 0
+    if "\r" in text:
+        raise UsageError(f"{shown(file)} has lines that end in CR alone, which Compose misreads. Save it with LF.")
     known = ChainMap(dict(shell), read.values)
     while (at := _BLANK.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         place = f"{shown(file)}:{text.count(chr(10), 0, at) + 1}"

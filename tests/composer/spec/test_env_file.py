@@ -77,6 +77,11 @@ def test_a_mistake_has_its_line_and_shows_no_value(project, line, problem):
     assert (problem in said, "hush" in said) == (True, False)
 
 
+def test_line_ends_that_compose_misreads_are_refused(project):
+    with pytest.raises(UsageError, match="end in CR alone"):
+        read_env_file(project.write(".env", b"# note\rKEY=1\r"), {})
+
+
 @given(st.text(st.characters(codec="utf-8", exclude_characters="'\\\r\0")))
 def test_single_quotes_keep_any_text(tmp_path_factory, value):
     file = tmp_path_factory.mktemp("env") / ".env"
