@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from broker_runtime.data.blueprint import Blueprint, Connection
+from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.packets import join
 from broker_runtime.engine.step.parcel import Parcel
@@ -21,10 +21,7 @@ class HandingIn:
 
     def __init__(self, blueprint: Blueprint) -> None:
         nodes = blueprint.nodes
-        # Loops, requests, tuples and operators all learn something from a checkpoint that has drained.
-        drains = any(way.back_edge for way in blueprint.connections) or any(
-            node.dialect in ("erdos", "pyleus") or (node.kind, node.uses) == ("sink", "reply") for node in nodes
-        )
+        drains = any(way.back_edge for way in blueprint.connections) or any(map(_needs_draining, nodes))
         holds = any(node.in_flight > 1 or node.rate or node.batch_size or node.batch_wait for node in nodes)
         self._patience = math.inf if drains else 0.0 if holds else HAND_IN_AFTER
         self._due = self._since = math.inf
@@ -47,6 +44,13 @@ class HandingIn:
     def rest(self, quiet_at: float) -> float:
         """Seconds before the next pause."""
         return REST * max(0.0, quiet_at - self._since)
+
+
+def _needs_draining(node: Node) -> bool:
+    """Like loops, these learn something from a checkpoint at which no packet is on its way."""
+    wiring = node.settings.get("wiring") if node.uses == "collator" else None
+    pairs_by_order = bool(wiring and wiring.get("endless") and wiring.get("in_step") and not node.settings.get("key"))
+    return pairs_by_order or node.dialect in ("erdos", "pyleus") or (node.kind, node.uses) == ("sink", "reply")
 
 
 def gathered(snapshots: dict[str, Snapshot]) -> list[Unfinished]:

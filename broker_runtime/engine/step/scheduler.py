@@ -77,7 +77,9 @@ class Scheduler:
             self.backlog.waiting.append(Work.of(missed.without(misfits) if misfits else missed, places, read))
 
     def accept_outcome(self, data: bytes, count: int) -> None:
-        self.backlog.finish(load_outcome(data, self.backlog.accept(count)[0], count))
+        outcome, ports = load_outcome(data, self.backlog.accept(count)[0], count), self._output.ports
+        outcome.results = [result for result in outcome.results if ports is None or result[0] in ports]
+        self.backlog.finish(outcome)
 
     @property
     def has_room(self) -> bool:
