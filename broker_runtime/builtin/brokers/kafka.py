@@ -9,8 +9,9 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Broker, Chunk, Context
 from broker_runtime.builtin.net import kafka
+from broker_runtime.builtin.net.kafka_group import Group
 from broker_runtime.builtin.net.messages import Format, Messages
-from broker_runtime.builtin.net.retries import Backoff, Unavailable, retrying
+from broker_runtime.builtin.net.retries import Backoff
 from broker_runtime.builtin.net.waiting import STEP, idle_until, meanwhile
 from broker_runtime.errors import RunError
 
@@ -38,10 +39,10 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
         super().__init__(settings, context)
         self.messages = Messages(settings.format, context)
         self.consumer: Any = None
-        self.committed: Any = None
+        self.cluster = kafka.Cluster(settings, context)
+        self.group = Group(settings.group, settings.topic, context.log)
         self.offsets: dict[int, int] = {}  # by partition, of the next message
         self.ends: dict[int, int] = {}
-        self.is_cut_off = True  # until the server is seen to answer
 
     @classmethod
     def requirements(cls, settings: KafkaBrokerSettings) -> list[str]:
@@ -62,21 +63,19 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
         if position:
             self.offsets, self.ends = dict(position["offsets"]), dict(position["ends"])
         else:
-            retrying(self._find_start, self.settings.retry_for, self.context)
+            self.cluster.patiently(self._find_start, listen=self._arrived)
         yield Chunk([], self._position())
         yield from self._read_to_the_end() if self.settings.until_end else self._follow()
 
     def commit(self, position: Any) -> None:
-        from confluent_kafka import KafkaException, TopicPartition
-
+        if not self.settings.group:
+            return
         self._connect()
-        offsets = [TopicPartition(self.settings.topic, *each) for each in position["offsets"]]
-        try:
-            if position["offsets"] != self.committed:
-                self.consumer.commit(offsets=offsets, asynchronous=True)
-                self.committed = position["offsets"]
-        except KafkaException as error:
-            self.context.log.warning("The group's offsets are behind the checkpoint: %s", error.args[0].str())
+        offsets = dict(position["offsets"])
+        if self.settings.until_end:
+            self.group.commit_for_the_next_run(self.consumer, offsets)
+        else:
+            self.group.commit_in_passing(self.consumer, offsets)
 
     def close(self) -> None:
         if self.consumer is not None:
@@ -91,43 +90,43 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
             fixed = {
                 "group.id": self.settings.group or f"composer-{self.context.component}-{self.context.run_id}",
                 "enable.auto.commit": False,
-                "enable.partition.eof": self.settings.until_end,
+                "enable.partition.eof": True,
                 "auto.offset.reset": "error",
-                "error_cb": self._note_error,
+                "on_commit": self.group.note_answer,
             }
-            self.consumer = kafka.client(Consumer, self.settings, self.context, usual, fixed)
-
-    def _note_error(self, error: Any) -> None:
-        self.is_cut_off |= error.name() == "_ALL_BROKERS_DOWN"
+            self.consumer = self.cluster.client(Consumer, usual, fixed)
 
     def _find_start(self) -> None:
-        from confluent_kafka import KafkaException, TopicPartition
+        from confluent_kafka import TopicPartition
 
-        found = [TopicPartition(self.settings.topic, each) for each in kafka.partitions(self.consumer, self.settings)]
-        try:
-            for each in self.consumer.committed(found, timeout=kafka.ANSWER_SECONDS) if self.settings.group else found:
-                first, end = self.consumer.get_watermark_offsets(each, timeout=kafka.ANSWER_SECONDS)
-                unset = first if self.settings.start == "earliest" else end
-                self.offsets[each.partition] = each.offset if each.offset >= 0 else unset
-                self.ends[each.partition] = end
-        except KafkaException as error:
-            raise kafka.unavailable(self.settings, error.args[0]) from None
+        partitions = self.cluster.partitions(self.consumer)
+        stored = self.group.offsets(self.consumer, partitions) if self.settings.group else {}
+        for partition in partitions:
+            place = TopicPartition(self.settings.topic, partition)
+            first, end = self.consumer.get_watermark_offsets(place, timeout=kafka.ANSWER_SECONDS)
+            self.offsets[partition] = stored.get(partition, first if self.settings.start == "earliest" else end)
+            self.ends[partition] = end
+        if self.settings.group:
+            self.group.try_out(self.consumer, self.offsets)
 
     def _follow(self) -> Iterator[Chunk]:
+        from confluent_kafka import KafkaException
+
         backoff = Backoff(self.settings.retry_for, self.context)
         self._assign(list(self.offsets))
         while True:
             deadline = time.monotonic() + LOOK_AROUND_SECONDS
-            while time.monotonic() < deadline and not self.is_cut_off:
-                yield self._chunk(self._arrived()[0])
+            while time.monotonic() < deadline and not self.cluster.is_cut_off:
+                yield self._chunk(*self._arrived())
             # The client hides most of an outage, and does not tell of new partitions.
             try:
-                look = partial(kafka.partitions, self.consumer, self.settings)
+                look = partial(self.cluster.partitions, self.consumer)
                 present = yield from meanwhile(look, self.context, self._position())
                 backoff.reset()
-                self.is_cut_off = False
-            except Unavailable as error:
-                yield from idle_until(time.monotonic() + backoff.after(error), self._position(), self.context)
+            except KafkaException as error:
+                yield self._chunk(*self._arrived())  # which also hears the client's complaints
+                wait = backoff.after(self.cluster.unavailable(error.args[0]))
+                yield from idle_until(time.monotonic() + wait, self._position(), self.context)
                 continue
             if set(present) - set(self.offsets):
                 self.offsets = dict.fromkeys(present, 0) | self.offsets
@@ -140,39 +139,47 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
             self._assign([partition])
             heard = time.monotonic()
             while self.offsets[partition] < end:
-                messages, at_end = self._arrived()
-                if messages or at_end:
+                messages, reached = self._arrived()
+                if messages or reached:
                     heard = time.monotonic()
+                    self.cluster.answered()
                     backoff.reset()
                 elif time.monotonic() > heard + kafka.ANSWER_SECONDS:
-                    backoff.after(Unavailable(f"Kafka at {self.settings.servers} has gone silent"))
-                chunk = self._chunk([message for message in messages if message.offset() < end])
-                if at_end or (messages and messages[-1].offset() >= end):
-                    self.offsets[partition] = end
-                yield Chunk(chunk.packets, self._position(), chunk.rejected)
+                    backoff.after(self.cluster.unavailable())
+                wanted = [message for message in messages if message.offset() < end]
+                is_done = partition in reached or len(wanted) < len(messages)
+                yield self._chunk(wanted, {partition: end} if is_done else {})
 
     def _assign(self, partitions: list[int]) -> None:
         from confluent_kafka import TopicPartition
 
         self.consumer.assign([TopicPartition(self.settings.topic, each, self.offsets[each]) for each in partitions])
 
-    def _arrived(self) -> tuple[list[Any], bool]:
-        """What has come, without waiting for more than the first; and whether a partition's end was met."""
+    def _arrived(self) -> tuple[list[Any], dict[int, int]]:
+        """What has come, without waiting for more than the first; and the ends of partitions that were reached."""
         first = self.consumer.poll(STEP)
         events = [] if first is None else [first, *self.consumer.consume(MOST_MESSAGES, 0)]
-        errors = [error for event in events if (error := event.error())]
-        for error in errors:
-            if error.name() in ("_AUTO_OFFSET_RESET", "OFFSET_OUT_OF_RANGE"):
-                raise RunError(
-                    f"Kafka no longer has the next messages of {self.settings.topic}, so going on would leave a gap. "
-                    'To accept that, start again with --fresh and, if you have set one, another "group".'
-                )
-            if error.name() != "_PARTITION_EOF" and (error.fatal() or "AUTHORIZATION" in error.name()):
-                raise RunError(f"{kafka.unavailable(self.settings, error)}.")
-        at_end = any(error.name() == "_PARTITION_EOF" for error in errors)
-        return [event for event in events if not event.error()] if errors else events, at_end
+        reached = {}
+        notices = [event for event in events if event.error()]
+        for notice in notices:
+            if notice.error().name() == "_PARTITION_EOF":
+                reached[notice.partition()] = notice.offset()
+            else:
+                self._fail_if_lasting(notice.error())
+        return [event for event in events if not event.error()] if notices else events, reached
 
-    def _chunk(self, messages: list[Any]) -> Chunk:
+    def _fail_if_lasting(self, error: Any) -> None:
+        if error.name() in ("_AUTO_OFFSET_RESET", "OFFSET_OUT_OF_RANGE"):
+            raise RunError(
+                f"Kafka no longer has the next messages of {self.settings.topic}, so going on would leave a gap. "
+                'To accept that, start again with --fresh and, if you have set one, another "group".'
+            )
+        # The client looks up its group's coordinator even where the group is only a name that it insists on.
+        if self.settings.group:
+            self.group.fail_if_forbidden(error)
+        self.cluster.fail_if_lasting(error)
+
+    def _chunk(self, messages: list[Any], reached: dict[int, int]) -> Chunk:
         def where(index: int) -> str:
             return f"{self.settings.topic}, partition {messages[index].partition()}, offset {messages[index].offset()}"
 
@@ -184,6 +191,8 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
             ]
         chunk = self.messages.chunk([message.value() for message in messages], extras, where)
         self.offsets |= {message.partition(): message.offset() + 1 for message in messages}
+        # An end lies past the markers of transactions, which take up offsets but come as no message.
+        self.offsets |= {partition: max(end, self.offsets[partition]) for partition, end in reached.items()}
         return Chunk(chunk.packets, self._position(), chunk.rejected)
 
     def _position(self) -> Any:

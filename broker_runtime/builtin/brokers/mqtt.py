@@ -2,6 +2,8 @@
 
 import hashlib
 import queue
+import ssl
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +26,7 @@ GLANCE = 0.002  # seconds, between chunks while a commit is awaited
 FAREWELL_SECONDS = 2
 SESSION_SECONDS = 24 * 3600
 PASSING = ("Server unavailable", "Server busy")
+HANG_UPS = 'that port may want the other of mqtt:// and mqtts://, or a "cert_file" that the server trusts'
 
 
 class MqttSettings(Settings, kw_only=True, frozen=True):
@@ -32,6 +35,8 @@ class MqttSettings(Settings, kw_only=True, frozen=True):
     user: Annotated[str, Meta(description="The user, where the URL has none.")] = ""
     password: Annotated[str, Meta(description="The password. Give it as a ${VARIABLE}.")] = ""
     ca_file: Annotated[str, Meta(description="The certificate of a private authority to trust.")] = ""
+    cert_file: Annotated[str, Meta(description="The client's certificate, in PEM, if the server asks for one.")] = ""
+    key_file: Annotated[str, Meta(description="The private key of that certificate, in PEM.")] = ""
     protocol: Annotated[Literal["5", "3.1.1"], Meta(description="The version of MQTT.")] = "5"
     client_id: Annotated[str, Meta(description="The session's name. By default, each run has its own.")] = ""
     format: Format = "json"
@@ -41,13 +46,17 @@ class MqttSettings(Settings, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         if "${" not in self.url and not self.url.startswith(("mqtt://", "mqtts://")):
             raise ValueError('"url" must begin with mqtt:// or mqtts://.')
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError('A client certificate needs both "cert_file" and "key_file".')
+        if self.cert_file and self.url.startswith("mqtt://"):
+            raise ValueError('A client certificate needs TLS. Begin "url" with mqtts://.')
 
 
 class MqttBroker(Broker[MqttSettings]):
     """Subscribes to MQTT topics."""
 
     SETTINGS = MqttSettings
-    PATHS = ("ca_file",)
+    PATHS = ("ca_file", "cert_file", "key_file")
     REPLAYS = False
 
     def __init__(self, settings: MqttSettings, context: Context) -> None:
@@ -59,7 +68,9 @@ class MqttBroker(Broker[MqttSettings]):
         self.deliveries = Deliveries()
         self.connections = 0
         self.session_began = 0  # with this connection
+        self.is_subscribed = False  # the server has said so, to this process or an earlier one
         self.refusal = ""
+        self.trouble = "does not answer"
 
     @classmethod
     def requirements(cls, settings: MqttSettings) -> list[str]:
@@ -70,6 +81,7 @@ class MqttBroker(Broker[MqttSettings]):
         return True
 
     def read(self, position: Any) -> Iterator[Chunk]:
+        self.is_subscribed = position is not None
         self._connect()
         backoff = Backoff(self.settings.retry_for, self.context)
         while True:
@@ -79,9 +91,9 @@ class MqttBroker(Broker[MqttSettings]):
             if self.client.is_connected():
                 backoff.reset()
             elif not messages:
-                backoff.after(Unavailable(f"The MQTT server at {self.server} cannot be reached, or is not trusted"))
+                backoff.after(Unavailable(f"The MQTT server at {self.server} {self.trouble}"))
             chunk = self._chunk(messages)
-            yield Chunk(chunk.packets, self.deliveries.count, chunk.rejected)
+            yield Chunk(chunk.packets, self.deliveries.count if self.is_subscribed else None, chunk.rejected)
             self._acknowledge()
 
     def commit(self, position: int) -> None:
@@ -124,6 +136,7 @@ class MqttBroker(Broker[MqttSettings]):
         version: dict[str, Any] = {"protocol": mqtt.MQTTv5} if settings.protocol == "5" else {"clean_session": False}
         client = self.client = mqtt.Client(CallbackAPIVersion.VERSION2, name, manual_ack=True, **version)
         client.on_connect, client.on_subscribe, client.on_message = self._connected, self._subscribed, self._received
+        client.on_connect_fail, client.on_disconnect = self._failed_to_connect, self._disconnected
         client.reconnect_delay_set(1, 5)
         if user := settings.user or unquote(url.username or ""):
             client.username_pw_set(user, settings.password or unquote(url.password or ""))
@@ -132,31 +145,65 @@ class MqttBroker(Broker[MqttSettings]):
             options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}  # type: ignore[no-untyped-call]
             options["properties"].SessionExpiryInterval = SESSION_SECONDS
             options["properties"].ReceiveMaximum = MOST_UNACKNOWLEDGED
+        if url.scheme == "mqtts":
+            self._use_tls(client)
         try:
-            if url.scheme == "mqtts":
-                client.tls_set(settings.ca_file or None)
             client.connect_async(url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883), **options)
-        except (OSError, ValueError):
-            raise RunError('"url" has no valid host and port, or "ca_file" is no readable certificate.') from None
+        except ValueError:
+            raise RunError('"url" has no valid host and port.') from None
         client.loop_start()
+
+    def _use_tls(self, client: Any) -> None:
+        files = {name: file for name in self.PATHS if (file := getattr(self.settings, name))}
+        try:
+            # Without a password, OpenSSL would ask at the terminal for that of an encrypted key.
+            client.tls_set(files.get("ca_file"), files.get("cert_file"), files.get("key_file"), keyfile_password="")
+        except OSError as error:
+            named = ", ".join(f'"{name}" ({file})' for name, file in files.items())
+            raise RunError(f"Cannot use {named}: {error}. Give certificates and their key in plain PEM.") from None
+
+    def _failed_to_connect(self, *_: Any) -> None:
+        error = sys.exception()  # paho calls this while it handles the error, and does not pass it
+        if isinstance(error, ssl.SSLCertVerificationError):
+            self.trouble = f"is not trusted: {error.verify_message.rstrip('.')}"
+            if not self.connections:
+                self.refusal = f'{self.trouble}. Check the host in "url", and give a private authority as "ca_file".'
+        elif isinstance(error, ssl.SSLError | ConnectionResetError):
+            self.trouble = f"breaks off TLS ({error}); {HANG_UPS}"
+        else:
+            self.trouble = f"cannot be reached: {error}"
+
+    def _disconnected(self, *_: Any) -> None:
+        self.trouble = "has closed the connection" if self.connections else f"hangs up at once; {HANG_UPS}"
 
     def _connected(self, client: Any, _: Any, flags: Any, reason: Any, properties: Any) -> None:
         self.connections += 1
-        if not (reason.is_failure or flags.session_present):
-            self.session_began = self.connections
-        if reason.is_failure and str(reason) not in PASSING:
-            self.refusal = f'refuses the connection: {reason}. Check "user", "password" and "protocol".'
+        if reason.is_failure:
+            if str(reason) not in PASSING:
+                self.refusal = f'refuses the connection: {reason}. Check "user", "password" and "protocol".'
+            return
+        if not flags.session_present:
+            self.session_began, self.is_subscribed = self.connections, False
         # Subscribing again would bring the retained messages again, but a named session may have other topics.
-        elif not flags.session_present or (self.settings.client_id and self.connections == 1):
-            try:
-                client.subscribe([(topic, 1) for topic in self.topics])
-            except ValueError:
-                self.refusal = 'cannot take this "topic": + stands for a whole level, and # for the last.'
+        if not self.is_subscribed or (self.settings.client_id and self.connections == 1):
+            self._subscribe(client)
+
+    def _subscribe(self, client: Any) -> None:
+        from paho.mqtt.subscribeoptions import SubscribeOptions
+
+        options: Any = 1
+        if self.settings.protocol == "5" and not self.settings.client_id:
+            options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+        try:
+            client.subscribe([(topic, options) for topic in self.topics])
+        except ValueError:
+            self.refusal = 'cannot take this "topic": + stands for a whole level, and # for the last.'
 
     def _subscribed(self, client: Any, _: Any, mid: int, reasons: list[Any], properties: Any) -> None:
         for topic, reason in zip(self.topics, reasons, strict=True):
             if reason.is_failure:
                 self.refusal = f"refuses the topic {topic}: {reason}."
+        self.is_subscribed = not self.refusal
 
     def _received(self, client: Any, _: Any, message: Any) -> None:
         while self.client is client:

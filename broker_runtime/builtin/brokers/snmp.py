@@ -35,7 +35,7 @@ class SnmpSettings(Settings, kw_only=True, frozen=True):
     user: Annotated[str, Meta(description="The user, for SNMP v3.")] = ""
     auth: Annotated[Literal["md5", "sha", "sha256", "sha512"], Meta(description="How v3 authenticates.")] = "sha"
     auth_password: Annotated[str, Meta(description="The password for v3's authentication.")] = ""
-    privacy: Annotated[Literal["aes", "aes256"], Meta(description="How v3 encrypts.")] = "aes"
+    privacy: Annotated[Literal["aes", "aes256", "aes256-cisco"], Meta(description="How v3 encrypts.")] = "aes"
     privacy_password: Annotated[str, Meta(description="The password for v3's encryption.")] = ""
     timeout: Annotated[Period, Meta(description="How long to wait for each of two tries.")] = Period.default(2)
 
@@ -76,7 +76,7 @@ class SnmpBroker(Broker[SnmpSettings]):
 
     @classmethod
     def requirements(cls, settings: SnmpSettings) -> list[str]:
-        return ["pysnmp>=7.1", *["cryptography>=43"] * bool(settings.privacy_password)]
+        return ["pysnmp>=7.1.6", *["cryptography>=43"] * bool(settings.privacy_password)]
 
     @classmethod
     def is_live(cls, settings: SnmpSettings) -> bool:

@@ -15,7 +15,11 @@ AUTHENTICATION = {
     "md5": snmp.USM_AUTH_HMAC96_MD5, "sha": snmp.USM_AUTH_HMAC96_SHA,
     "sha256": snmp.USM_AUTH_HMAC192_SHA256, "sha512": snmp.USM_AUTH_HMAC384_SHA512,
 }  # fmt: skip
-PRIVACY = {"aes": snmp.USM_PRIV_CFB128_AES, "aes256": snmp.USM_PRIV_CFB256_AES_BLUMENTHAL}
+PRIVACY = {
+    "aes": snmp.USM_PRIV_CFB128_AES,
+    "aes256": snmp.USM_PRIV_CFB256_AES_BLUMENTHAL,
+    "aes256-cisco": snmp.USM_PRIV_CFB256_AES,  # lengthens a short key in Reeder's way
+}
 AT_ONCE = 25
 MOST_ROWS = 1_000_000
 

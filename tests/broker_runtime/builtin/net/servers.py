@@ -18,13 +18,20 @@ def program(name):
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
 
 
+def certify(folder, name):
+    """Returns the files of a certificate for 127.0.0.1 that is its own authority, and of its key."""
+    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
+    command = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    return str(cert), str(key)
+
+
 @contextmanager
-def mosquitto(folder, port=None):
+def mosquitto(folder, port=None, more=()):
     port = port or free_port()
     subprocess.run(["mosquitto_passwd", "-c", "-b", folder / "users", "tester", PASSWORD], check=True)
-    (folder / "conf").write_text(
-        f"listener {port} 127.0.0.1\npassword_file {folder}/users\nuser {getpass.getuser()}\nmax_queued_messages 0\n"
-    )
+    lines = [f"password_file {folder}/users", f"user {getpass.getuser()}", "max_queued_messages 0"]
+    (folder / "conf").write_text("\n".join([*lines, f"listener {port} 127.0.0.1", *more, ""]))
     with serving([program("mosquitto"), "-c", folder / "conf"], folder / "log", " running"):
         yield port
 
@@ -36,7 +43,9 @@ def snmpd(folder, values):
     lines = [
         f"rocommunity {PASSWORD} 127.0.0.1",
         f"createUser tester SHA-256 {PASSWORD} AES {PASSWORD}",
-        "rouser tester priv",
+        f"createUser aes256 SHA {PASSWORD} AES-256 {PASSWORD}",
+        f"createUser aes256-cisco SHA {PASSWORD} AES-256-C {PASSWORD}",
+        *(f"rouser {user} priv" for user in ("tester", "aes256", "aes256-cisco")),
     ]
     lines += ["sysName router", *(f"override .{PRIVATE}.{oid} {value}" for oid, value in values.items())]
     (folder / "conf").write_text("\n".join(lines) + "\n")

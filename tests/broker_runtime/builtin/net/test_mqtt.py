@@ -9,7 +9,7 @@ from paho.mqtt.publish import multiple
 from broker_runtime.builtin.brokers.mqtt import MqttBroker
 from broker_runtime.errors import RunError
 from composer.testing.conformance import BrokerConformance, records
-from tests.broker_runtime.builtin.net.servers import PASSWORD, mosquitto, program
+from tests.broker_runtime.builtin.net.servers import PASSWORD, certify, mosquitto, program
 from tests.broker_runtime.builtin.sinks.support import make, take
 from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.support import free_port, wait_until
@@ -33,8 +33,8 @@ def subscription(port, retained=()):
     return root, {"url": f"mqtt://127.0.0.1:{port}", "topic": f"{root}/#", "user": "tester", "password": PASSWORD}
 
 
-def committing(broker):
-    for chunk in broker.read(None):
+def committing(broker, position):
+    for chunk in broker.read(position):
         yield chunk
         broker.commit(chunk.position)
 
@@ -61,7 +61,17 @@ def test_what_is_sent_while_the_run_is_stopped_comes_afterwards(port, protocol):
         broker.commit(position)
     publish(port, [(f"{root}/x", json.dumps(row)) for row in records(0, 100)])
     with closing(make("broker", "mqtt", settings)) as broker:
-        assert take(committing(broker), 100)[0] == records(0, 100)
+        assert take(committing(broker, position), 100)[0] == records(0, 100)
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_session_that_was_opened_but_never_subscribed(port, protocol, monkeypatch):
+    settings = subscription(port, ["1"])[1] | {"protocol": protocol}
+    with closing(make("broker", "mqtt", settings)) as broker:
+        monkeypatch.setattr(broker, "_subscribe", lambda client: None)  # as if it had died there
+        position = next(chunk for chunk in broker.read(None) if broker.connections).position
+    with closing(make("broker", "mqtt", settings)) as broker:
+        assert take(broker.read(position), 1)[0] == [1]
 
 
 def test_what_no_checkpoint_holds_comes_again(port):
@@ -146,12 +156,48 @@ def test_it_subscribes_again_when_the_server_is_back(port, tmp_path):
         assert take(chunks, 1)[0] == [2]
 
 
+@pytest.fixture(scope="module")
+def secured(port, tmp_path_factory):
+    """Settings for a server that has TLS and wants a client certificate, and the server's plain port."""
+    folder, tls_port = tmp_path_factory.mktemp("tls"), free_port()
+    server, client = certify(folder, "server"), certify(folder, "client")
+    tls = [f"certfile {server[0]}", f"keyfile {server[1]}", f"cafile {client[0]}", "require_certificate true"]
+    with mosquitto(folder, more=[f"listener {tls_port} 127.0.0.1", *tls]) as plain:
+        files = {"ca_file": server[0], "cert_file": client[0], "key_file": client[1]}
+        yield subscription(plain, ["1"])[1] | {"url": f"mqtts://127.0.0.1:{tls_port}", **files}, plain
+
+
+def test_tls_with_a_client_certificate(secured):
+    with closing(make("broker", "mqtt", secured[0])) as broker:
+        assert take(broker.read(None), 1)[0] == [1]
+
+
+def test_failures_of_tls_are_named(secured):
+    settings, plain = secured
+    anonymous = {"cert_file": "", "key_file": ""}
+    for change, message in [
+        ({"ca_file": ""}, 'not trusted: self.signed certificate. .*"ca_file"'),
+        ({"url": settings["url"].replace("127.0.0.1", "localhost")}, "not trusted: Hostname mismatch"),
+        ({"key_file": settings["ca_file"]}, 'Cannot use .*"key_file"'),
+    ]:
+        with closing(make("broker", "mqtt", settings | change)) as broker, pytest.raises(RunError, match=message):
+            take(broker.read(None), 1)
+    for change in [
+        anonymous,
+        anonymous | {"url": settings["url"].replace("mqtts", "mqtt")},
+        {"url": f"mqtts://127.0.0.1:{plain}"},
+    ]:
+        with closing(make("broker", "mqtt", settings | change)) as broker:
+            chunks = broker.read(None)
+            wait_until(lambda b=broker, c=chunks: next(c) and 'mqtts://, or a "cert_' in str(b.context.health.outage))
+
+
 def test_failures_are_named(port):
     settings = subscription(port, ["1"])[1]
     for change, message in [
         ({"password": "not-the-word"}, "refuses the connection"),
         ({"topic": "a/#/b"}, 'this "topic"'),
-        ({"url": f"mqtt://me:not-the-word@127.0.0.1:{free_port()}", "retry_for": 0}, "cannot be reached"),
+        ({"url": f"mqtt://me:not-the-word@127.0.0.1:{free_port()}", "retry_for": 2}, "cannot be reached.*refused"),
     ]:
         with (
             closing(make("broker", "mqtt", settings | change)) as broker,

@@ -51,6 +51,12 @@ def test_get_and_walk(host, login):
     ]
 
 
+@pytest.mark.parametrize("privacy", ["aes256", "aes256-cisco"])
+def test_both_kinds_of_aes_256(host, privacy):
+    login = V3 | {"user": privacy, "auth": "sha", "privacy": privacy}
+    assert read_all("snmp", {"host": host, "get": NAME, **login})[0]["name"] == "router"
+
+
 def test_the_agents_own_interface_table(host):
     walk = {"name": "1.3.6.1.2.1.2.2.1.2", "octets": "1.3.6.1.2.1.31.1.1.1.6"}
     loopback = read_all("snmp", {"host": host, "community": PASSWORD, "walk": walk})[0]
