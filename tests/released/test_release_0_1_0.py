@@ -14,6 +14,8 @@ from broker_runtime.data.codec.packets import decode
 from broker_runtime.data.dead_letters import read_dead_letters
 from broker_runtime.foreign.erdos.message import WatermarkMessage, unpack
 from composer.build.images.lock import Lock, Wanted
+from composer.errors import UsageError
+from composer.folders import RUNTIME_REQUIREMENTS
 from tests.composer.build.images.support import HOST_BASE
 from tests.containers.conftest import containers, engine  # noqa: F401
 from tests.released.runs import FIRST_PART, SECOND_PART, STORED, add_readings, lay_out, results, run_until
@@ -120,6 +122,18 @@ def test_the_blueprint_is_read():
         ("results", "jsonl"),
     ]
     assert [(it.source, it.target) for it in blueprint.connections] == [("numbers", "total"), ("total", "results")]
+
+
+def test_the_lock_outlasts_the_lower_bounds_that_its_pins_meet():
+    stored = json.loads((STORED / "finite/solution.lock").read_text())["resolutions"][0]
+    lock = Lock(STORED / "finite/solution.json", frozen=True)
+
+    def pins(requirements):
+        return lock.pins(Wanted(**stored["wanted"] | {"requirements": requirements}), lambda pin: True, resolve=None)
+
+    assert [pin.version for pin in pins(RUNTIME_REQUIREMENTS)] == [pin["version"] for pin in stored["pins"]]
+    with pytest.raises(UsageError, match="does not pin"):
+        pins(("cloudpickle>=99", *RUNTIME_REQUIREMENTS[1:]))
 
 
 def test_the_lock_still_pins():

@@ -17,7 +17,7 @@ Dialect = Literal["postgresql", "mysql", "sqlite"]
 DIALECTS: dict[str, Dialect] = {
     "postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite",
 }  # fmt: skip
-DRIVERS = {"postgresql": ["psycopg[binary]>=3.2"], "mysql": ["pymysql[rsa]>=1.2"], "sqlite": []}
+DRIVERS = {"postgresql": ["psycopg[binary]>=3.2.1"], "mysql": ["pymysql[rsa]>=1.2"], "sqlite": []}
 SCHEME = re.compile(r"(?:jdbc:)?(\w+)(?:\+\w+)?:", re.IGNORECASE)
 SQLITE = re.compile(r"(jdbc:sqlite:|sqlite(?:\+\w+)?:///)(.+)", re.IGNORECASE)
 # Lenient about the password, in which people leave @, / and # as they are.

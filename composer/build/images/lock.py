@@ -1,5 +1,6 @@
 """The lock file: the base by digest, and every requirement by hash. It is meant to be committed."""
 
+import re
 import threading
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -12,6 +13,7 @@ from composer.errors import UsageError
 from composer.generated import write_if_changed
 
 FORMAT_VERSION = 1
+_BOUNDED = re.compile(r"([\w.-]+)(\[[\w,]+\])?>=(\d+(?:\.\d+)*)")
 
 
 class Pin(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +76,8 @@ class Lock:
     ) -> tuple[Pin, ...]:
         """`resolve` gets the pins that were locked before, so that it moves no version without need."""
         with self._resolving.setdefault(wanted, threading.Lock()):
+            if wanted not in self._pins:
+                self._carry_over(wanted.requirements)
             if wanted not in self._pins or not all(map(holds, self._pins[wanted])):
                 self._may_change(f"{', '.join(wanted.requirements)} for Python {wanted.python} on {wanted.platform}")
                 self._pins[wanted] = resolve(self._earlier)
@@ -86,6 +90,12 @@ class Lock:
             kept = [Resolution(*entry) for entry in sorted(self._pins.items()) if entry[0].requirements in self._used]
             text = msgspec.json.encode(_LockFile(FORMAT_VERSION, dict(sorted(self._bases.items())), kept))
             write_if_changed(self.path, msgspec.json.format(text, indent=2) + b"\n")
+
+    def _carry_over(self, requirements: tuple[str, ...]) -> None:
+        """Pins outlast a new lower bound that they meet, as when Composer raises one of its own."""
+        for earlier, pins in self._pins.copy().items():
+            if _unbounded(earlier.requirements) == _unbounded(requirements) and _meet_bounds(pins, requirements):
+                self._pins.setdefault(Wanted(requirements, earlier.python, earlier.platform), pins)
 
     def _may_change(self, what: str) -> None:
         if self._frozen:
@@ -105,3 +115,16 @@ class Lock:
             formats = f"has format {stored.composer_lock}, and this Composer reads up to {FORMAT_VERSION}"
             raise UsageError(f"{self.path} {formats}. Upgrade it.")
         return stored
+
+
+def _unbounded(requirements: tuple[str, ...]) -> list[str]:
+    return [line.partition(">=")[0] if _BOUNDED.fullmatch(line) else line for line in requirements]
+
+
+def _meet_bounds(pins: tuple[Pin, ...], requirements: tuple[str, ...]) -> bool:
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
+    versions = {pin.name: pin.version for pin in pins}
+    bounds = filter(None, map(_BOUNDED.fullmatch, requirements))
+    return all(Version(versions.get(canonicalize_name(it[1])) or "0") >= Version(it[3]) for it in bounds)
