@@ -18,7 +18,7 @@ TEMPLATES = _DATA / "templates"
 PROTOS = _DATA / "protos"
 
 # What the runtime needs in every component's environment.
-RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.22", "ormsgpack>=1.10", "protobuf>=3.20")
+RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.23", "ormsgpack>=1.10", "protobuf>=3.20")
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 
 

@@ -59,7 +59,7 @@ class Build:
         self._recipes = self._stage(settings.labels)
         if target == "bundle":  # its connector issues the keys
             connector = self._recipes[CONNECTOR]
-            needs = (*connector.runtime_requirements, "cryptography>=42")
+            needs = (*connector.runtime_requirements, "cryptography>=43")
             self._recipes[CONNECTOR] = replace(connector, runtime_requirements=needs)
         self.repositories = names.legal_names(self._recipes)
         self.name = names.solution_name(subject.name)

@@ -32,7 +32,7 @@ class ParquetReader(Reader[TableSettings]):
     """A position is a count of rows."""
 
     SUFFIXES = (".parquet", ".parq", ".pq")
-    REQUIREMENTS = ("pyarrow>=20", "tzdata")
+    REQUIREMENTS = ("pyarrow>=21", "tzdata")
 
     def describe(self, file: DataFile) -> Type | None:
         if not find_spec("pyarrow"):  # only the broker's own environment has to have it

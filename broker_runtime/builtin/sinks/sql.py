@@ -70,7 +70,7 @@ class SqlSink(Sink[SqlSinkSettings]):
     @classmethod
     def requirements(cls, settings: SqlSinkSettings) -> list[str]:
         # Without NumPy an embedding would arrive as a list, which is not known to fit a vector.
-        return drivers_for(settings.url) + ["numpy"] * (dialect_of(settings.url) in ("postgresql", None))
+        return drivers_for(settings.url) + ["numpy>=1.26"] * (dialect_of(settings.url) in ("postgresql", None))
 
     @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:

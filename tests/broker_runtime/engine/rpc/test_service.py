@@ -15,8 +15,9 @@ from uuid import UUID
 import grpc
 import numpy
 import pytest
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from hypothesis import given
 from hypothesis import strategies as st
@@ -171,13 +172,19 @@ def test_health_follows_the_backend(serve):
 
 
 def test_reflection_answers_the_standard_python_client(serve):
-    database = ProtoReflectionDescriptorDatabase(serve().channel)
+    channel = serve().channel
+    database = ProtoReflectionDescriptorDatabase(channel)
     assert set(database.get_services()) == {
         "GradeService",
         "grpc.health.v1.Health",
         "grpc.reflection.v1.ServerReflection",
     }
-    assert database.FindFileContainingSymbol("GradeService.process").name == "grade.proto"
+    # Older databases fetch the file of a method and then cannot find the method in it, so this is asked directly.
+    question = reflection_pb2.ServerReflectionRequest(file_containing_symbol="GradeService.process")
+    [answer] = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(iter([question]))
+    file = descriptor_pb2.FileDescriptorProto.FromString(answer.file_descriptor_response.file_descriptor_proto[0])
+    assert file.name == "grade.proto"
+    assert database.FindFileContainingSymbol("Day").name == "grade.proto"
     pool = descriptor_pool.DescriptorPool(database)
     assert pool.FindServiceByName("GradeService").methods[0].input_type.name == "Day"
     with pytest.raises(KeyError):
