@@ -1,5 +1,6 @@
 import pytest
 
+from broker_runtime.api.plugin import NO_ANSWER_YET, Outage
 from broker_runtime.books.programme import Application, Criteria
 from broker_runtime.books.verdicts import Outcome, Watch
 from broker_runtime.engine.connector.records import MemberStatus, Status, Verdict
@@ -9,9 +10,10 @@ from broker_runtime.engine.wire.control import Beat, Counts
 
 @pytest.fixture
 def show(tmp_path):
-    def show(launch="now", sent=0, aside=0, at=0.0, outcome=None, endless=True):
+    def show(launch="now", sent=0, aside=0, at=0.0, outcome=None, endless=True, outage=None):
         counts = {"source": Counts(0, sent), "brick": Counts(sent, sent)}
         members = {name: MemberStatus(name, True, True, Beat(it), 0, []) for name, it in counts.items()}
+        members["source"].beat.outage = outage
         phase, verdict = ("closed", Verdict(outcome, "why")) if outcome else ("running", None)
         Store(tmp_path).show(Status("s", launch, endless, phase, at, 1, 0, None, 0, members, {"brick": aside}, verdict))
 
@@ -58,6 +60,18 @@ def test_any_one_criterion_is_enough_and_failure_goes_first(show, watch):
         assert watching.reason_to_end() is None
     show(sent=2, at=10)
     assert watching.reason_to_end() == Outcome("failed", "met its failure condition: inactive for more than 5 s")
+
+
+def test_a_source_that_waits_for_its_server_is_not_inactive(show, watch):
+    watching = watch(success=Criteria(inactive=5))
+
+    for at, outage in ((0, None), (6, NO_ANSWER_YET), (20, Outage("refused")), (24, None), (26, NO_ANSWER_YET)):
+        show(at=at, outage=outage)
+        assert watching.reason_to_end() is None
+    show(at=27)
+    assert watching.reason_to_end() == Outcome("succeeded", "inactive for more than 5 s")
+    show(at=99, outage=Outage("refused", overdue=True))
+    assert watching.reason_to_end() == Outcome("failed", 'source: refused. Check the server, or set "retry_for".')
 
 
 @pytest.mark.parametrize(("sent", "state"), [(9, "failed"), (20, "succeeded")])

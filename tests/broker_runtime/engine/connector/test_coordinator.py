@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.engine.connector.coordinator import LONGEST_INTERVAL, MOST_CRASHES, Coordinator
 from broker_runtime.engine.connector.records import Checkpoint, Run
@@ -268,3 +269,16 @@ def test_after_the_last_checkpoint_only_what_it_left_out_is_given_up(left_out, o
     simulation.say = as_an_inlet
     verdict = simulation.finish()
     assert (verdict.outcome, "gave up 2 packets" in verdict.message) == (outcome, bool(left_out))
+
+
+@pytest.mark.parametrize(("member", "outcome"), [("source", None), ("sink", "failed")])
+def test_a_stop_does_not_wait_for_a_sink_whose_server_has_long_been_away(member, outcome):
+    run = Simulation(endless=True)
+    for name in ("source", "sink") * 3:
+        run.step(name)
+    run.say(member, control.Beat(can_checkpoint=True, outage=Outage("refused", overdue=True)))
+    run.coordinator.advance()
+    assert run.coordinator.verdict is None
+    run.coordinator.stop()
+    run.coordinator.advance()
+    assert (run.coordinator.verdict and run.coordinator.verdict.outcome) == outcome
