@@ -10,6 +10,7 @@ class BytesBroker(FileBroker[FileSettings]):
 
     SETTINGS = FileSettings
     READER = BytesReader
+    takes_empty_files = True
 
 
 PLUGIN = BytesBroker

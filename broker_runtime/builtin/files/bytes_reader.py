@@ -32,6 +32,11 @@ class BytesReader(Reader[FileSettings]):
             columns: dict[str, list[Any]] = {"name": [file.name], "content": [content], "size": [len(content)]}
             yield self._mapper.columns(columns, lambda _: file.name, True)
 
+    def read_as_one(self, files: list[DataFile]) -> Chunk:
+        contents = [file.content() for file in files]
+        names = [file.name for file in files]
+        return self._mapper.columns({"name": names, "content": contents, "size": list(map(len, contents))})
+
     @cached_property
     def _mapper(self) -> Mapper:
         return Mapper(self.context.takes, self.context.mapping, source=TABLE.name)

@@ -52,6 +52,9 @@ class Layout:
     lines_above: int  # the first row of data
     repeatable_header: tuple[str, ...] = ()  # given where no row of data could look like it
 
+    def is_like(self, other: "Layout") -> bool:
+        return (self.dialect, self.names, self.lines_above) == (other.dialect, other.names, other.lines_above)
+
 
 class _Row(NamedTuple):
     cells: list[str]

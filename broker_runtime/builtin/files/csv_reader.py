@@ -15,10 +15,10 @@ from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.csv_layout import Layout, find_layout
 from broker_runtime.builtin.files.csv_notation import Evidence, held_in_common, notations
 from broker_runtime.builtin.files.csv_rows import Cells, Rows
-from broker_runtime.builtin.files.files import DataFile
+from broker_runtime.builtin.files.files import DataFile, MemoryFile
 from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import CsvSettings
-from broker_runtime.builtin.files.text import Text, at_lines, open_text
+from broker_runtime.builtin.files.text import Text, at_lines, lines_of_each, open_text
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
 from broker_runtime.data.convert.notation import NULL_WORDS, Holds
 from broker_runtime.data.schema.fit import describe
@@ -37,6 +37,7 @@ class _Survey:
     notations: dict[str, Notation]
     sample: Cells
     start: list[Any]  # the position of the first row
+    leans_on_values: bool  # some of them showed a decimal comma, or the order in dates
 
     def table(self, name: str) -> Type:
         types = {
@@ -70,15 +71,38 @@ class CsvReader(Reader[CsvSettings]):
 
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         with open_text(file, self.settings.encoding) as text:
-            if not (survey := self._survey_of(file, text)):
-                return
-            mapper = Mapper(self.context.takes, self.context.mapping, source=file.name, notations=survey.notations)
-            mapper.check(survey.table(file.name))
-            text.seek(position or survey.start)
-            for cells in Rows(text, survey.layout):
-                columns = dict(zip(survey.layout.names, cells.columns, strict=True))
-                chunk = mapper.columns(columns, at_lines(file.name, cells.lines))
-                yield Chunk(chunk.packets, text.position, cells.rejected + chunk.rejected)
+            if survey := self._survey_of(file, text):
+                yield from self._chunks(text, survey, position)
+
+    def read_as_one(self, files: list[DataFile]) -> Chunk | None:
+        """Files that begin with the same header, where none has a notation that could rub off on the others."""
+        with open_text(files[0], self.settings.encoding) as text:
+            layout = find_layout(text, self.settings, self._wanted)
+        contents = lines_of_each(files, self.settings.encoding)
+        if not (layout and contents and layout.lines_above == 1):
+            return None
+        header = contents[0][: contents[0].index(b"\n") + 1]
+        quote = self.settings.quote.encode()
+        if b"\r" in header[:-2]:  # lines end in a bare carriage return
+            return None
+        if not all(each.startswith(header) and not (quote and each.count(quote) % 2) for each in contents):
+            return None
+        whole = MemoryFile("", header + b"".join(each[len(header) :] for each in contents))
+        with open_text(whole, self.settings.encoding) as text:
+            survey = self._survey_of(whole, text)
+            if not survey or survey.leans_on_values or not survey.layout.is_like(layout):
+                return None
+            chunks = list(self._chunks(text, survey, None))
+        return chunks[0] if len(chunks) == 1 else None
+
+    def _chunks(self, text: Text, survey: _Survey, position: Any) -> Iterator[Chunk]:
+        mapper = Mapper(self.context.takes, self.context.mapping, source=text.name, notations=survey.notations)
+        mapper.check(survey.table(text.name))
+        text.seek(position or survey.start)
+        for cells in Rows(text, survey.layout):
+            columns = dict(zip(survey.layout.names, cells.columns, strict=True))
+            chunk = mapper.columns(columns, at_lines(text.name, cells.lines))
+            yield Chunk(chunk.packets, text.position, cells.rejected + chunk.rejected)
 
     @cached_property
     def _wanted(self) -> set[str]:
@@ -119,14 +143,19 @@ class CsvReader(Reader[CsvSettings]):
         text.line += layout.lines_above
         start, blocks = text.position, iter(Rows(text, layout))
         sample = next((cells for cells in blocks if cells.lines), Cells([[] for _ in layout.names], []))
-        return _Survey(layout, self._settle(text.name, layout, sample, blocks), sample, start)
+        evidence = {column: Evidence() for column in layout.names}
+        settled = self._settle(text.name, layout, sample, blocks, evidence)
+        commas = not self.settings.decimal and any(each.marks[","] for each in evidence.values())
+        orders = not self.settings.date_format and any(any(each.orders.values()) for each in evidence.values())
+        return _Survey(layout, settled, sample, start, commas or orders)
 
-    def _settle(self, name: str, layout: Layout, sample: Cells, later: Iterator[Cells]) -> dict[str, Notation]:
+    def _settle(
+        self, name: str, layout: Layout, sample: Cells, later: Iterator[Cells], evidence: dict[str, Evidence]
+    ) -> dict[str, Notation]:
         """Each column's notation. Raises RunError for a column that the receiver needs and that cannot be read."""
         columns = dict(zip(layout.names, sample.columns, strict=True))
         pairs = match(source_table(layout.names), self.context.takes, self.context.mapping).pairs
         pairs = [pair for pair in pairs if len(pair.source) == 1]
-        evidence = {column: Evidence() for column in columns}
         for column, cells in columns.items():
             evidence[column].add(cells)
         found = notations(evidence, self.settings.notation(), layout.dialect.delimiter)

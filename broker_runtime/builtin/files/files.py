@@ -1,49 +1,130 @@
-"""Finds the files that a path names, on this machine or a remote store, and opens them."""
+"""A file that a broker reads, wherever it lies."""
 
-import glob
 import io
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from broker_runtime.errors import RunError
+from broker_runtime.system.compression import decompressed, split_suffixes
 
 MAX_RECORD = 32 << 20
 MAX_EXPANSION = 800  # times the packed size; only runs of one byte pack better
 ALWAYS_UNPACKED = 256 << 20
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+SMALL = 120_000  # bytes that are read at one go; less than a block of text
 WILDCARD = re.compile(r"[*?\[]")
+_HIDDEN = re.compile(r"(^|/)(\.(?!\./)|~\$|__MACOSX/|_[^/]*/|_[^/.]*$)")
+_HADOOP_PART = re.compile(r"(^|/)(part-[-\w]+|\d+_\d+)(\.gz|\.bz2)?$")
 
 
-@dataclass(frozen=True)
-class DataFile:
+class NoFiles(RunError):
+    """The path names nothing to read, as yet."""
+
+
+class FileChanged(RunError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} changed while it was being read. Run again once it is complete. "
+            "A writer avoids this by writing under another name, and then renaming."
+        )
+
+
+class DataFile(ABC):
+    __slots__ = ("name",)
+
     name: str  # as the user knows it: within the folder or pattern that they gave
-    version: str  # changes with the content
-    open: Callable[[], IO[bytes]]
+
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """Changes with the content."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def open(self) -> IO[bytes]:
+        """It gives the content of `version`, or raises FileChanged."""
+
+    @property
+    def modified(self) -> float:
+        """When it was last written to, in seconds since 1970; infinity where that is not known."""
+        return 0
+
+    def has_writer(self) -> bool:
+        return False
+
+    def content(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
 
     @property
     def suffix(self) -> str:
         """Such as ".csv", also for "days.CSV.gz"."""
-        path = PurePosixPath(self.name.lower())
-        return (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix
+        return split_suffixes(self.name)[0]
+
+    @property
+    def compression(self) -> str:
+        return split_suffixes(self.name)[1]
 
     @contextmanager
     def unpacked(self) -> Iterator[IO[bytes]]:
-        compression = COMPRESSIONS.get(PurePosixPath(self.name.lower()).suffix)
         with self.open() as packed:
-            if compression is None:
-                yield packed
-            else:
-                with import_module(compression).open(packed) as stream:
+            if compression := self.compression:
+                with decompressed(packed, compression) as stream:
                     yield io.BufferedReader(_Unpacked(self.name, packed, stream))
+            else:
+                yield packed
 
 
-class _Unpacked(io.RawIOBase):
+class MemoryFile(DataFile):
+    version = ""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name, self._content = name, content
+
+    @property
+    def size(self) -> int:
+        return len(self._content)
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self._content)
+
+
+@contextmanager
+def failure_explained(file: DataFile) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"{file.name} cannot be read: {error.strerror or error}.") from None
+
+
+class Wrapped(io.RawIOBase):
+    """A stream that reads through another."""
+
+    _stream: Any
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._stream.seek(offset, whence))
+
+    def tell(self) -> int:
+        return int(self._stream.tell())
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+class _Unpacked(Wrapped):
     def __init__(self, name: str, packed: IO[bytes], stream: IO[bytes]) -> None:
         self._name, self._packed, self._stream = name, packed, stream
 
@@ -58,18 +139,6 @@ class _Unpacked(io.RawIOBase):
         buffer[: len(data)] = data
         return len(data)
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._stream.seek(offset, whence)
-
-    def tell(self) -> int:
-        return self._stream.tell()
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
 
 def refuse_bomb(name: str, packed: int, unpacked: int) -> None:
     if unpacked > max(ALWAYS_UNPACKED, packed * MAX_EXPANSION):
@@ -83,13 +152,9 @@ def too_large(place: str, mend: str) -> RunError:
     return RunError(f"{place}: a record is larger than the limit of {MAX_RECORD >> 20} MB. {mend}")
 
 
-def is_remote(path: str) -> bool:
-    return re.match(r"[a-z][a-z0-9]+://", path) is not None
-
-
 def is_hidden(name: str) -> bool:
     """Such as .DS_Store, __MACOSX/, Spark's _SUCCESS and _temporary/, and Excel's ~$ lock files."""
-    return re.search(r"(^|/)(\.(?!\./)|~\$|__MACOSX/|_[^/]*/|_[^/.]*$)", name) is not None
+    return _HIDDEN.search(name) is not None
 
 
 def fixed_part(pattern: str) -> str:
@@ -97,49 +162,11 @@ def fixed_part(pattern: str) -> str:
     return pattern[: pattern.rfind("/", 0, len(WILDCARD.split(pattern)[0])) + 1]
 
 
-def of_kind(files: list[DataFile], suffixes: Sequence[str], folder: str) -> list[DataFile]:
+def of_kind(files: list[DataFile], suffixes: tuple[str, ...], folder: str) -> list[DataFile]:
     """A folder's files of one format. Those without a suffix count too, as Hadoop writes part-00000."""
-    visible = [file for file in files if not is_hidden(file.name)]
-    parts = [file for file in visible if re.search(r"(^|/)(part-[-\w]+|\d+_\d+)(\.gz|\.bz2)?$", file.name)]
-    chosen = [file for file in visible if not suffixes or file.suffix in suffixes] or parts
+    chosen = [file for file in files if not suffixes or file.name.endswith(suffixes) or file.suffix in suffixes]
+    chosen = chosen or [file for file in files if _HADOOP_PART.search(file.name)]
     if not chosen:
         kind = f"{suffixes[0]} " if suffixes else ""
-        raise RunError(f'The folder {folder} holds no {kind}files. For other names, give a pattern: "{folder}/*.dat".')
+        raise NoFiles(f'The folder {folder} holds no {kind}files. For other names, give a pattern: "{folder}/*.dat".')
     return chosen
-
-
-def local_files(path: str, suffixes: Sequence[str]) -> list[DataFile]:
-    given = Path(path)
-    if given.is_dir():
-        return of_kind([_local(file, given) for file in sorted(_walk(given))], suffixes, given.name)
-    if given.is_file():
-        return [_local(given, given.parent)]
-    # A folder above the pattern may have brackets in its own name.
-    root = next((folder for folder in given.parents if folder.is_dir()), Path())
-    pattern = str(given.relative_to(root))
-    found = sorted(root / name for name in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-    files = [_local(file, root) for file in found if file.is_file()]
-    files = [file for file in files if pattern.startswith((".", "_")) or not is_hidden(file.name)]
-    if not files:
-        problem = "No file matches" if WILDCARD.search(pattern) else "There is no file"
-        raise RunError(f'{problem} {pattern}. Check the broker\'s "path".')
-    return files
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise RunError(f"The folder {Path(error.filename).name} cannot be read: {error.strerror}.")
-
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(parent).resolve()
-        folders[:] = [] if real in seen else sorted(name for name in folders if not is_hidden(f"{name}/"))
-        if real not in seen:
-            yield from (file for name in names if (file := Path(parent, name)).is_file())
-        seen.add(real)
-
-
-def _local(file: Path, root: Path) -> DataFile:
-    status = file.stat()
-    name = os.fsencode(file.relative_to(root).as_posix()).decode(errors="backslashreplace")
-    return DataFile(name, f"{status.st_size} {status.st_mtime_ns}", lambda: file.open("rb"))

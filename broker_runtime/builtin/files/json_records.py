@@ -58,6 +58,14 @@ class JsonRecordReader(Reader[S]):
                 chunk = self._mapper.records(records, at_lines(file.name, lines))
                 yield Chunk(chunk.packets, block.position, rejected + chunk.rejected)
 
+    def read_as_one(self, files: list[DataFile]) -> Chunk | None:
+        records: list[str] = []
+        for file in files:
+            with open_text(file, self.settings.encoding) as text:
+                records += [record for block in self.split(text, None) for record in block.records]
+        decoded, _, rejected = self._decoded(files[0], Texts(records, range(len(records)), None))
+        return None if rejected else self._mapper.records(decoded)
+
     @cached_property
     def _mapper(self) -> Mapper:
         return Mapper(self.context.takes, self.context.mapping, self.settings.notation())

@@ -31,3 +31,7 @@ class Reader(ABC, Generic[S]):
     @abstractmethod
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         """Chunks whose positions lie within this file."""
+
+    def read_as_one(self, files: list[DataFile]) -> Chunk | None:
+        """What reading these small files one by one would give, where there is a quicker way to it."""
+        return None

@@ -1,109 +1,127 @@
-"""Files on S3 and HDFS, through fsspec."""
+"""Finds and opens files on S3 and HDFS."""
 
+import errno
 import io
-import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO, Any
 
-from broker_runtime.builtin.files.files import DataFile, fixed_part, is_hidden, of_kind
+from broker_runtime.builtin.files.files import (
+    WILDCARD,
+    DataFile,
+    FileChanged,
+    NoFiles,
+    Wrapped,
+    fixed_part,
+    is_hidden,
+    of_kind,
+)
 from broker_runtime.errors import RunError
+from broker_runtime.system.stores import LIBRARIES, connect, store_explained, without_password
 
-LIBRARIES = {"s3": ["s3fs>=2024.2"], "webhdfs": ["fsspec>=2024.2", "requests>=2.31"]}
 BLOCK = 4 << 20
 _VERSION_KEYS = ("size", "ETag", "modificationTime")
 
-
-def remote_requirements(path: str, storage: dict[str, Any]) -> list[str]:
-    """Where a variable hides the kind of path, having `storage` says that it is remote."""
-    named = [name for scheme, names in LIBRARIES.items() if f"{scheme}://" in path for name in names]
-    return named or [name for names in LIBRARIES.values() for name in names if storage]
+Explained = Callable[[], AbstractContextManager[None]]
 
 
-def remote_files(url: str, storage: dict[str, Any], suffixes: Sequence[str]) -> list[DataFile]:
+class RemoteFile(DataFile):
+    __slots__ = ("_explained", "_info", "_key", "_store")
+
+    def __init__(self, name: str, store: Any, key: str, info: dict[str, Any], explained: Explained) -> None:
+        self.name, self._store, self._key, self._info, self._explained = name, store, key, info, explained
+
+    @property
+    def version(self) -> str:
+        return _version_of(self._info)
+
+    @property
+    def size(self) -> int:
+        return int(self._info["size"])
+
+    @property
+    def modified(self) -> float:
+        """An object appears whole. HDFS notes the time only when a file is closed."""
+        return 0 if "ETag" in self._info else float("inf")
+
+    def open(self) -> IO[bytes]:
+        with self.reading():
+            stream = self._store.open(self._key, "rb", block_size=BLOCK)
+            self._check(stream.details)
+        return io.BufferedReader(_RemoteStream(stream, self))
+
+    def check_unchanged(self) -> None:
+        """S3 sees to that itself, as each request for a range names the ETag."""
+        if "ETag" not in self._info:
+            with self.reading():
+                self._check(self._store.info(self._key))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._explained():
+            try:
+                yield
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or error.errno == errno.EBUSY:  # s3fs's word for another ETag
+                    raise FileChanged(self.name) from None
+                raise
+
+    def _check(self, info: dict[str, Any]) -> None:
+        if _version_of(info).replace('"', "") != self.version.replace('"', ""):
+            raise FileChanged(self.name)
+
+
+class _RemoteStream(Wrapped):
+    def __init__(self, stream: Any, file: RemoteFile) -> None:
+        self._stream, self._file = stream, file
+        self._unchecked = 0
+
+    def readinto(self, buffer: Any) -> int:
+        with self._file.reading():
+            count = int(self._stream.readinto(buffer))
+        self._unchecked += count
+        if self._unchecked >= BLOCK or self._stream.tell() >= self._file.size:
+            self._unchecked = 0
+            self._file.check_unchanged()
+        return count
+
+
+def remote_files(url: str, storage: dict[str, Any], suffixes: tuple[str, ...]) -> list[DataFile]:
     if url.partition("://")[0] not in LIBRARIES:
         raise RunError(
             f'"path" cannot start with {url.partition("://")[0]}://. It may be local, s3://BUCKET/KEY or, for HDFS, '
             "webhdfs://HOST:9870/PATH. The http broker fetches from the web."
         )
-    # Without credentials, AWS's library would ask the machine's metadata service for some. That takes a yes.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    explained = partial(_explained, url, storage)
+    explained, shown = partial(store_explained, url, storage, "read"), without_password(url)
     with explained():
-        from fsspec.core import url_to_fs
-
-        store, path = url_to_fs(url, **storage, skip_instance_cache=True, use_listings_cache=False)
-        is_pattern = re.search(r"[*?\[]", path) is not None
-        is_folder = not is_pattern and (info := store.info(path))["type"] == "directory"
-        root = path.rstrip("/") + "/" if is_folder else fixed_part(path)
-        found = (
-            store.glob(path, detail=True)
-            if is_pattern
-            else store.find(path, detail=True)
-            if is_folder
-            else {path: info}
-        )
-
-    def data_file(key: str) -> DataFile:
-        version = " ".join(str(found[key].get(name)) for name in _VERSION_KEYS)
-        return DataFile(key.removeprefix(root), version, partial(_open, store, key, explained))
-
-    files = [data_file(key) for key in sorted(found) if found[key]["type"] == "file" and not key.endswith("/")]
-    if is_folder:
-        return of_kind(files, suffixes, _without_password(url).rstrip("/"))
-    if not (files := [file for file in files if not (is_pattern and is_hidden(file.name))]):
-        raise RunError(f'No file matches {_without_password(url)}. Check the broker\'s "path".')
+        store, path = connect(url, storage)
+        is_pattern = WILDCARD.search(path) is not None
+        root, found = (fixed_part(path), store.glob(path, detail=True)) if is_pattern else _under(store, path, shown)
+    keys = [key for key in sorted(found) if found[key]["type"] == "file" and not key.endswith("/")]
+    files: list[DataFile] = [RemoteFile(key.removeprefix(root), store, key, found[key], explained) for key in keys]
+    if keys == [path]:
+        return files
+    files = [file for file in files if not is_hidden(file.name)]
+    if not is_pattern:
+        return of_kind(files, suffixes, shown.rstrip("/"))
+    if not files:
+        raise NoFiles(f'No file matches {shown}. Check the broker\'s "path".')
     return files
 
 
-def _open(store: Any, key: str, explained: Any) -> IO[bytes]:
-    with explained():
-        return io.BufferedReader(_RemoteStream(store.open(key, "rb", block_size=BLOCK), explained))
-
-
-class _RemoteStream(io.RawIOBase):
-    def __init__(self, stream: Any, explained: Any) -> None:
-        self._stream, self._explained = stream, explained
-
-    def readinto(self, buffer: Any) -> int:
-        with self._explained():
-            return int(self._stream.readinto(buffer))
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return int(self._stream.seek(offset, whence))
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
-
-
-@contextmanager
-def _explained(url: str, storage: dict[str, Any]) -> Iterator[None]:
-    """Each store's library has errors of its own, and some quote the request with its secrets."""
-    shown = _without_password(url)
+def _under(store: Any, path: str, shown: str) -> tuple[str, dict[str, Any]]:
+    """The folder that names start from, and what is there."""
     try:
-        yield
+        info = store.info(path)
     except FileNotFoundError:
-        raise RunError(f'There is no file {shown}. Check the broker\'s "path".') from None
-    except ImportError as error:
-        raise RunError(
-            f'Reading {shown} needs {error.name or "s3fs"}. Start "path" with its scheme, not a variable.'
-        ) from None
-    except Exception as error:
-        cause = _without_password(re.sub(r"\?\S+", "", str(error) or type(error).__name__))
-        for name, value in storage.items():
-            if value and re.search("secret|token|password", name):
-                cause = cause.replace(str(value), "***")
-        raise RunError(f'{shown} cannot be read: {cause.rstrip(".")}. Check "path" and "storage".') from None
+        # In a bucket, a folder is there only while it holds something. A bucket that is missing is a mistake.
+        problem = NoFiles if store.exists(path.partition("/")[0] or "/") else RunError
+        raise problem(f'There is no file {shown}. Check the broker\'s "path".') from None
+    if info["type"] == "directory":
+        return path.rstrip("/") + "/", store.find(path, detail=True)
+    return fixed_part(path), {path: info}
 
 
-def _without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):\S*@", r"\1:***@", text)
+def _version_of(info: dict[str, Any]) -> str:
+    return " ".join(str(info.get(name)) for name in _VERSION_KEYS)

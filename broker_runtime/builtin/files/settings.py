@@ -8,8 +8,10 @@ from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
 from broker_runtime.data.convert import Notation
+from broker_runtime.units import Duration, Period
 
 Records = Annotated[str, Meta(description='The dotted path to the array of records, or "." for the whole document.')]
+_SETTLE = Duration.default(2)
 
 
 class FileSettings(Settings, kw_only=True, frozen=True):
@@ -19,6 +21,21 @@ class FileSettings(Settings, kw_only=True, frozen=True):
     storage: Annotated[
         dict[str, Any], Meta(description="Options for a remote path, such as key, secret and endpoint_url.")
     ] = field(default_factory=dict)
+    incremental: Annotated[bool, Meta(description="Take only the files that no finished run has taken.")] = False
+    poll: Annotated[Period | None, Meta(description="Look for new files this often, which makes the run endless.")] = (
+        None
+    )
+    settle: Annotated[
+        Duration, Meta(description="With incremental or poll: how long a file must be unchanged before it is taken.")
+    ] = _SETTLE
+    changed: Annotated[
+        Literal["fail", "take", "skip"],
+        Meta(description="With incremental or poll: what becomes of a file that changes after it was taken."),
+    ] = "fail"
+
+    @property
+    def takes_only_new(self) -> bool:
+        return self.incremental or self.poll is not None
 
 
 class TableSettings(FileSettings, kw_only=True, frozen=True):

@@ -15,10 +15,13 @@ from broker_runtime.system.text import encoding_of
 BLOCK = 1 << 17  # characters: a few thousand usual records
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ENCODING_MEND = 'Save it as UTF-8, or set "encoding" (Excel on Windows writes "cp1252").'
+WORKBOOKS = (".xlsx", ".xlsm")
+_WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|xl/|docProps/|_rels/")
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a workbook. Use the zip broker, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"PK\x03\x04": "a zip archive. Use the zip broker",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save the sheet as CSV or .xlsx",
     b"PAR1\x15": "a Parquet file. Use the parquet broker",
+    b"\x28\xb5\x2f\xfd": "compressed. End its name with .zst",
     b"\x1f\x8b": "compressed. End its name with .gz",
 }
 
@@ -57,6 +60,8 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
     """Bytes that do not decode are kept as surrogates, so that only their own records are set aside."""
     with file.unpacked() as stream:
         start = stream.read(8)
+        if start.startswith(b"PK") and (file.suffix in WORKBOOKS or _WORKBOOK_PART.search(stream.read(1 << 12))):
+            raise RunError(f"{file.name} is not text, but a workbook. Use the xlsx broker, or save the sheet as CSV.")
         stream.seek(0)
         for signature, what in _OTHER_FORMATS.items():
             if start.startswith(signature):
@@ -67,6 +72,15 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
             yield Text(file.name, io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""))
         except UnicodeError:
             raise RunError(f"{file.name} is not {encoding} text. {_ENCODING_MEND}") from None
+
+
+def lines_of_each(files: list[DataFile], encoding: str) -> list[bytes] | None:
+    """The files' contents, each ending with a line; or None where they cannot simply be laid end to end."""
+    contents = [file.content() for file in files]
+    is_wide = "\n".encode(encoding or "utf-8") != b"\n" or any(b"\0" in content for content in contents)
+    if is_wide:
+        return None
+    return [content if content.endswith(b"\n") else content + b"\n" for content in contents]
 
 
 def count_lines(text: str) -> int:

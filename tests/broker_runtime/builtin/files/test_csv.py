@@ -221,7 +221,7 @@ def test_a_stray_byte_far_down_costs_only_its_row(saved):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"PK\x03\x04....", "zip archive or a workbook"), (gzip.compress(b"a"), "End its name with .gz")],
+    [(b"PK\x03\x04....", "a zip archive. Use the zip broker"), (gzip.compress(b"a"), "End its name with .gz")],
     ids=["zip", "gzip"],
 )
 def test_a_file_of_another_format(saved, content, message):
