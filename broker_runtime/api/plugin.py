@@ -54,6 +54,7 @@ class Rejected(msgspec.Struct):
     payload: Any
     cause: str
     where: str = ""  # such as "data/days.csv:12, column high"
+    mendable: bool = False  # of a broker: the payload is the whole record, so `compose replay` may read it again
 
 
 class Outage(msgspec.Struct, frozen=True):
@@ -182,6 +183,10 @@ class Broker(Plugin[S], ABC):
         A live broker with nothing to give yields an empty chunk at least twice a second.
         """
 
+    def reread(self, letters: list[Rejected]) -> Iterator[Chunk] | None:
+        """The `mendable` records that it set aside, as the user has left them. With None, they go through a Mapper."""
+        return None
+
     def commit(self, position: Any) -> None:
         """All up to `position` is in a durable checkpoint. This is called between chunks."""
 
@@ -256,6 +261,10 @@ class Sink(Plugin[S], ABC):
     @abstractmethod
     def publish(self, receipt: Any) -> None:
         """Make all up to `receipt` visible. Doing so again changes nothing."""
+
+    def is_due(self) -> bool:
+        """Whether it wants a checkpoint though no packet came, to publish what it holds. Asked on another thread."""
+        return False
 
     def staged_at(self) -> str:
         """Where unpublished output lies, for the message of a stopped run."""

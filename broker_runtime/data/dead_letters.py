@@ -14,6 +14,7 @@ from broker_runtime.system.text import without_mark
 
 FORMAT_VERSION = 2  # that of a letter with outlines in its payload; any other is of version 1
 SUMMARY_LENGTH = 1000
+SOURCE_PORT = "source"  # of a record that a broker set aside, and can read again
 
 
 class Undeliverable(ValueError):

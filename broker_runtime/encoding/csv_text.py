@@ -1,8 +1,10 @@
 """CSV, written a column at a time: most columns need no look at their single values."""
 
+import csv
+import io
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 import msgspec
 
@@ -10,6 +12,8 @@ from broker_runtime.encoding import json_text
 
 FORMULA_SIGNS = "=+-@\t\r"
 STARTS_WITH_A_SIGN = re.compile(f"\0 *[{re.escape(FORMULA_SIGNS)}]")
+LONGEST_CELL = 64 << 20  # as is a packet
+PADDED_AT_ONCE = 4096  # rows
 HARMLESS = re.compile(r" *[+-]((\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?)?")
 
 
@@ -29,6 +33,32 @@ class CsvText:
         # Readers skip an empty line, so a lone empty cell is quoted.
         lines = map(self.delimiter.join, zip(*cells, strict=True)) if cells[1:] else (c or '""' for c in cells[0])
         return ("\n".join(lines) + "\n").encode()
+
+    def was_escaped(self, cell: str) -> bool:
+        return self.escape_formulas and cell.startswith("'") and self._text(cell[1:]) == self._quoted(cell)
+
+    def padded(self, stream: IO[bytes], names: Sequence[str], has_header: bool) -> Iterator[bytes]:
+        """The file with empty cells for the columns that were added since. All else stays as it is written."""
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+        lines: list[str] = []  # of the current row
+
+        def feed() -> Iterator[str]:
+            for line in io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline=""):
+                lines.append(line)
+                yield line.removeprefix("\ufeff") if len(lines) == 1 else line
+
+        rows = []
+        for cells in csv.reader(feed(), delimiter=self.delimiter):
+            written, lacking = "".join(lines), names[len(cells) :] if cells else []
+            lines.clear()
+            row = written.rstrip("\r\n")
+            added = "".join(self.delimiter + (self._text(name) if has_header else "") for name in lacking)
+            rows.append(row + added + (written[len(row) :] or "\n"))
+            has_header = False
+            if len(rows) == PADDED_AT_ONCE:
+                yield "".join(rows).encode(errors="surrogateescape")
+                rows.clear()
+        yield "".join(rows).encode(errors="surrogateescape")
 
     def cells(self, column: list[Any]) -> list[str]:
         kinds = set(map(type, column))

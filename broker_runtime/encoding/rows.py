@@ -10,6 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 UNWRITABLE = (TypeError, ValueError, OverflowError, RecursionError)
+UNFIT = (*UNWRITABLE, NotImplementedError)  # Arrow's errors derive from these
 
 
 def as_record(packet: Any) -> dict[Any, Any]:

@@ -92,6 +92,10 @@ class Mapper:
             by_row.update(zip((row for row in rows if row not in failures), as_rows(packets), strict=True))
         return [by_row[row] for row in sorted(by_row)], failures
 
+    def again(self, letters: Sequence[Rejected]) -> Chunk:
+        """From records that were set aside, which keep their places."""
+        return self.records([each.payload for each in letters], lambda row: place_of(letters[row]))
+
     def _convert_alike(self, shape: Any, records: Sequence[Any]) -> tuple[list[Any] | Columns, Failures]:
         """Objects with the same keys, arrays of one length, or bare values."""
         is_bare = self._target.kind not in ("record", "map", "any")
@@ -214,7 +218,12 @@ def _cells_at(source: Mapping[str, Sequence[Any]], path: Path, count: int) -> Co
     return Column(values, errors)
 
 
+def place_of(letter: Rejected) -> str:
+    """Of its record, less the column."""
+    return letter.where.partition(", column ")[0]
+
+
 def _rejected(payload: Any, row: int, failure: tuple[str, Unreadable], where: Where | None) -> Rejected:
     column, error = failure
     places = [where(row) if where else "", f"column {column}" if column else ""]
-    return Rejected(payload, str(error), ", ".join(filter(None, places)))
+    return Rejected(payload, str(error), ", ".join(filter(None, places)), mendable=True)

@@ -16,7 +16,7 @@ from broker_runtime.errors import RunError
 from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import Draft
 from composer.check.environments import requirements_digest, uses_own_python
-from composer.check.mounts import check_readable, check_writable, has_variable, is_awaited, mount_for
+from composer.check.mounts import check_readable, check_writable, has_variable, is_awaited, is_pattern, mount_for
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.keys import KEYS_BY_KIND, BrokerKeys
 from composer.spec.report import Report
@@ -37,27 +37,38 @@ def check_plugin(draft: Draft, root: Path, report: Report) -> None:
     if isinstance(keys, BrokerKeys):
         node.mapping, node.same_source = keys.mapping, keys.same_source
     check_values(node.settings, draft.at, report, {*plugin.SETTINGS.secret_keys(), "token"})
+    requirements = _read_settings(draft, plugin, values, report, is_sound=len(report.mistakes) == before)
     _mount_paths(draft, plugin, root, report)
-    try:
-        settings = _unfilled(plugin.SETTINGS, values)
-        if settings is None:
-            return
-        requirements = (*plugin.requirements(settings), *_own_distribution(kind, node.uses))
-        node.live = issubclass(plugin, Broker) and plugin.is_live(settings)
-        node.incremental = issubclass(plugin, Broker) and plugin.is_incremental(settings)
-        if has_variable(node.incremental):
-            raise ValueError('"incremental" must be known when the solution is checked. Write true or false.')
-    except (RunError, ValueError, TypeError) as error:
-        # A rule over several settings may trip on the default that stands in for a refused one.
-        if len(report.mistakes) == before:
-            report.refuse(draft.at, str(error))
+    if requirements is None:
         return
-    draft.settings = settings
     draft.part = dataclasses.replace(draft.part, requirements=requirements)
     node.code_digest = requirements_digest(requirements)
     needed = [node.settings.get(key) for key in getattr(plugin, "DESCRIBED_BY", ()) or node.settings]
     draft.plugin, draft.describable = plugin, len(report.mistakes) == before and not has_variable(needed)
     draft.describable &= not any(is_awaited(root, f"{it.source}/{it.rest}", report.awaited) for it in node.mounts)
+
+
+def _read_settings(
+    draft: Draft, plugin: type[Plugin[Any]], values: dict[str, Any], report: Report, is_sound: bool
+) -> tuple[str, ...] | None:
+    """Notes what follows from them, and returns the requirements; None where they cannot be read."""
+    node = draft.node
+    try:
+        settings = _unfilled(plugin.SETTINGS, values)
+        if settings is None:
+            return None
+        own = _own_distribution("broker" if node.kind == "broker" else "sink", node.uses)
+        requirements = (*plugin.requirements(settings), *own)
+        node.live = issubclass(plugin, Broker) and plugin.is_live(settings)
+        node.incremental = issubclass(plugin, Broker) and plugin.is_incremental(settings)
+        if has_variable(node.incremental):
+            raise ValueError('"incremental" must be known when the solution is checked. Write true or false.')
+    except (RunError, ValueError, TypeError) as error:
+        if is_sound:  # a rule over several settings may trip on the default that stands in for a refused one
+            report.refuse(draft.at, str(error))
+        return None
+    draft.settings = settings
+    return requirements
 
 
 def source_table(draft: Draft, root: Path) -> Type | None:
@@ -124,6 +135,8 @@ def _mount_paths(draft: Draft, plugin: type[Plugin[Any]], root: Path, report: Re
             continue
         path, writable = found.path, node.kind == "sink" and not found.only_read
         node.mounts.append(mount_for(root, node.name, setting, path, writable, found.prefix))
+        if (node.live or node.incremental) and is_pattern(root, path):
+            path = node.mounts[-1].source  # its files may be yet to come
         (check_writable if writable else check_readable)(root, path, at, report)
 
 

@@ -32,6 +32,7 @@ def check_runnable(solution: Solution, drafts: Drafts, report: Report) -> None:
     read_first = _check_first_inputs(drafts, report)
     _check_endless(drafts, read_first, report)
     _check_destinations(solution, drafts, report)
+    _check_remote_destinations(drafts, report)
 
 
 def _settle_replicas(draft: Draft, default: int | None, report: Report) -> None:
@@ -161,6 +162,7 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
     read = {_identity(root, path): (draft, path) for draft, mount, path in paths if not mount.writable}
     wide = {key: found for key, found in read.items() if is_pattern(root, found[1]) or os.path.isdir(key)}  # noqa: PTH112 (it never raises)
     code = {str(file.resolve()) for draft in drafts.values() for file in (solution.file, *draft.part.sources.values())}
+    used = sorted({*code, *(_identity(root, path) for _, _, path in paths)})
     writers: dict[str, str] = {}
     for draft, mount, path in (found for found in paths if found[1].writable):
         at, written = draft.at / mount.setting, _identity(root, path)
@@ -173,6 +175,27 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
             report.refuse(at, f"{reader.name} reads {source}, which this output would change. Write somewhere else.")
         elif written in code:
             report.refuse(at, f"{path} is part of the solution, and would be overwritten. Write somewhere else.")
+        elif _replaces(draft) and (held := [each for each in used if each.startswith(f"{written}/")]):
+            inside = os.path.relpath(held[0], root)
+            report.refuse(at, f"{path} holds {inside}, which this output would delete. Give it a folder of its own.")
+
+
+def _replaces(draft: Draft) -> bool:
+    plugin, settings = draft.plugin, draft.settings
+    return bool(plugin and settings and issubclass(plugin, Sink) and plugin.replaces(settings, endless=False))
+
+
+def _check_remote_destinations(drafts: Drafts, report: Report) -> None:
+    writers: dict[str, str] = {}
+    for draft in drafts.values():
+        path = draft.node.settings.get("path")
+        if draft.node.kind != "sink" or not isinstance(path, str) or is_local(path):
+            continue
+        if (
+            other := writers.setdefault(f"{path.rstrip('/')} {draft.node.settings.get('storage')}", draft.name)
+        ) != draft.name:
+            mend = "Choose another path, or connect both senders to one sink."
+            report.refuse(draft.at / "path", f"{other} writes {path} too. {mend}")
 
 
 def _identity(root: Path, path: str) -> str:

@@ -121,7 +121,7 @@ class HttpBroker(Broker[HttpBrokerSettings]):
         found = _at(document, pages.next)
         if found is ABSENT and fetched == 1:
             self.context.log.warning('The first page has no "%s", so it is taken for the only one.', pages.next)
-        if found in (ABSENT, None, ""):
+        if found in (ABSENT, None, "", 0, "0"):  # 0 is False too; APIs end with each of these
             return None
         return (
             urljoin(answer.url, str(found))

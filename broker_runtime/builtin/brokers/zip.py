@@ -34,6 +34,7 @@ class ZipBroker(FileBroker[ZipSettings]):
     def __init__(self, settings: ZipSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._archives = Archives(by_content=settings.takes_only_new)
+        self._format: str = settings.format or "csv"  # until the members say
         self._members: dict[tuple[str, str], dict[str, DataFile]] = {}  # by an archive's name and version
 
     @classmethod

@@ -1,11 +1,13 @@
 """A broker that reads files one after another, in the order of their names."""
 
+import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from typing import Any, ClassVar
 
-from broker_runtime.api.plugin import Broker, Chunk
+from broker_runtime.api.plugin import Broker, Chunk, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.content import content_version
 from broker_runtime.builtin.files.files import SMALL, DataFile, FileChanged, NoFiles, failure_explained
@@ -21,6 +23,7 @@ from broker_runtime.system.stores import is_remote, store_requirements
 from broker_runtime.system.wording import listed
 
 MOST_TOGETHER = 1000  # small files in one chunk
+_PLACE_IN_FILE = re.compile(r"(:\d+|, row \d+)?(, column .*)?$")
 
 
 class FileBroker(Broker[S]):
@@ -86,6 +89,12 @@ class FileBroker(Broker[S]):
         if position is not None and isinstance(position, dict) != self.settings.takes_only_new:
             raise RunError('"poll" or "incremental" was switched in the middle of a run. Undo that, or use --fresh.')
         return self._read_new(position) if self.settings.takes_only_new else self._read_all(position)
+
+    def reread(self, letters: list[Rejected]) -> Iterator[Chunk]:
+        files = self.contents(self.found)
+        reader, by_name = self.reader_of(files), {file.name: file for file in files}
+        for name, own in groupby(letters, lambda letter: _PLACE_IN_FILE.sub("", letter.where)):
+            yield from reader.reread(by_name.get(name), list(own))
 
     def _read_all(self, position: Any) -> Iterator[Chunk]:
         files = self.contents(self.found)

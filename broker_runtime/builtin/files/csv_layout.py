@@ -93,7 +93,7 @@ def _layout_under_header(dialect: Dialect, rows: list[_Row], skipped: int) -> La
     named = max(row.extent for row in rows if len(row.cells) == len(header.cells))
     cells = header.cells[:named]
     repeatable = tuple(cells) if any(_header_verdicts(header, body)) else ()
-    return Layout(dialect, _column_names(cells), max(_width(rows), named), skipped + header.end, repeatable)
+    return Layout(dialect, column_names(cells), max(_width(rows), named), skipped + header.end, repeatable)
 
 
 def _refuse_data_as_header(rows: list[_Row], wanted: Collection[str], place: str) -> None:
@@ -222,7 +222,7 @@ def _header_verdicts(row: _Row, below: list[_Row]) -> list[bool]:
     return verdicts
 
 
-def _column_names(header: list[str]) -> list[str]:
+def column_names(header: list[str]) -> list[str]:
     """Columns that share a name are all numbered, so that none is taken for the other."""
     names = [cell.strip() or unnamed for cell, unnamed in zip(header, unnamed_columns(len(header)), strict=True)]
     counts, numbers, taken = Counter(names), Counter[str](), set(names)

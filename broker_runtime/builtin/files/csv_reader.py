@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Chunk, Context
+from broker_runtime.api.plugin import Chunk, Context, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.csv_layout import Layout, find_layout
 from broker_runtime.builtin.files.csv_notation import Evidence, held_in_common, notations
-from broker_runtime.builtin.files.csv_rows import Cells, Rows
+from broker_runtime.builtin.files.csv_rows import Cells, Rows, split_letter
 from broker_runtime.builtin.files.files import DataFile, MemoryFile
 from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import CsvSettings
@@ -73,6 +73,24 @@ class CsvReader(Reader[CsvSettings]):
         with open_text(file, self.settings.encoding) as text:
             if survey := self._survey_of(file, text):
                 yield from self._chunks(text, survey, position)
+
+    def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
+        """A payload is the row's cells by name; or its line, where that could not be split."""
+        survey = None
+        if file:
+            with open_text(file, self.settings.encoding) as text:
+                survey = self._survey_of(file, text)
+        split = [split_letter(letter, survey.layout if survey else None) for letter in letters]
+        yield Chunk([], rejected=[letter for letter in split if letter.cause])
+        for kinds, rows in groupby((letter for letter in split if not letter.cause), _which_are_text):
+            found = survey.notations if survey else {}
+            as_text = {name: found.get(name) or self._notation_alone(name) for name, is_text in kinds if is_text}
+            yield Mapper(self.context.takes, self.context.mapping, notations=as_text).again(list(rows))
+
+    def _notation_alone(self, column: str) -> Notation:
+        """With no file to show it, a value that has two readings is not read."""
+        notation = replace(self.settings.notation(), all_text=True, holds=self._holds.get(loose(column), "str"))
+        return replace(notation, decimal=notation.decimal or "?")
 
     def read_as_one(self, files: list[DataFile]) -> Chunk | None:
         """Files that begin with the same header, where none has a notation that could rub off on the others."""
@@ -174,6 +192,11 @@ class CsvReader(Reader[CsvSettings]):
             places = {column: f"{name}:{sample.lines[row]}, column {column}" for column, (row, _) in doubted.items()}
             raise RunError("\n".join(f"{places[column]}: {error}" for column, (_, error) in doubted.items()))
         return found
+
+
+def _which_are_text(row: Rejected) -> list[tuple[str, bool]]:
+    """The user may have put a number or null in place of a cell's text."""
+    return [(name, isinstance(value, str)) for name, value in row.payload.items()]
 
 
 def _doubt(pair: Pair, cells: list[str], notation: Notation) -> tuple[int, Exception] | None:

@@ -10,7 +10,7 @@ from typing import Any
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.builtin.files.csv_layout import Layout
 from broker_runtime.builtin.files.files import MAX_RECORD
-from broker_runtime.builtin.files.text import Text, count_lines, has_undecoded, undecoded_record
+from broker_runtime.builtin.files.text import Text, as_written, count_lines, has_undecoded, undecoded_record
 from broker_runtime.errors import RunError
 
 MAX_REREAD = 4 * MAX_RECORD  # characters read again after quotes that never close
@@ -100,13 +100,13 @@ class Rows:
             if has_undecoded(written):
                 rejected.append(undecoded_record(written, place))
             elif row is None:
-                rejected.append(Rejected(written, _BROKEN_QUOTE, place))
+                rejected.append(Rejected(written, _BROKEN_QUOTE, place, mendable=True))
             elif len(row) >= width and not "".join(row[width:]).strip():
                 rows.append(row)
                 starts.append(first_line + start)
             elif "".join(row).strip():
                 cause = f"The row has {len(row)} cell{'s' * (len(row) != 1)}, but the table has {width} columns."
-                rejected.append(Rejected(written, cause, place))
+                rejected.append(Rejected(written, cause, place, mendable=True))
         self._text.line = first_line + at
         return Cells(_transposed(rows, width), starts, rejected)
 
@@ -135,6 +135,22 @@ class Rows:
         kept = [row != header and bool("".join(row).strip()) for row in zip(*cells.columns, strict=True)]
         columns = [list(compress(column, kept)) for column in cells.columns]
         return Cells(columns, list(compress(cells.lines, kept)), cells.rejected)
+
+
+def split_letter(letter: Rejected, layout: Layout | None) -> Rejected:
+    """A dead letter with its cells by name, and no cause; or as it was, with the cause why not."""
+    if isinstance(letter.payload, dict):
+        return Rejected(letter.payload, "", letter.where)
+    cause = "Its file is gone, so give the payload as an object, with the columns' names."
+    if layout and isinstance(letter.payload, str):
+        text = Text("", io.StringIO(as_written(letter.payload), newline=""))
+        cells = next(iter(Rows(text, layout)), Cells([], []))
+        if len(cells.lines) == 1 and not cells.rejected:
+            return Rejected(
+                {name: cell for name, [cell] in zip(layout.names, cells.columns, strict=True)}, "", letter.where
+            )
+        cause = cells.rejected[0].cause if cells.rejected else "The payload must be exactly one row."
+    return Rejected(letter.payload, cause, letter.where, mendable=True)
 
 
 _BROKEN_QUOTE = (

@@ -17,6 +17,7 @@ from broker_runtime.builtin.files.reader import Reader
 from broker_runtime.builtin.files.settings import TextSettings
 from broker_runtime.builtin.files.text import (
     Text,
+    as_written,
     at_lines,
     has_undecoded,
     open_text,
@@ -25,6 +26,7 @@ from broker_runtime.builtin.files.text import (
 )
 from broker_runtime.data.convert.numbers import float_unless_lossy, read_decimal
 from broker_runtime.mapping import Mapper, Notation, table_of_records
+from broker_runtime.mapping.mapper import place_of
 
 SAMPLED_BLOCKS = 8  # about 1 MB
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
@@ -57,6 +59,20 @@ class JsonRecordReader(Reader[S]):
                 records, lines, rejected = self._decoded(file, block)
                 chunk = self._mapper.records(records, at_lines(file.name, lines))
                 yield Chunk(chunk.packets, block.position, rejected + chunk.rejected)
+
+    def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
+        """A payload is the record; or its line, where that was not JSON."""
+        decoder = msgspec.json.Decoder(float_hook=self._float_hook or float_unless_lossy)
+        records, rejected = [], []
+        for letter in letters:
+            is_line = isinstance(letter.payload, str) and ", column " not in letter.where
+            record = _decode_one(as_written(letter.payload), decoder, letter.where) if is_line else letter.payload
+            if isinstance(record, Rejected):
+                rejected.append(record)
+            else:
+                records.append(Rejected(record, "", place_of(letter)))
+        chunk = self._mapper.again(records)
+        yield Chunk(chunk.packets, rejected=rejected + chunk.rejected)
 
     def read_as_one(self, files: list[DataFile]) -> Chunk | None:
         records: list[str] = []
@@ -111,7 +127,7 @@ def _decode_one(written: str, decoder: msgspec.json.Decoder[Any], place: str) ->
         return Rejected(written, "The record is nested too deeply.", place)
     except ValueError as error:
         complaint = str(error).removeprefix("JSON is malformed: ").rstrip(".")
-        return Rejected(written, f"The record is not valid JSON: {complaint}.", place)
+        return Rejected(written, f"The record is not valid JSON: {complaint}.", place, mendable=True)
     return Rejected(written, "The record is null.", place) if record is None else record
 
 

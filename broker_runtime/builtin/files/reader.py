@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
-from broker_runtime.api.plugin import Chunk, Context
+from broker_runtime.api.plugin import Chunk, Context, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.files import DataFile
 from broker_runtime.builtin.files.settings import FileSettings
+from broker_runtime.mapping import Mapper
 
 S = TypeVar("S", bound=FileSettings)
 
@@ -31,6 +32,10 @@ class Reader(ABC, Generic[S]):
     @abstractmethod
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         """Chunks whose positions lie within this file."""
+
+    def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
+        """Records that were set aside from one file, which may be gone by now."""
+        yield Mapper(self.context.takes, self.context.mapping, self.settings.notation()).again(letters)
 
     def read_as_one(self, files: list[DataFile]) -> Chunk | None:
         """What reading these small files one by one would give, where there is a quicker way to it."""

@@ -11,6 +11,13 @@ from broker_runtime.data.convert import Notation
 from broker_runtime.units import Duration, Period
 
 Records = Annotated[str, Meta(description='The dotted path to the array of records, or "." for the whole document.')]
+Header = Annotated[
+    bool | None, Meta(description="Whether the first row names the columns. It does, unless this is false.")
+]
+SkipRows = Annotated[
+    Annotated[int, Meta(ge=0)] | None,
+    Meta(description="How many lines lie above the table. A title is passed over unasked."),
+]
 _SETTLE = Duration.default(2)
 
 
@@ -32,6 +39,9 @@ class FileSettings(Settings, kw_only=True, frozen=True):
         Literal["fail", "take", "skip"],
         Meta(description="With incremental or poll: what becomes of a file that changes after it was taken."),
     ] = "fail"
+
+    def notation(self) -> Notation:
+        return Notation()
 
     @property
     def takes_only_new(self) -> bool:
@@ -83,19 +93,20 @@ class CsvSettings(TextSettings, kw_only=True, frozen=True):
         str, Meta(description="The character between cells. A comma, semicolon, tab or bar is found unasked.")
     ] = ""
     quote: Annotated[str, Meta(max_length=1, description='The character around cells, or "" for none.')] = '"'
-    header: Annotated[
-        bool | None, Meta(description="Whether the first row names the columns. It does, unless this is false.")
-    ] = None
-    skip_rows: Annotated[
-        Annotated[int, Meta(ge=0)] | None,
-        Meta(description="How many lines lie above the table. A title is passed over unasked."),
-    ] = None
+    header: Header = None
+    skip_rows: SkipRows = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         unusable = len(self.delimiter) > 1 or self.delimiter in ("\n", "\r", self.quote or None)
         if unusable and "${" not in self.delimiter:
             raise ValueError('The delimiter must be one character other than the quote, such as ";" or "\\t".')
+
+
+class XlsxSettings(TableSettings, kw_only=True, frozen=True):
+    sheet: Annotated[str, Meta(description="The sheet's name. It is needed where several sheets have cells.")] = ""
+    header: Header = None
+    skip_rows: SkipRows = None
 
 
 class ZipSettings(CsvSettings, kw_only=True, frozen=True):

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.builtin.files.files import MAX_RECORD, DataFile, too_large
@@ -14,6 +14,7 @@ from broker_runtime.system.text import encoding_of
 
 BLOCK = 1 << 17  # characters: a few thousand usual records
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_SHOWN_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 _ENCODING_MEND = 'Save it as UTF-8, or set "encoding" (Excel on Windows writes "cp1252").'
 WORKBOOKS = (".xlsx", ".xlsm")
 _WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|xl/|docProps/|_rels/")
@@ -27,7 +28,7 @@ _OTHER_FORMATS = {
 
 
 class Text:
-    def __init__(self, name: str, stream: io.TextIOWrapper) -> None:
+    def __init__(self, name: str, stream: IO[str]) -> None:
         self.name = name
         self.line = 1  # the number of the next line; kept by whoever splits the blocks
         self._stream = stream
@@ -103,6 +104,13 @@ def refuse_undecoded(name: str, start: str, lines_above: int = 0) -> None:
         raise RunError(f"{name}:{line}: the byte 0x{byte:02X} is not text in this encoding. {_ENCODING_MEND}")
 
 
+def as_written(payload: str) -> str:
+    """A dead letter's text. What was shown as \\xNN, and is not mended, fails to decode again."""
+    return _SHOWN_BYTE.sub(lambda found: chr(0xDC00 + int(found[1], 16)), payload)
+
+
 def undecoded_record(text: str, place: str) -> Rejected:
     payload = _UNDECODED.sub(lambda found: f"\\x{ord(found[0]) - 0xDC00:02x}", text)
-    return Rejected(payload, f"The record holds bytes that are not text in this encoding. {_ENCODING_MEND}", place)
+    return Rejected(
+        payload, f"The record holds bytes that are not text in this encoding. {_ENCODING_MEND}", place, mendable=True
+    )

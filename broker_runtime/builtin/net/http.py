@@ -1,7 +1,7 @@
 """HTTP requests with retries. Messages name only the host, as a URL's path and query may hold a secret."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -67,7 +67,7 @@ class Client:
     ) -> Answer:
         """Follows redirects, but not those that would turn a POST into a GET and so drop its body."""
         for _ in range(MOST_REDIRECTS):
-            attempt = partial(self._once, method, url, body, headers or {})
+            attempt = partial(self._attempt, method, url, body, headers or {}, [])
             answer = retrying(attempt, self.settings.retry_for, self.context)
             follows = (301, 302, 303, 307, 308) if method == "GET" else (307, 308)
             if answer.status not in follows or not answer.location:
@@ -92,6 +92,17 @@ class Client:
 
     def close(self) -> None:
         self.session.close()
+
+    def _attempt(
+        self, method: str, url: str, body: bytes | None, headers: dict[str, str], tries: list[float]
+    ) -> Answer:
+        """A receiver answers 409 to a key whose first try it is still at work on, as after our own timeout."""
+        tries.append(time.monotonic())
+        answer = self._once(method, url, body, headers)
+        is_repeat = "Idempotency-Key" in headers and len(tries) > 1
+        if answer.status == 409 and is_repeat and tries[-1] < tries[0] + self.settings.retry_for / 2:
+            raise Unavailable(f"{origin(url)} answers 409 {answer.reason} to a repeated request")
+        return answer
 
     def _once(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> Answer:
         import requests
@@ -135,8 +146,8 @@ class Client:
         except OSError:
             raise RunError(f'Cannot read "ca_file", {self.settings.ca_file}.') from None
         status, link = response.status_code, response.links.get("next", {}).get("url", "")
-        if status in PASSING:
-            raise Unavailable(f"{host} answers {status} {response.reason}", _wait(response.headers.get("Retry-After")))
+        if status in PASSING or _asks_to_wait(status, response.headers):
+            raise Unavailable(f"{host} answers {status} {response.reason}", _wait(response.headers))
         return Answer(url, status, response.reason, content, link, response.headers.get("Location", ""))
 
 
@@ -149,9 +160,15 @@ def _read(response: Any, host: str) -> bytes:
     return bytes(body)
 
 
-def _wait(retry_after: str | None) -> float:
-    if not retry_after:
-        return 0
+def _asks_to_wait(status: int, headers: Mapping[str, str]) -> bool:
+    """GitHub's rate limits are a 403."""
+    return status in (403, 409) and ("Retry-After" in headers or headers.get("X-RateLimit-Remaining") == "0")
+
+
+def _wait(headers: Mapping[str, str]) -> float:
+    if not (retry_after := headers.get("Retry-After")):
+        reset = headers.get("X-RateLimit-Reset", "") if headers.get("X-RateLimit-Remaining") == "0" else ""
+        return max(0, int(reset) - time.time()) if reset.isdecimal() else 0
     try:
         return (
             float(retry_after)

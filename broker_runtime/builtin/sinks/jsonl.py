@@ -5,13 +5,18 @@ from typing import Any
 from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.encoding.json_text import encode_columns, encode_lines
 from broker_runtime.encoding.rows import sift
-from broker_runtime.engine.staging.line_sink import FileSettings, LineSink
+from broker_runtime.engine.staging.line_sink import LineSink
+from broker_runtime.engine.staging.settings import FileSettings
 
 
-class JsonLinesSink(LineSink[FileSettings]):
+class JsonLinesSettings(FileSettings, kw_only=True, frozen=True):
+    SINK = "jsonl"
+
+
+class JsonLinesSink(LineSink[JsonLinesSettings]):
     """Writes a JSON Lines file."""
 
-    SETTINGS = FileSettings
+    SETTINGS = JsonLinesSettings
 
     def write(self, packets: list[Any]) -> list[Rejected]:
         pieces, rejected = sift(packets, encode_lines)

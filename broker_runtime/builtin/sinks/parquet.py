@@ -1,41 +1,47 @@
 """Writes packets as the rows of a Parquet file."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from msgspec import Meta
+from typing import TYPE_CHECKING, Any
 
 from broker_runtime.api.plugin import Columns, Rejected, Sink
-from broker_runtime.encoding.rows import UNWRITABLE, as_record, sift, transpose
-from broker_runtime.engine.staging.line_sink import FileSettings
+from broker_runtime.api.types import Type
+from broker_runtime.builtin.parquet.settings import ParquetSettings
+from broker_runtime.data.arrays import is_arrow, to_list
+from broker_runtime.data.codec.columns import length, take
+from broker_runtime.encoding.rows import UNFIT, as_record, sift, transpose
 
-UNFIT = (*UNWRITABLE, NotImplementedError)  # Arrow's errors derive from these
-
-
-class ParquetSettings(FileSettings, kw_only=True, frozen=True):
-    compression: Annotated[Literal["zstd", "snappy", "gzip", "none"], Meta(description="The codec.")] = "snappy"
+if TYPE_CHECKING:
+    from broker_runtime.builtin.parquet.output import ParquetOutput
 
 
 class ParquetSink(Sink[ParquetSettings]):
-    """Writes a Parquet file or, in an endless run, a folder of them."""
+    """Writes a Parquet file, or a folder of them that reads as one dataset."""
 
     SETTINGS = ParquetSettings
     PATHS = ("path",)
+    FORM = "arrow"
+
+    output: "ParquetOutput"
 
     @classmethod
     def requirements(cls, settings: ParquetSettings) -> list[str]:
-        return ["pyarrow>=21"]
+        return ["pyarrow>=21", *settings.requirements()]
 
     @classmethod
     def replaces(cls, settings: ParquetSettings, endless: bool) -> bool:
-        return not endless
+        return settings.mode == "replace" and not endless
 
     def recover(self, receipt: Any) -> None:
-        from broker_runtime.engine.staging.parquet import ParquetOutput
+        from broker_runtime.builtin.parquet.output import ParquetOutput
 
-        self.output = ParquetOutput(Path(self.settings.path), self.settings.compression, self.context)
+        self.output = ParquetOutput(self.settings, self.context)
         with self.output.area.explained():
             self.output.recover(receipt)
+        self.declare(self.context.takes)
+
+    def declare(self, type: Type) -> None:
+        if type.fields:
+            with self.output.area.explained():
+                self.output.declare(type)
 
     def write(self, packets: list[Any]) -> list[Rejected]:
         with self.output.area.explained():
@@ -43,11 +49,7 @@ class ParquetSink(Sink[ParquetSettings]):
 
     def write_columns(self, columns: Columns) -> list[Rejected] | None:
         with self.output.area.explained():
-            try:
-                self.output.write(columns)
-            except UNFIT:
-                return None
-        return []
+            return self._write_columns(columns)
 
     def stage(self) -> Any:
         with self.output.area.explained():
@@ -57,12 +59,16 @@ class ParquetSink(Sink[ParquetSettings]):
         with self.output.area.explained():
             self.output.publish(receipt)
 
+    def is_due(self) -> bool:
+        return hasattr(self, "output") and self.output.files.is_due
+
     def staged_at(self) -> str:
-        return self.output.segments.staged_at() if hasattr(self, "output") else ""
+        return self.output.files.staged_at() if hasattr(self, "output") else ""
 
     def close(self) -> None:
         if hasattr(self, "output"):
-            self.output.segments.close()
+            with self.output.area.explained():
+                self.output.close()
 
     def _write_rows(self, packets: list[Any]) -> None:
         names = list(as_record(packets[0]))
@@ -71,7 +77,28 @@ class ParquetSink(Sink[ParquetSettings]):
         except ValueError:
             names = list(dict.fromkeys(name for packet in packets for name in as_record(packet)))
             columns = transpose(packets, names)
-        self.output.write(dict(zip(names, columns, strict=True)))
+        self.output.write(dict(zip(names, columns, strict=True)), len(packets))
+
+    def _write_columns(self, columns: Columns) -> list[Rejected]:
+        """Halves them as they are, as an Arrow array may hold what Python's values cannot."""
+        count = length(columns)
+        try:
+            if count:
+                self.output.write(columns, count)
+            return []
+        except UNFIT as error:
+            if count == 1:
+                return [Rejected({name: _only_value(column) for name, column in columns.items()}, str(error))]
+        halves = (take(columns, rows) for rows in (slice(count // 2), slice(count // 2, count)))
+        return [rejected for half in halves for rejected in self._write_columns(half)]
+
+
+def _only_value(column: Any) -> Any:
+    if not is_arrow(column):
+        return to_list(column)[0]
+    from broker_runtime.encoding.arrow_values import value_or_text
+
+    return value_or_text(column)
 
 
 PLUGIN = ParquetSink

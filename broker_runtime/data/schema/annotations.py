@@ -1,6 +1,7 @@
 """From a Python annotation to a Type."""
 
 import enum
+import re
 from collections import abc
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -34,6 +35,7 @@ _NUMPY_SCALARS: dict[str, Kind] = {
     "bool_": "bool", "timedelta64": "duration", "integer": "int", "floating": "float", "datetime64": "datetime",
     "str_": "str",
 }  # fmt: skip
+_NARROW = re.compile(r"(?!(?:int|float)64)(?P<u>u?)(?:int|float)(?P<bits>8|16|32|64)")
 _STREAMS = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _NONE = type(None)
 
@@ -129,7 +131,7 @@ def _single(annotation: Any, within: Trail) -> Type:
     if is_array(cls) or is_tensor(cls):
         return Type("array")
     kind = _scalar_kind(cls)
-    return Type(kind) if kind else _compound(annotation, within)
+    return _scalar(kind, cls) if kind else _compound(annotation, within)
 
 
 def _compound(annotation: Any, outer: Trail) -> Type:
@@ -153,6 +155,12 @@ def _map(arguments: tuple[Any, ...], within: Trail) -> Type:
     key, item = (_type(argument, within) for argument in (arguments if len(arguments) == 2 else (Any, Any)))
     # dict and dict[str, Any] are how people say that a record is untyped.
     return ANY if item == ANY and key.kind in ("any", "str") else Type("map", key=key, item=item)
+
+
+def _scalar(kind: Kind, cls: type) -> Type:
+    """NumPy's narrow numbers keep their width, for the sinks."""
+    narrow = _NARROW.fullmatch(cls.__name__) if cls.__module__ == "numpy" else None
+    return Type(kind, bits=int(narrow["bits"]), unsigned=bool(narrow["u"])) if narrow else Type(kind)
 
 
 def _scalar_kind(cls: type) -> Kind | None:

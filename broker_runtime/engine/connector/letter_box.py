@@ -18,6 +18,7 @@ class FileLetterBox:
         self._files = files
         self._components = [node.name for node in blueprint.nodes]
         self._earlier = {name: read_dead_letters(self._files.of(name)) for name in self._components} if replay else {}
+        self._brokers = {node.name for node in blueprint.nodes if node.kind == "broker"}
         self._adds = (blueprint.endless or bool(blueprint.incremental)) and not replay
         self.fingerprint = hashlib.sha256(msgspec.json.encode(self._earlier)).hexdigest()
         self._sinks: dict[str, Sink[Any]] = {}
@@ -58,7 +59,9 @@ class FileLetterBox:
         return sum(block.count(b"\n") for block in blocks(path)) if path.exists() else 0
 
     def to_replay(self, component: str) -> list[tuple[str, bytes]]:
-        return [(letter.port, letter.packet()) for letter in self._earlier.get(component, []) if letter.port]
+        """Each packet with its port; for a broker, with its place in the source."""
+        letters, is_broker = self._earlier.get(component, []), component in self._brokers
+        return [(letter.where if is_broker else letter.port, letter.packet()) for letter in letters if letter.port]
 
     def _sink(self, component: str) -> Sink[Any]:
         return self._sinks.get(component) or self._open(component, None)

@@ -4,12 +4,13 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from broker_runtime.api.brick import DEFAULT_PORT
-from broker_runtime.api.plugin import NO_ANSWER_YET, Broker, Chunk, Outage
+from broker_runtime.api.plugin import NO_ANSWER_YET, Broker, Chunk, Outage, Rejected
 from broker_runtime.data.codec.columns import length, take, to_rows
 from broker_runtime.data.codec.loads import Load, has_arrow, load_of
 from broker_runtime.data.codec.packets import decode, encode
@@ -32,6 +33,7 @@ class HostedBroker(Source):
         self._anchored = True  # the position, or the start, is where the current chunk begins
         self._named = False
         self._saved: Any = None
+        self._to_replay: list[Rejected] = []
         self._committed: Any = None
         self._asked_at = math.inf  # for the chunk that has yet to come
 
@@ -61,6 +63,7 @@ class HostedBroker(Source):
     def restore(self, saved: bytes, start: Start) -> None:
         self.broker.close()
         self.broker = self.assignment.plugin(start.run_id)
+        self._to_replay = [Rejected(decode(packet), "", where, mendable=True) for where, packet in start.letters]
         if saved:
             self._position, self._beyond = decode(saved)
             self._named = True
@@ -79,6 +82,17 @@ class HostedBroker(Source):
         if self.node.incremental and not self._anchored:
             raise RunError("It cannot say where it ended, so the next run would take the same records again.")
         return not self.broker.context.stopping.is_set()
+
+    def replay(self) -> bool:
+        """No chunk has a position, so that a replay that is cut off starts over, with all of its letters."""
+        from broker_runtime.mapping import Mapper
+
+        if letters := self._to_replay:
+            mapper = Mapper(self.node.gives, self.node.mapping)
+            for chunk in self.broker.reread(letters) or [mapper.again(letters)]:
+                count = len(chunk.packets) if isinstance(chunk.packets, list) else length(chunk.packets)
+                self._send(replace(chunk, position=None), 0, count, still_to_skip=0)
+        return True
 
     def progress(self) -> object:
         return repr(self._position)

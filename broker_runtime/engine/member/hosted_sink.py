@@ -73,6 +73,9 @@ class HostedSink(Consumer):
     def outage(self) -> Outage | None:
         return self.sink.context.health.outage
 
+    def is_due(self) -> bool:
+        return self.sink.is_due()
+
     def staged_at(self) -> str:
         return self.sink.staged_at()
 

@@ -6,7 +6,7 @@ import msgspec
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Node
-from broker_runtime.data.dead_letters import DeadLetter, dead_letter
+from broker_runtime.data.dead_letters import SOURCE_PORT, DeadLetter, dead_letter
 from broker_runtime.engine.wire.control import Failed, Reporter, SetAside
 
 LOGGED = 3
@@ -27,7 +27,8 @@ class Letters:
         self._gave_up = False
 
     def rejected(self, rejected: list[Rejected], port: str | None = None) -> None:
-        self.send([dead_letter(self._node.name, one.payload, one.cause, one.where, port=port) for one in rejected])
+        ported = ((one, SOURCE_PORT if one.mendable and self._node.kind == "broker" else port) for one in rejected)
+        self.send([dead_letter(self._node.name, one.payload, one.cause, one.where, port=to) for one, to in ported])
 
     def send(self, letters: list[DeadLetter]) -> None:
         for letter in letters[: max(0, LOGGED - self.count)]:

@@ -152,6 +152,7 @@ class Member(ABC, Generic[R]):
         with self._beat_lock:
             beat = Beat(self._counts(), self.outbox.backlog, watermark=self._mark.watermark, finished=self._mark.end)
             beat.changed, beat.staged_at = self._activity() != self._checkpointed, self.role.staged_at()
+            beat.changed |= self.role.is_due()
             beat.ports = self._tap.views(self.outbox) if self._tap else {}
             beat.outage = self.outage()
             self._describe(beat)

@@ -136,6 +136,10 @@ class Role(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def is_due(self) -> bool:
+        """Whether it wants a checkpoint, though nothing has changed. Called on another thread."""
+        return False
+
     def staged_at(self) -> str:
         return ""
 
@@ -166,6 +170,10 @@ class Source(Role):
     @abstractmethod
     def produce(self) -> bool:
         """Returns whether the stream ended, as against being stopped."""
+
+    def replay(self) -> bool:
+        """In place of `produce`, when dead letters are fed in again."""
+        return True
 
     def progress(self) -> object:
         """Changes when there is something new to checkpoint, besides packets."""

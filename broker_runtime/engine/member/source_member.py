@@ -37,7 +37,7 @@ class SourceMember(Member[Source]):
 
     def produce(self) -> None:
         try:
-            ended = self.assignment.placement.replay or self.role.produce()
+            ended = self.role.replay() if self.assignment.placement.replay else self.role.produce()
         except Exception as error:
             # What a live source has taken in is still worth a checkpoint.
             self.fail(error, intact=self.assignment.node.live)

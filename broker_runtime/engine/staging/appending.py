@@ -8,32 +8,37 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.engine.staging.files import StagingArea, blocks, write_all
+from broker_runtime.engine.staging.area import write_all
+from broker_runtime.engine.staging.files import StagingArea, blocks
 from broker_runtime.engine.staging.segments import Journal, Segments
+from broker_runtime.system.compression import compressed
 
 
 class AppendingFile:
     """The journal says where a segment is going before any of it is there, so an interrupted append can be finished."""
 
-    def __init__(self, area: StagingArea, log: logging.Logger) -> None:
+    def __init__(self, area: StagingArea, log: logging.Logger, compression: str) -> None:
         self.area = area
         self.log = log
+        self.compression = compression
         self.segments = Segments(area)
 
     def recover(self, receipt: Any) -> None:
+        self.area.prepare()
         self.segments.recover(receipt)
 
-    def write(self, data: bytes, header: bytes = b"") -> None:
+    def write(self, data: bytes) -> None:
         self.segments.write(data)
 
     def stage(self) -> dict[str, Any]:
         return self.segments.stage()
 
     def publish(self, receipt: Any, header: bytes = b"") -> None:
-        for segment in list(self.segments.pending(receipt["length"])):
+        for start in self.segments.pending(receipt["length"]):
+            segment = self.area.path(start)
             if not self._finish_interrupted(segment, header):
                 self._append(segment, header)
-            self.segments.done(segment)
+            self.segments.done([start], start + segment.stat().st_size)
 
     def staged_at(self) -> str:
         return self.segments.staged_at()
@@ -71,7 +76,7 @@ class AppendingFile:
         """Make the segment stand at `offset`, unless something else does."""
         position = offset
         try:
-            for block in _with_lead_in(file, offset, segment, header):
+            for block in compressed(self._with_lead_in(file, offset, segment, header), self.compression):
                 present = os.pread(file.fileno(), len(block), position)
                 if not block.startswith(present):
                     return False
@@ -83,10 +88,9 @@ class AppendingFile:
             raise
         return True
 
-
-def _with_lead_in(file: FileIO, offset: int, segment: Path, header: bytes) -> Iterator[bytes]:
-    if not offset:
-        yield header
-    elif os.pread(file.fileno(), 1, offset - 1) != b"\n":
-        yield b"\n"
-    yield from blocks(segment)
+    def _with_lead_in(self, file: FileIO, offset: int, segment: Path, header: bytes) -> Iterator[bytes]:
+        if not offset:
+            yield header
+        elif not self.compression and os.pread(file.fileno(), 1, offset - 1) != b"\n":
+            yield b"\n"
+        yield from blocks(segment)

@@ -1,71 +1,140 @@
-"""The hidden files that one run keeps beside a target."""
+"""Staging in a folder on this machine."""
 
 import errno
 import fcntl
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from typing import IO
 
 from broker_runtime.api.plugin import Context
+from broker_runtime.engine.staging.area import Area, Part, blocks_of, write_all
 from broker_runtime.errors import RunError
+from broker_runtime.system.files import sync, write_atomically
 
-BLOCK = 1 << 20
+NOTE_SIZE = 128  # within one sector, so it is rewritten whole or not at all, and needs no room on a full disk
 
 
-class StagingArea:
-    """Names files `.TARGET.RUN.PART.staged`. A run holds a lock on one of its files for as long as it lives."""
+class StagingArea(Area):
+    """A run holds a lock on one of its files for as long as it lives."""
 
     def __init__(self, target: Path, context: Context) -> None:
         self.target = target.resolve()
         self.folder = self.target.parent
-        self.published = context.published
-        self.run = re.sub(r"[^\w-]", "_", context.run_id) or "run"
-        # A replay must not clear away what a stopped run needs to resume, nor the other way round.
-        self.suffix = "adding" if context.adding else "staged"
+        self._notes: dict[str, FileIO] = {}  # by run
+        super().__init__(self.target.name, context)
 
-    def path(self, part: str | int) -> Path:
-        return self.folder / f".{self.target.name}.{self.run}.{part}.{self.suffix}"
+    def path(self, part: Part) -> Path:
+        return self.folder / self.hidden_name(part)
 
     def parts(self) -> dict[str, Path]:
-        return self._runs()[self.run]
+        return {part: self.path(part) for part in self.part_names()}
 
     def prepare(self) -> None:
-        if self.target.exists() and not self.target.is_file():
-            raise RunError(f'{self.target} is not a plain file. Set "path" to the name of a file.')
         self.folder.mkdir(parents=True, exist_ok=True)
-        for run, parts in self._runs().items():
-            if run != self.run:
-                _remove_unless_locked(list(parts.values()))
+        with suppress(PermissionError):  # another user's
+            super().prepare()
 
-    def open(self, part: str | int) -> FileIO:
+    def open(self, part: Part) -> FileIO:
         """Open or create a part, with no more readers than the target allows."""
-        mode = self.target.stat().st_mode & 0o777 | 0o600 if self.target.exists() else 0o666
-        file = FileIO(os.open(self.path(part), os.O_RDWR | os.O_CREAT, mode), "r+")
+        file = FileIO(os.open(self.path(part), os.O_RDWR | os.O_CREAT, self._mode()), "r+")
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
 
-    def put_in_place(self, part: str, target: Path) -> None:
-        with suppress(FileNotFoundError):
-            self.path(part).chmod(target.stat().st_mode & 0o777)
-        self.path(part).replace(target)
-        self.sync()
+    def is_live(self, parts: list[str]) -> bool:
+        try:
+            for part in parts:
+                with self.path(part).open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return True
+        return False
 
-    def sync(self) -> None:
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
         folder = os.open(self.folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            with suppress(OSError):  # NFS locks no folders
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
         finally:
             os.close(folder)
 
-    def lost(self, path: Path) -> RunError:
-        return RunError(
-            f"{path} held output for {self.target.name} that was not published yet, and is missing or cut short. "
-            "Put it back, or start again with --fresh."
-        )
+    def create(self, part: Part) -> IO[bytes]:
+        file = self.open(part)
+        file.truncate()
+        return file
+
+    def seal(self, file: IO[bytes]) -> None:
+        with file:
+            os.fsync(file.fileno())
+
+    def drop(self, file: IO[bytes]) -> None:
+        file.close()
+
+    def store(self, part: Part, data: bytes) -> None:
+        write_atomically(self.path(part), data, self._mode(), durable=True)
+
+    def note(self, part: Part, line: bytes) -> None:
+        file = self._notes[self.run] = self._notes.get(self.run) or self.open(part)
+        file.seek(0)
+        write_all(file, line.ljust(NOTE_SIZE))
+        os.fsync(file.fileno())
+
+    def release(self) -> None:
+        if file := self._notes.pop(self.run, None):
+            file.close()
+
+    def place(self, moves: list[tuple[str, str]]) -> None:
+        changed: set[Path] = set()
+        for part, name in moves:
+            if (path := self.path(part)).exists():
+                (target := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):
+                    path.chmod(target.stat().st_mode & 0o777)
+                path.replace(target)
+                changed.update(Path(name).parents)
+        for folder in changed:
+            sync(self.folder / folder)
+
+    def delete(self, names: list[str]) -> None:
+        """A folder that this leaves empty goes too, unless it is the target."""
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                for folder in Path(name).parents[:-1]:
+                    if folder.as_posix() != self.name:
+                        (self.folder / folder).rmdir()
+
+    def open_file(self, name: str) -> IO[bytes]:
+        return (self.folder / name).open("rb")
+
+    def size_of(self, name: str) -> int | None:
+        return path.stat().st_size if (path := self.folder / name).is_file() else None
+
+    def is_folder(self, name: str) -> bool:
+        return (self.folder / name).is_dir()
+
+    def files(self, under: str = "") -> dict[str, int]:
+        root, found = self.folder / under, {}
+        for parent, folders, names in os.walk(root):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            paths = [Path(parent, name) for name in names if not name.startswith(".")]
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    found[path.relative_to(root).as_posix()] = path.lstat().st_size
+        return found
+
+    def hidden_names(self) -> Iterable[str]:
+        return os.listdir(self.folder) if self.folder.is_dir() else ()  # noqa: PTH208 (a Path for each costs more)
+
+    def shown(self, name: str) -> str:
+        return str(self.folder / name)
+
+    def sync(self) -> None:
+        sync(self.folder)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -78,30 +147,10 @@ class StagingArea:
                 f"Cannot write {self.target}: {error.strerror or error}. What was published before is intact. {mend}."
             ) from None
 
-    def _runs(self) -> dict[str, dict[str, Path]]:
-        pattern = re.compile(rf"\.{re.escape(self.target.name)}\.([\w-]+)\.(\w+)\.{self.suffix}")
-        runs: dict[str, dict[str, Path]] = defaultdict(dict)
-        for path in self.folder.iterdir():
-            if found := pattern.fullmatch(path.name):
-                runs[found[1]][found[2]] = path
-        return runs
-
-
-def _remove_unless_locked(paths: list[Path]) -> None:
-    with suppress(OSError), ExitStack() as held:
-        for path in paths:
-            fcntl.flock(held.enter_context(path.open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for path in paths:
-            path.unlink()
-
-
-def write_all(file: FileIO, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
+    def _mode(self) -> int:
+        return self.target.stat().st_mode & 0o666 | 0o600 if self.target.exists() else 0o666
 
 
 def blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while block := file.read(BLOCK):
-            yield block
+        yield from blocks_of(file)

@@ -2,12 +2,17 @@
 
 import os
 import zlib
+from collections.abc import Callable, Iterable
 from io import FileIO
-from typing import Any
+from typing import IO, Any
 
-from broker_runtime.engine.staging.files import StagingArea, blocks, write_all
+from broker_runtime.engine.staging.area import write_all
+from broker_runtime.engine.staging.files import StagingArea, blocks
 
-PART = "whole"
+PART, REWRITTEN = "whole", "rewritten"
+DONE = "done"  # says that the rewritten file is in place, which its checksum cannot
+
+Rewrite = Callable[[IO[bytes]], Iterable[bytes]]
 
 
 class ReplacingFile:
@@ -24,7 +29,7 @@ class ReplacingFile:
         if self.length and not self.path.exists() and self._is_published():
             return
         if self.length and (not self.path.exists() or self.path.stat().st_size < self.length):
-            raise self.area.lost(self.path)
+            raise self.area.lost(PART)
         self.file = self.area.open(PART)
         self.file.truncate(self.length)
         self.file.seek(self.length)
@@ -36,7 +41,7 @@ class ReplacingFile:
         if not data:
             return
         if self.file is None:
-            raise self.area.lost(self.path)
+            raise self.area.lost(PART)
         write_all(self.file, data)
         self.length += len(data)
         self.checksum = zlib.crc32(data, self.checksum)
@@ -47,17 +52,20 @@ class ReplacingFile:
             self.synced = self.length
         return {"length": self.length, "checksum": self.checksum}
 
-    def publish(self, receipt: Any, header: bytes = b"") -> None:
+    def publish(self, receipt: Any, header: bytes, rewrite: Rewrite | None) -> None:
         if self.file is None:
             return
         if not self.path.exists() or self.path.stat().st_size < receipt["length"]:
-            raise self.area.lost(self.path)
+            raise self.area.lost(PART)
         self.file.truncate(receipt["length"])
         if not receipt["length"]:
             self.file.seek(0)
             write_all(self.file, header)
-        os.fsync(self.file.fileno())
-        self.area.put_in_place(PART, self.area.target)
+        if rewrite:
+            self._publish_rewritten(rewrite)
+        else:
+            os.fsync(self.file.fileno())
+            self.area.place([(PART, self.area.name)])
         self.close()
 
     def staged_at(self) -> str:
@@ -68,7 +76,17 @@ class ReplacingFile:
             self.file.close()
             self.file = None
 
+    def _publish_rewritten(self, rewrite: Rewrite) -> None:
+        with self.area.read(PART) as staged, self.area.writing(REWRITTEN) as rewritten:
+            for block in rewrite(staged):
+                write_all(rewritten, block)
+        self.area.place([(REWRITTEN, self.area.name)])
+        self.area.store(DONE, b"")
+        self.area.remove([PART])
+
     def _is_published(self) -> bool:
+        if self.area.path(DONE).exists():
+            return True
         target = self.area.target
         if not target.exists() or target.stat().st_size != self.length:
             return False

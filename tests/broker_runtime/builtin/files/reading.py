@@ -10,9 +10,11 @@ from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.mapping import as_rows
 
 
-def broker(kind, path, takes=ANY, mapping=None, **settings):
+def broker(kind, path, takes=ANY, mapping=None, form="values", **settings):
     plugin = load_plugin("broker", kind)
-    return plugin(plugin.SETTINGS.read({"path": str(path), **settings}), Context("data", takes, mapping or {}))
+    return plugin(
+        plugin.SETTINGS.read({"path": str(path), **settings}), Context("data", takes, mapping or {}, form=form)
+    )
 
 
 def chunks(*arguments, position=None, **settings):

@@ -48,7 +48,7 @@ def _listens(port):
 
 
 @contextmanager
-def webhdfs(root):
+def webhdfs(root, datanode=None):
     """Serves a folder by the WebHDFS REST API, with the name node's redirect to a data node. Yields its URL."""
 
     def status(path, suffix):
@@ -76,7 +76,7 @@ def webhdfs(root):
                 listed = [status(each, each.name) for each in path.iterdir()] if path.is_dir() else [status(path, "")]
                 self.answer(200, {"FileStatuses": {"FileStatus": listed}})
             elif "datanode" not in query:
-                self.answer(307, b"", Location=f"http://{self.headers['Host']}{self.path}&datanode=true")
+                self.answer(307, b"", Location=f"http://{datanode or self.headers['Host']}{self.path}&datanode=true")
             else:
                 with path.open("rb") as file:
                     file.seek(int(query["offset"]))

@@ -1,6 +1,5 @@
 import gzip
 import io
-import shutil
 import zipfile
 
 import pyarrow as pa
@@ -10,7 +9,8 @@ import s3fs
 
 from broker_runtime.errors import RunError
 from tests.broker_runtime.builtin.files.reading import assert_resumes, broker, contents, packets
-from tests.broker_runtime.builtin.files.servers import KEY, seaweedfs, webhdfs
+from tests.broker_runtime.builtin.files.servers import KEY, webhdfs
+from tests.support import free_port
 
 LONG = "n,text\n" + "".join(f"{n},{'x' * 100}\n" for n in range(3000))
 
@@ -28,19 +28,11 @@ def files():
     }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_metadata_service():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        yield
-
-
 @pytest.fixture(scope="module")
-def s3(require, tmp_path_factory):
-    with seaweedfs(require(shutil.which("weed"), "SeaweedFS", x86_only=True), tmp_path_factory.mktemp("s3")) as storage:
-        for name, content in files().items():
-            s3fs.S3FileSystem(**storage).pipe(f"data/{name}", content)
-        yield "s3://data", storage
+def s3(s3_storage):
+    for name, content in files().items():
+        s3fs.S3FileSystem(**s3_storage).pipe(f"data/{name}", content)
+    return "s3://data", s3_storage
 
 
 @pytest.fixture
@@ -94,3 +86,11 @@ def test_a_run_reads_from_s3(s3, project):
     project.solution({"days": source, "out": {"sink": "jsonl", "path": "out/days.jsonl"}}, ["days -> out"])
     project.compose("run", "solution.json", env={"KEY": storage["key"], "SECRET": storage["secret"]})
     assert [row["n"] for row in project.jsonl("out/days.jsonl")] == list(range(3001))
+
+
+def test_a_datanode_that_does_not_answer_is_named(project):
+    project.write("hdfs/a.csv", "n\n1\n")
+    down = f"127.0.0.1:{free_port()}"
+    message = f"the namenode redirects to the datanode {down}, which does not answer"
+    with webhdfs(project.root / "hdfs", datanode=down) as url, pytest.raises(RunError, match=message):
+        packets("csv", f"{url}/a.csv", storage={"user": KEY})

@@ -174,3 +174,23 @@ def test_a_webhook_has_several_requests_under_way_and_tells_all_failures_before_
         rejected = [each for number in range(8) for each in sink.write([number])] + sink.settle()
     assert sorted(json.loads(request.body) for request in server.requests) == list(range(8))
     assert sorted(each.payload for each in rejected) == [1, 7]
+
+
+@pytest.mark.parametrize("last", [0, False, "0"])
+def test_a_last_cursor_of_zero_or_false_is_not_followed(web, last):
+    pages = iter([{"items": ITEMS[:2], "next": 7}, {"items": ITEMS[2:], "next": last}])
+    settings = {"records": "items", "pages": {"by": "cursor", "param": "cursor", "next": "next"}}
+    assert read_all("http", settings | {"url": web(lambda _: (200, {}, next(pages))).url}) == ITEMS
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "0"}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1"}])
+def test_a_403_that_is_a_rate_limit_is_waited_for(web, headers):
+    answers = iter([(403, headers, {}), (200, {}, ITEMS)])
+    assert read_all("http", {"url": web(lambda _: next(answers)).url}) == ITEMS
+
+
+@pytest.mark.parametrize(("statuses", "set_aside"), [([504, 409, 409, 200], 0), ([409], 1)])
+def test_a_409_to_a_repeated_request_means_that_the_first_is_still_at_work(web, statuses, set_aside):
+    answers = iter(statuses)
+    assert len(store("webhook", {"url": web(lambda _: (next(answers), {}, {})).url}, ITEMS[:1])) == set_aside
+    assert next(answers, None) is None

@@ -150,8 +150,9 @@ def test_csv_reads_back(rows, delimiter):
     assert [(words, float(ratio), int(count)) for words, ratio, count in found] == rows
 
 
-def test_a_csv_row_with_another_field_is_set_aside(at, out):
-    rejected = store("csv", at, [{"a": 1, "b": 2}, {"b": 3, "c": 4}, {"b": 5}])
+@pytest.mark.parametrize(("settings", "endless"), [({"columns": ["a", "b"]}, False), ({}, True)])
+def test_a_csv_row_with_a_field_that_cannot_be_added_is_set_aside(at, out, settings, endless):
+    rejected = store("csv", at | settings, [{"a": 1, "b": 2}, {"b": 3, "c": 4}, {"b": 5}], endless=endless)
     assert out.read_text() == "a,b\n1,2\n,5\n"
     assert rejected[0].payload == {"b": 3, "c": 4} and '"columns"' in rejected[0].cause
 

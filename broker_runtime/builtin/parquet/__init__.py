@@ -1,0 +1,1 @@
+"""Parquet: reading a file, and writing one, or a folder that reads as one dataset."""
