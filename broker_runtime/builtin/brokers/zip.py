@@ -11,13 +11,13 @@ from broker_runtime.builtin.files.files import DataFile, failure_explained
 from broker_runtime.builtin.files.json_reader import JsonReader
 from broker_runtime.builtin.files.jsonl_reader import JsonLinesReader
 from broker_runtime.builtin.files.parquet_reader import ParquetReader
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import ZipSettings
 from broker_runtime.errors import RunError
 from broker_runtime.system.compression import compression_requirements
 from broker_runtime.system.wording import listed
 
-READERS: dict[str, type[Reader[Any]]] = {
+READERS: dict[str, type[FileReader[Any]]] = {
     "csv": CsvReader,
     "json": JsonReader,
     "jsonl": JsonLinesReader,
@@ -54,7 +54,7 @@ class ZipBroker(FileBroker[ZipSettings]):
         fitting = [file for file in chosen if file.suffix in READERS[self._format].SUFFIXES]
         return fitting if fitting and self.settings.members.endswith(("*", "/")) else chosen
 
-    def reader_of(self, files: list[DataFile]) -> Reader[Any]:
+    def reader_of(self, files: list[DataFile]) -> FileReader[Any]:
         return READERS[self._format](self.settings, self.context, files)
 
     def close(self) -> None:

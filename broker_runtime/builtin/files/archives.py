@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import IO, Any
 
-from broker_runtime.builtin.files.files import DataFile, Wrapped, is_hidden, refuse_bomb
+from broker_runtime.builtin.files.files import DataFile, is_hidden, refuse_bomb
 from broker_runtime.errors import RunError
+from broker_runtime.system.streams import Wrapped
 
 MAX_MEMBERS = 1_000_000
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)

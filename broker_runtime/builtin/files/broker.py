@@ -13,13 +13,13 @@ from broker_runtime.builtin.files.content import content_version
 from broker_runtime.builtin.files.files import SMALL, DataFile, FileChanged, NoFiles, failure_explained
 from broker_runtime.builtin.files.intake import Intake
 from broker_runtime.builtin.files.local import local_files
-from broker_runtime.builtin.files.reader import Reader, S
+from broker_runtime.builtin.files.reader import FileReader, S
 from broker_runtime.builtin.files.remote import remote_files
+from broker_runtime.builtin.net.stores import LIBRARIES, RemoteStore, is_remote, store_requirements
 from broker_runtime.builtin.net.waiting import idle_until
 from broker_runtime.errors import RunError
 from broker_runtime.mapping import match
 from broker_runtime.system.compression import compression_requirements
-from broker_runtime.system.stores import is_remote, store_requirements
 from broker_runtime.system.wording import listed
 
 MOST_TOGETHER = 1000  # small files in one chunk
@@ -30,7 +30,7 @@ class FileBroker(Broker[S]):
     """A position is the number of a file, the reader's own position within it, and what the number refers to."""
 
     PATHS = ("path",)
-    READER: ClassVar[type[Reader[Any]]]
+    READER: ClassVar[type[FileReader[Any]]]
     takes_empty_files = False  # where only new files are taken; an empty table is more likely yet to be written
 
     @classmethod
@@ -57,7 +57,7 @@ class FileBroker(Broker[S]):
         """The files to read, of those that were found."""
         return found
 
-    def reader_of(self, files: list[DataFile]) -> Reader[Any]:
+    def reader_of(self, files: list[DataFile]) -> FileReader[Any]:
         return self.READER(self.settings, self.context, files)
 
     def describe(self) -> Type | None:
@@ -150,18 +150,27 @@ class FileBroker(Broker[S]):
         not_begun = set() if self.takes_empty_files else {file.name for file in found if not file.size}
         return found, waits.keys() | not_begun
 
-    def _check_table(self, reader: Reader[Any], files: list[DataFile]) -> bool:
+    def _check_table(self, reader: FileReader[Any], files: list[DataFile]) -> bool:
         """Returns whether any file shows a table."""
         table = _first_table(reader, files)
         if table and (problems := match(table, self.context.takes, self.context.mapping).problems):
             raise RunError("\n".join(problems))
         return table is not None
 
+    @cached_property
+    def _store(self) -> RemoteStore:
+        if (scheme := self.settings.path.partition("://")[0]) not in LIBRARIES:
+            raise RunError(
+                f'"path" cannot start with {scheme}://. It may be local, s3://BUCKET/KEY or, for HDFS, '
+                "webhdfs://HOST:9870/PATH. The http broker fetches from the web."
+            )
+        return RemoteStore(self.settings.path, self.settings, self.context, "read")
+
     def _find(self) -> list[DataFile]:
         path = self.settings.path
         try:
             if is_remote(path):
-                return remote_files(path, self.settings.storage, self.suffixes())
+                return remote_files(self._store, self.suffixes())
             return local_files(path, self.suffixes())
         except NoFiles:
             if not self.settings.takes_only_new:
@@ -173,7 +182,7 @@ def path_requirements(settings: S) -> list[str]:
     return [*store_requirements(settings.path, settings.storage), *compression_requirements(settings.path)]
 
 
-def _first_table(reader: Reader[Any], files: list[DataFile]) -> Type | None:
+def _first_table(reader: FileReader[Any], files: list[DataFile]) -> Type | None:
     for file in files:
         with failure_explained(file):
             if table := reader.describe(file):
@@ -187,7 +196,7 @@ def _digest(files: list[DataFile]) -> str:
     return sha256(repr([(file.name, file.version) for file in files]).encode()).hexdigest()
 
 
-def _chunks(reader: Reader[Any], files: list[DataFile], number: int, within: Any) -> Iterator[Chunk]:
+def _chunks(reader: FileReader[Any], files: list[DataFile], number: int, within: Any) -> Iterator[Chunk]:
     """From `within` the file of that `number` on. Each chunk's position is such a pair."""
     while number < len(files):
         small = _small_files(files, number) if within is None else []
@@ -201,7 +210,7 @@ def _chunks(reader: Reader[Any], files: list[DataFile], number: int, within: Any
             number, within = number + 1, None
 
 
-def _chunks_of(reader: Reader[Any], file: DataFile, number: int, within: Any) -> Iterator[Chunk]:
+def _chunks_of(reader: FileReader[Any], file: DataFile, number: int, within: Any) -> Iterator[Chunk]:
     """Reads one chunk ahead, so that the last one can say that the file is done."""
     with failure_explained(file):
         chunks = reader.read(file, within)
@@ -213,7 +222,7 @@ def _chunks_of(reader: Reader[Any], file: DataFile, number: int, within: Any) ->
             chunk = following
 
 
-def _as_one(reader: Reader[Any], files: list[DataFile]) -> Chunk | None:
+def _as_one(reader: FileReader[Any], files: list[DataFile]) -> Chunk | None:
     """Whatever is amiss is found again in its own file, and named with its place there."""
     try:
         chunk = reader.read_as_one(files)

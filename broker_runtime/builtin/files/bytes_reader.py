@@ -7,7 +7,7 @@ from typing import Any
 from broker_runtime.api.plugin import Chunk, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.files import MAX_RECORD, DataFile
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import FileSettings
 from broker_runtime.mapping import Mapper, source_table
 
@@ -15,7 +15,7 @@ TABLE = source_table({"name": Type("str"), "content": Type("bytes"), "size": Typ
 PIECE = 1 << 18
 
 
-class BytesReader(Reader[FileSettings]):
+class BytesReader(FileReader[FileSettings]):
     def describe(self, file: DataFile) -> Type:
         return TABLE
 

@@ -16,7 +16,7 @@ from broker_runtime.builtin.files.csv_layout import Layout, find_layout
 from broker_runtime.builtin.files.csv_notation import Evidence, held_in_common, notations
 from broker_runtime.builtin.files.csv_rows import Cells, Rows, split_letter
 from broker_runtime.builtin.files.files import DataFile, MemoryFile
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import CsvSettings
 from broker_runtime.builtin.files.text import Text, at_lines, lines_of_each, open_text
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
@@ -47,7 +47,7 @@ class _Survey:
         return source_table(types, name)
 
 
-class CsvReader(Reader[CsvSettings]):
+class CsvReader(FileReader[CsvSettings]):
     SUFFIXES = (".csv", ".tsv", ".psv", ".tab")
 
     def __init__(self, settings: CsvSettings, context: Context, files: list[DataFile]) -> None:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from broker_runtime.errors import RunError
 from broker_runtime.system.compression import decompressed, split_suffixes
+from broker_runtime.system.streams import Wrapped
 
 MAX_RECORD = 32 << 20
 MAX_EXPANSION = 800  # times the packed size; only runs of one byte pack better
@@ -100,28 +101,6 @@ def failure_explained(file: DataFile) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunError(f"{file.name} cannot be read: {error.strerror or error}.") from None
-
-
-class Wrapped(io.RawIOBase):
-    """A stream that reads through another."""
-
-    _stream: Any
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return int(self._stream.seek(offset, whence))
-
-    def tell(self) -> int:
-        return int(self._stream.tell())
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
 
 
 class _Unpacked(Wrapped):

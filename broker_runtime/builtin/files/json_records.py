@@ -13,7 +13,7 @@ import msgspec
 from broker_runtime.api.plugin import Chunk, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.files import DataFile
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import TextSettings
 from broker_runtime.builtin.files.text import (
     Text,
@@ -40,7 +40,7 @@ class Texts(NamedTuple):
     position: Any
 
 
-class JsonRecordReader(Reader[S]):
+class JsonRecordReader(FileReader[S]):
     @abstractmethod
     def split(self, text: Text, position: Any) -> Iterator[Texts]:
         """The records' texts, a block at a time."""

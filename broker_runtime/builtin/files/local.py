@@ -19,11 +19,11 @@ from broker_runtime.builtin.files.files import (
     DataFile,
     FileChanged,
     NoFiles,
-    Wrapped,
     is_hidden,
     of_kind,
 )
 from broker_runtime.errors import RunError
+from broker_runtime.system.streams import Wrapped
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb")
 

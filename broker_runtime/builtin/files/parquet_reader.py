@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from broker_runtime.api.plugin import Chunk
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.files import DataFile
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import TableSettings
 from broker_runtime.data.convert.numbers import lossless_number
 from broker_runtime.errors import RunError
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from broker_runtime.builtin.parquet.rows import ParquetRows
 
 
-class ParquetReader(Reader[TableSettings]):
+class ParquetReader(FileReader[TableSettings]):
     """A position is a count of rows."""
 
     SUFFIXES = (".parquet", ".parq", ".pq")

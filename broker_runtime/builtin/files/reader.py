@@ -13,7 +13,7 @@ from broker_runtime.mapping import Mapper
 S = TypeVar("S", bound=FileSettings)
 
 
-class Reader(ABC, Generic[S]):
+class FileReader(ABC, Generic[S]):
     SUFFIXES: ClassVar[tuple[str, ...]] = ()  # of the files that it takes from a folder; none means all
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()
 

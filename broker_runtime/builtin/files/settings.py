@@ -2,11 +2,11 @@
 
 import codecs
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta
 
-from broker_runtime.api.plugin import Settings
+from broker_runtime.builtin.net.stores import StoreSettings
 from broker_runtime.data.convert import Notation
 from broker_runtime.units import Duration, Period
 
@@ -21,13 +21,10 @@ SkipRows = Annotated[
 _SETTLE = Duration.default(2)
 
 
-class FileSettings(Settings, kw_only=True, frozen=True):
+class FileSettings(StoreSettings, kw_only=True, frozen=True):
     path: Annotated[
         str, Meta(min_length=1, description="A file, a folder or a pattern; local, or at an s3:// or webhdfs:// URL.")
     ]
-    storage: Annotated[
-        dict[str, Any], Meta(description="Options for a remote path, such as key, secret and endpoint_url.")
-    ] = field(default_factory=dict)
     incremental: Annotated[bool, Meta(description="Take only the files that no finished run has taken.")] = False
     poll: Annotated[Period | None, Meta(description="Look for new files this often, which makes the run endless.")] = (
         None

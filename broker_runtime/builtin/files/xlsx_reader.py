@@ -14,7 +14,7 @@ from broker_runtime.api.plugin import Chunk, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.csv_layout import column_names
 from broker_runtime.builtin.files.files import DataFile, refuse_bomb
-from broker_runtime.builtin.files.reader import Reader
+from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import XlsxSettings
 from broker_runtime.builtin.files.text import WORKBOOKS
 from broker_runtime.errors import RunError
@@ -39,7 +39,7 @@ class Row(NamedTuple):
         return sum(cell is not None for cell in self.cells)
 
 
-class XlsxReader(Reader[XlsxSettings]):
+class XlsxReader(FileReader[XlsxSettings]):
     """A position is the number of the last row read."""
 
     SUFFIXES = WORKBOOKS

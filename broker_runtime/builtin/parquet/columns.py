@@ -29,7 +29,7 @@ class Schema:
     def declare(self, record: Type) -> None:
         """A column that cannot take its declared type keeps its own, and the rows that do not fit are set aside."""
         self._documents = {field.name for field in record.fields if field.type.json and field.type.kind == "any"}
-        if not self.has_rows:
+        if not self.has_rows and record.fields:
             self.row = declared_row(record)
             return
         for field in declared_row(record):

@@ -57,7 +57,8 @@ class ParquetOutput:
         self._schema = Schema(self._merged(self._folder_row, _row_of(receipt)), self._earlier)
 
     def declare(self, record: Type) -> None:
-        self._check_partitions([field.name for field in record.fields])
+        if record.fields:
+            self._check_partitions([field.name for field in record.fields])
         self._schema.declare(record)
 
     def write(self, columns: Columns, count: int) -> None:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from broker_runtime.engine.staging.settings import FileSettings
+from broker_runtime.builtin.writing.settings import FileSinkSettings
 from broker_runtime.system.compression import split_suffixes
 
 
-class ParquetSettings(FileSettings, kw_only=True, frozen=True):
+class ParquetSettings(FileSinkSettings, kw_only=True, frozen=True):
     SINK = "parquet"
 
     compression: Annotated[Literal["zstd", "snappy", "gzip", "none"], Meta(description="The codec.")] = "snappy"

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Meta
 
 from broker_runtime.api.plugin import Context, Rejected, Sink
+from broker_runtime.builtin.writing.settings import PlaceSettings
 from broker_runtime.engine.staging.area import Area, write_all
 from broker_runtime.engine.staging.files import StagingArea
-from broker_runtime.engine.staging.settings import PlaceSettings
 from broker_runtime.engine.staging.whole_files import DRAFT, Moves, Staged, WholeFiles
 from broker_runtime.errors import RunError
 

@@ -9,11 +9,11 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Columns, Context, Rejected
 from broker_runtime.api.types import Type
+from broker_runtime.builtin.writing.line_sink import LineSink
+from broker_runtime.builtin.writing.settings import FileSinkSettings
 from broker_runtime.data.arrays import to_list
 from broker_runtime.encoding.csv_text import CsvText
 from broker_runtime.encoding.rows import UNWRITABLE, as_record, sift, transpose
-from broker_runtime.engine.staging.line_sink import LineSink
-from broker_runtime.engine.staging.settings import FileSettings
 from broker_runtime.errors import RunError
 from broker_runtime.system.compression import split_suffixes
 
@@ -21,7 +21,7 @@ DELIMITER_FOR = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 MOST_COLUMNS = 10_000  # that packets may add
 
 
-class CsvSettings(FileSettings, kw_only=True, frozen=True):
+class CsvSinkSettings(FileSinkSettings, kw_only=True, frozen=True):
     SINK = "csv"
 
     columns: Annotated[tuple[str, ...], Meta(description="The header. By default, all fields that packets have.")] = ()
@@ -44,12 +44,12 @@ class CsvSettings(FileSettings, kw_only=True, frozen=True):
             raise ValueError(f'A {suffix} file has another delimiter. Remove "delimiter", or end "path" in .csv.')
 
 
-class CsvSink(LineSink[CsvSettings]):
+class CsvSink(LineSink[CsvSinkSettings]):
     """Writes a CSV file with a header."""
 
-    SETTINGS = CsvSettings
+    SETTINGS = CsvSinkSettings
 
-    def __init__(self, settings: CsvSettings, context: Context) -> None:
+    def __init__(self, settings: CsvSinkSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.text = CsvText(settings.delimiter or DELIMITER_FOR.get(self.suffix, ","), settings.escape_formulas)
         self.names: list[str] = []

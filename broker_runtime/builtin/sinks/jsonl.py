@@ -3,13 +3,13 @@
 from typing import Any
 
 from broker_runtime.api.plugin import Columns, Rejected
+from broker_runtime.builtin.writing.line_sink import LineSink
+from broker_runtime.builtin.writing.settings import FileSinkSettings
 from broker_runtime.encoding.json_text import encode_columns, encode_lines
 from broker_runtime.encoding.rows import sift
-from broker_runtime.engine.staging.line_sink import LineSink
-from broker_runtime.engine.staging.settings import FileSettings
 
 
-class JsonLinesSettings(FileSettings, kw_only=True, frozen=True):
+class JsonLinesSettings(FileSinkSettings, kw_only=True, frozen=True):
     SINK = "jsonl"
 
 

@@ -39,9 +39,8 @@ class ParquetSink(Sink[ParquetSettings]):
         self.declare(self.context.takes)
 
     def declare(self, type: Type) -> None:
-        if type.fields:
-            with self.output.area.explained():
-                self.output.declare(type)
+        with self.output.area.explained():
+            self.output.declare(type)
 
     def write(self, packets: list[Any]) -> list[Rejected]:
         with self.output.area.explained():

@@ -10,7 +10,7 @@ from typing import Any
 
 from broker_runtime.engine.staging.area import write_all
 from broker_runtime.engine.staging.files import StagingArea, blocks
-from broker_runtime.engine.staging.segments import Journal, Segments
+from broker_runtime.engine.staging.segments import SegmentJournal, Segments
 from broker_runtime.system.compression import compressed
 
 
@@ -52,7 +52,7 @@ class AppendingFile:
             fcntl.flock(file, fcntl.LOCK_EX)
             status = os.fstat(file.fileno())
             self.segments.note(
-                Journal(published=self.segments.journal.published, appending=(status.st_ino, status.st_size))
+                SegmentJournal(published=self.segments.journal.published, appending=(status.st_ino, status.st_size))
             )
             self._complete(file, status.st_size, segment, header)
         if not status.st_size:

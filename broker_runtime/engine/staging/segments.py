@@ -10,7 +10,7 @@ from broker_runtime.errors import RunError
 FORMAT_VERSION = 1
 
 
-class Journal(msgspec.Struct, frozen=True):
+class SegmentJournal(msgspec.Struct, frozen=True):
     version: int = FORMAT_VERSION
     published: int = 0
     appending: tuple[int, int] | None = None  # the inode and the offset at which the next segment is going in
@@ -21,7 +21,7 @@ class Segments:
 
     def __init__(self, area: Area) -> None:
         self.area = area
-        self.journal = Journal()
+        self.journal = SegmentJournal()
         self.length = 0
         self._has_journal = False
         self._open_segment: IO[bytes] | None = None
@@ -29,7 +29,9 @@ class Segments:
     def recover(self, receipt: Any) -> None:
         self.read_journal()
         if not self._has_journal and receipt and self.area.published:
-            self.note(Journal(published=receipt["length"]))  # the folder was cleared out, and nothing is owed to it
+            self.note(
+                SegmentJournal(published=receipt["length"])
+            )  # the folder was cleared out, and nothing is owed to it
         self.length = max(receipt["length"] if receipt else 0, self.journal.published)
         starts = [int(part) for part in self.area.part_names() if part.isdigit()]
         self.area.remove(start for start in starts if not self.journal.published <= start < self.length)
@@ -40,7 +42,7 @@ class Segments:
             return
         shown = self.area.shown(self.area.hidden_name(JOURNAL))
         try:
-            journal = msgspec.json.decode(stored, type=Journal)
+            journal = msgspec.json.decode(stored, type=SegmentJournal)
         except msgspec.DecodeError:
             raise RunError(f"{shown} is damaged. Start again with --fresh.") from None
         if journal.version > FORMAT_VERSION:
@@ -75,10 +77,10 @@ class Segments:
         return starts
 
     def done(self, starts: list[int], end: int) -> None:
-        self.note(Journal(published=end))
+        self.note(SegmentJournal(published=end))
         self.area.remove(starts)
 
-    def note(self, journal: Journal) -> None:
+    def note(self, journal: SegmentJournal) -> None:
         self.area.note(JOURNAL, msgspec.json.encode(journal))
         self.journal, self._has_journal = journal, True
 

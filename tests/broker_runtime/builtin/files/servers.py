@@ -1,11 +1,13 @@
 """Remote stores on loopback: SeaweedFS for S3, and a stand-in for WebHDFS."""
 
 import json
+import select
 import socket
+import socketserver
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -40,6 +42,24 @@ def seaweedfs(program, folder):
             yield storage
         finally:
             server.kill()
+
+
+@contextmanager
+def relay(port, to):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", to)) as server:
+                other = {self.request: server, server: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Handler) as server:
+        server.daemon_threads, server.block_on_close = True, False
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 def _listens(port):

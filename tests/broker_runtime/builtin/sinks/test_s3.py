@@ -1,6 +1,8 @@
 """The file sinks on a real object store."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -8,7 +10,9 @@ from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.errors import RunError
 from composer.testing.conformance import SinkConformance, records
 from tests.broker_runtime.builtin.files.reading import packets
-from tests.broker_runtime.builtin.sinks.support import start_sink, store
+from tests.broker_runtime.builtin.files.servers import relay
+from tests.broker_runtime.builtin.sinks.support import make, start_sink, store
+from tests.support import free_port, wait_until
 
 
 class TestConformance(SinkConformance):
@@ -56,3 +60,25 @@ def test_refused_access_is_explained_without_the_secret(bucket):
     with pytest.raises(RunError, match=r'cannot be written: .* Check "path" and "storage"') as error:
         start_sink("jsonl", at | {"storage": at["storage"] | {"secret": "wrong-secret"}})
     assert "wrong-secret" not in str(error.value)
+
+
+def test_a_missing_bucket_is_found_at_the_start(s3_storage):
+    with pytest.raises(RunError, match=r"s3://Absent_/out\.jsonl cannot be written"):
+        start_sink("jsonl", {"path": "s3://Absent_/out.jsonl", "storage": s3_storage})
+
+
+def test_an_endless_run_outlasts_a_store_that_is_away(bucket):
+    """The endpoint is a relay to the store, which begins to listen only once the sink has noticed that it does not."""
+    at, port = bucket.at("lake"), free_port()
+    storage = at["storage"] | {
+        "endpoint_url": f"http://127.0.0.1:{port}",
+        "config_kwargs": {"retries": {"max_attempts": 0}},
+    }
+    with ThreadPoolExecutor() as pool, closing(make("sink", "jsonl", at | {"storage": storage}, endless=True)) as sink:
+        recovery = pool.submit(sink.recover, None)
+        assert "cannot be written" in wait_until(lambda: sink.context.health.outage).cause
+        with relay(port, to=int(at["storage"]["endpoint_url"].rpartition(":")[2])):
+            recovery.result()
+            sink.write(records(0, 2))
+            sink.publish(sink.stage())
+    assert (packets("jsonl", **at), sink.context.health.outage) == (records(0, 2), None)

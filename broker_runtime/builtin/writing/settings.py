@@ -1,16 +1,16 @@
 """The keys that file sinks have in a solution file."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta
 
-from broker_runtime.api.plugin import Context, Settings
+from broker_runtime.api.plugin import Context
+from broker_runtime.builtin.net.stores import LIBRARIES, StoreSettings, is_remote
 from broker_runtime.engine.staging.area import Area
 from broker_runtime.engine.staging.files import StagingArea
 from broker_runtime.engine.staging.whole_files import Hold
 from broker_runtime.system.compression import split_suffixes
-from broker_runtime.system.stores import LIBRARIES, is_remote
 from broker_runtime.units import Period, Size
 
 SINK_FOR = {
@@ -23,11 +23,8 @@ NOT_WRITTEN = (
 )  # fmt: skip
 
 
-class PlaceSettings(Settings, kw_only=True, frozen=True):
+class PlaceSettings(StoreSettings, kw_only=True, frozen=True):
     path: Annotated[str, Meta(min_length=1, description="Where to write: a local path, or an s3:// URL.")]
-    storage: Annotated[
-        dict[str, Any], Meta(description="Options for an s3:// path, such as key, secret and endpoint_url.")
-    ] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if is_remote(self.path) and not self.path.startswith("s3://"):
@@ -41,12 +38,12 @@ class PlaceSettings(Settings, kw_only=True, frozen=True):
         """Beside `path`; or, given a name `within` it, in that folder."""
         if not is_remote(self.path):
             return StagingArea(Path(self.path, within), context)
-        from broker_runtime.engine.staging.bucket import BucketArea
+        from broker_runtime.builtin.writing.bucket import BucketArea
 
-        return BucketArea(f"{self.path.rstrip('/')}/{within}".rstrip("/"), self.storage, context)
+        return BucketArea(f"{self.path.rstrip('/')}/{within}".rstrip("/"), self, context)
 
 
-class FileSettings(PlaceSettings, kw_only=True, frozen=True):
+class FileSinkSettings(PlaceSettings, kw_only=True, frozen=True):
     SINK: ClassVar[str] = ""  # the one that the path's suffix may ask for; any, if none is named
 
     mode: Annotated[

@@ -8,16 +8,16 @@ from itertools import chain
 from typing import IO, Any, TypeVar
 
 from broker_runtime.api.plugin import Context, Sink
+from broker_runtime.builtin.writing.settings import SINK_FOR, FileSinkSettings
 from broker_runtime.engine.staging.appending import AppendingFile
 from broker_runtime.engine.staging.area import blocks_of, write_all
 from broker_runtime.engine.staging.files import StagingArea
 from broker_runtime.engine.staging.replacing import ReplacingFile
-from broker_runtime.engine.staging.settings import SINK_FOR, FileSettings
 from broker_runtime.engine.staging.whole_files import DRAFT, Moves, Staged, WholeFiles
 from broker_runtime.errors import RunError
 from broker_runtime.system.compression import compressed, compression_requirements, decompressed, split_suffixes
 
-F = TypeVar("F", bound=FileSettings)
+F = TypeVar("F", bound=FileSinkSettings)
 
 
 class LineSink(Sink[F]):
