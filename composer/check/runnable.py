@@ -175,6 +175,8 @@ def _check_destinations(solution: Solution, drafts: Drafts, report: Report) -> N
             report.refuse(at, f"{reader.name} reads {source}, which this output would change. Write somewhere else.")
         elif written in code:
             report.refuse(at, f"{path} is part of the solution, and would be overwritten. Write somewhere else.")
+        elif root.resolve().is_relative_to(written):
+            continue  # refused with the sink's settings
         elif _replaces(draft) and (held := [each for each in used if each.startswith(f"{written}/")]):
             inside = os.path.relpath(held[0], root)
             report.refuse(at, f"{path} holds {inside}, which this output would delete. Give it a folder of its own.")

@@ -73,7 +73,8 @@ def test_wrong_settings(bench, days, expected):
     ],
 )
 def test_a_sink_may_not_destroy_anything(bench, source, path, expected):
-    components = {"days": {"broker": "csv", "path": source}, "out": bench.OUT, "copy": {"sink": "csv", "path": path}}
+    copy = {"sink": "jsonl" if ".json" in path else "csv", "path": path}
+    components = {"days": {"broker": "csv", "path": source}, "out": bench.OUT, "copy": copy}
     assert expected in bench.mistake(components, ["days -> out", "days -> copy"])
 
 
