@@ -37,6 +37,15 @@ def letters_of(file: Path, component: str) -> Path:
     return LetterFiles(letters_folder(file), in_profile(file.name)).of(component)
 
 
+def results_folder(file: Path) -> Path:
+    """What its bricks with `cache` have kept."""
+    return home_of(file) / "cache"
+
+
+def models_folder(file: Path) -> Path:
+    return home_of(file) / "models"
+
+
 def cache_folder(*parts: str) -> Path:
     folder = Path(os.environ.get("COMPOSER_CACHE") or platformdirs.user_cache_dir("composer"), *parts)
     folder.mkdir(parents=True, exist_ok=True)

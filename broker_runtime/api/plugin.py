@@ -85,6 +85,7 @@ class Context:
     published: bool = False  # all up to the receipt that `recover` gets is known to be published
     replica: int = 0
     replicas: int = 1
+    by_reference: bool = False  # for the bytes broker: its receivers read a large file themselves, if they must
     stopping: threading.Event = field(default_factory=threading.Event)
     health: Health = field(default_factory=Health)
 

@@ -71,6 +71,13 @@ class EventTime(Struct, frozen=True):
     idle_after: float | None = None
 
 
+class Caching(Struct, frozen=True):
+    code: str  # a digest of what the brick's code can reach, and of its requirements
+    expire_after: float | None = None
+    ignore: tuple[str, ...] = ()  # options and variables that have no effect on results
+    variables: tuple[str, ...] = ()  # those of the environment that its code reads
+
+
 class Node(Struct, kw_only=True):
     container_name: str
     node_type: str = "MLModel"
@@ -106,6 +113,9 @@ class Node(Struct, kw_only=True):
     ordered: bool = True
     rate: float | None = None  # calls a second, over all replicas
     timeout: float | None = None
+    cache: Caching | None = None
+    borrows: list[str] = field(default_factory=list)  # the bytes brokers whose files a brick reads for itself
+    by_reference: bool = False  # a bytes broker that leaves reading large files to its receivers
     published_ports: list[int] = field(default_factory=list)  # TCP ports that the solution asked to listen on
     dialect: str = ""  # the system that a brick was written for, where that is not Composer
     code_digest: str = ""  # changes with the component's code and requirements
@@ -166,6 +176,10 @@ class Blueprint(Struct, kw_only=True):
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
+
+    def borrowed_by(self, node: Node) -> list[tuple[str, Mount]]:
+        """Each with the name of its broker."""
+        return [(name, mount) for name in node.borrows for mount in self.node(name).mounts]
 
     def inputs(self, name: str) -> list[Connection]:
         return [connection for connection in self.connections if connection.target == name]

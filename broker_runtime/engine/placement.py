@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
-from broker_runtime.data.blueprint import GRPC_PORT, Node
+from broker_runtime.data.blueprint import GRPC_PORT, Mount, Node
 from broker_runtime.system.variables import fill
 
 PREFIX = "COMPOSER_"
@@ -28,6 +28,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     dead_letters: str = "/composer/dead-letters"  # the connector's
     solution: str = ""  # the name of its file, by which the connector claims its dead letters
     scratch: str = ""  # a folder that outlasts a crash of this process; with none, no packet is blamed for one
+    cache: str = "/composer/cache"  # of bricks' results
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
     fresh: bool = False  # discard the stored run, once for this launch
     replay: bool = False  # feed the dead letters in, in place of the sources
@@ -49,6 +50,8 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         mounted = {mount.setting for mount in node.mounts}
         settings = {key: fill(value, os.environ) for key, value in node.settings.items() if key not in mounted}
         for mount in node.mounts:
-            base = Path(self.root, fill(mount.source, os.environ)).expanduser() if self.root else Path(mount.target)
-            settings[mount.setting] = mount.prefix + str(base / fill(mount.rest, os.environ))
+            settings[mount.setting] = mount.prefix + str(self.place_of(mount) / fill(mount.rest, os.environ))
         return settings
+
+    def place_of(self, mount: Mount) -> Path:
+        return Path(self.root, fill(mount.source, os.environ)).expanduser() if self.root else Path(mount.target)

@@ -12,6 +12,7 @@ from pathlib import Path
 from broker_runtime.engine.step.failure import lacks_position
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.system.files import file_digest
+from composer.check.caching import check_cache
 from composer.check.draft import Draft
 from composer.check.environments import InstallError, requirements_digest
 from composer.check.imports import refuse_failure, refuse_unprovided, wanted_modules
@@ -128,6 +129,8 @@ def _take_answer(bricks: list[_Brick], answer: Probed | InstallError, report: Re
         brick.options.settle(answer.findings, {name: next(refusals) for name, _ in brick.options.checkable()})
         _fill(brick, answer.findings)
         _check_role(brick.draft, brick.keys, answer.findings, report)
+        if brick.keys.cache:
+            check_cache(brick.draft, brick.keys, brick.code, answer.findings, report)
 
 
 def _fill(brick: _Brick, findings: Findings) -> None:

@@ -1,14 +1,18 @@
 """A brick's options: the defaults in its config.yml, then `options`, `files` and `outputs` from the solution."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from broker_runtime.system.wording import closest, quoted, suggestion
 from composer.check.draft import Draft
+from composer.check.hub import FORM, SCHEME, hub_files
 from composer.check.mounts import check_readable, check_writable_folder, folder_mount, has_variable, is_local, mount_for
 from composer.check.probe_format import Findings
 from composer.check.sources import Code
 from composer.errors import InvalidSolution
+from composer.folders import models_folder
 from composer.spec.document import Location, read_document
 from composer.spec.keys import BrickKeys
 from composer.spec.report import Report
@@ -91,13 +95,24 @@ class Options:
             at = self.places[name]
             if name in self.keys.options:
                 self.report.refuse(at, f'{quoted(name)} is in both "options" and "files". Remove one.')
+            elif path.startswith(SCHEME):
+                self._mount_model(name, path, code)
             elif not is_local(path):
-                self.report.refuse(at, 'Only a local path can be mounted. Give a URL in "options".')
+                self.report.refuse(at, 'Only a local path or an hf:// model can be mounted. Give a URL in "options".')
             elif self.keys.bake_files and has_variable(path):
                 self.report.refuse(at, 'With "bake_files" this is copied at build time, so it cannot hold a variable.')
             else:
                 check_readable(code.root, path, at, self.report)
                 self.draft.node.mounts.append(mount_for(code.root, self.draft.name, name, path))
+
+    def _mount_model(self, name: str, reference: str, code: Code) -> None:
+        """It is fetched only for a run or a build."""
+        draft = self.draft
+        if not (model := hub_files(reference)):
+            return self.report.refuse(self.places[name], f"Expected {FORM}, with no variable.")
+        draft.part = replace(draft.part, models=draft.part.models | {name: model})
+        place = os.path.relpath(models_folder(self.report.file) / model.folder / model.path, code.root.resolve())
+        draft.node.mounts.append(mount_for(code.root, draft.name, name, place.replace("${", "$${")))
 
     def _mount_outputs(self, code: Code) -> None:
         for name, path in self.keys.outputs.items():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.engine.step.loading import Entry
+from composer.check.hub import HubFiles
 from composer.folders import home_of
 
 
@@ -20,6 +21,7 @@ class Part:
     base_image: str = ""
     system_packages: tuple[str, ...] = ()
     bake_files: bool = False
+    models: dict[str, HubFiles] = field(default_factory=dict)  # by option; they always go into the image
     finishes: bool = False  # a brick that has work to do when its inputs have ended
 
 
@@ -39,6 +41,10 @@ class Plan:
     @property
     def root(self) -> Path:
         return self.file.parent
+
+    @property
+    def names_models(self) -> bool:
+        return any(part.models for part in self.parts.values())
 
     @property
     def home(self) -> Path:

@@ -6,6 +6,7 @@ from broker_runtime.data.blueprint import Blueprint
 from composer.check.bricks import check_bricks
 from composer.check.draft import Draft, draft_of
 from composer.check.incremental import check_incremental
+from composer.check.lending import lend_files
 from composer.check.packets import check_packets
 from composer.check.plan import Plan
 from composer.check.plugins import check_plugin
@@ -46,7 +47,7 @@ def plan_of(solution: Solution) -> Plan:
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     """All that can be known of the components, whatever mistakes there are."""
     solution = with_ready_made(solution)
-    report = Report(list(solution.mistakes), list(solution.notices), awaited=solution.awaited, local=solution.local)
+    report = Report(list(solution.mistakes), list(solution.notices), solution.awaited, solution.local, solution.file)
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
 
     check_names(solution, report)
@@ -70,4 +71,5 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     check_serving(solution, drafts, links, report)
     check_streams(drafts, report)
     check_incremental(drafts, report)
+    lend_files(drafts)
     return drafts, links, report

@@ -42,6 +42,8 @@ class Findings(Struct, kw_only=True):
     finishes: bool = False
     checkpoints: bool = False  # it calls `adapter.checkpoint()`
     changes: list[str] = []  # the state that `process` is certain to change; there may be more
+    hooks: list[str] = []  # those of its hooks that can give packets
+    aligned: bool = False
     config: str = ""  # the text of an installed brick's config.yml
 
 

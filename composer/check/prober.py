@@ -95,6 +95,8 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         finishes=_hook(brick, "finish") is not None,
         checkpoints=_CHECKPOINT in names,
         changes=[] if host_of(brick) or (question.inlet and "checkpoint" in names) else _changes(brick, shape),
+        hooks=[name for name in _HOOKS if _hook(brick, name)],
+        aligned=shape.aligned,
         config=_installed_config(question),
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from composer.cli.options import build_options, build_settings, tag_option
+from composer.cli.options import build_options, build_settings, profile_option, tag_option
 from composer.deploy import EXPORTS
 
 commands = click.Group()
@@ -69,28 +69,21 @@ def bundle_command(file: Path, registry: str, tags: tuple[str, ...], **options: 
     click.echo(bundle(file, build_settings(**options), registry, tags))
 
 
-@commands.group("cache", invoke_without_command=True)
-@click.pass_context
-def cache_command(context: click.Context) -> None:
-    """Show or prune the cache of layers and environments."""
-    if context.invoked_subcommand:
-        return
-    from composer.build.images.cache import sizes
-    from composer.build.images.progress import size_text
-    from composer.folders import cache_folder
+@commands.command("cache")
+@click.argument("words", nargs=-1, metavar="[prune] [FILE]")
+@click.option("--days", type=click.FloatRange(0), help="With prune: keep what was used since. [default: 30]")
+@click.option("--all", "everything", is_flag=True, help="With prune: keep nothing.")
+@click.option("--component", metavar="NAME", help="With prune FILE: only this brick's results.")
+@profile_option
+def cache_command(words: tuple[str, ...], days: float | None, everything: bool, component: str | None) -> None:
+    """Show or prune the cache of layers and environments, or the results that the bricks of FILE have kept."""
+    prunes, files = "prune" in words, [Path(word) for word in words if word != "prune"]
+    if len(files) > 1 or (component and not files) or (not prunes and (everything or component or days is not None)):
+        raise click.UsageError("Write `compose cache [FILE]` to show, or `compose cache prune [FILE] [OPTIONS]`.")
+    from composer.workflows import caches
 
-    found = sizes()
-    click.echo(cache_folder())
-    for kind, size in {**found, "total": sum(found.values())}.items():
-        click.echo(f"{kind:<14}{size_text(size):>10}")
-
-
-@cache_command.command()
-@click.option("--days", type=click.FloatRange(0), default=30, show_default=True, help="Keep what was used since.")
-@click.option("--all", "everything", is_flag=True, help="Keep nothing.")
-def prune(days: float, everything: bool) -> None:
-    """Remove what has not been used lately."""
-    from composer.build.images import cache
-    from composer.build.images.progress import size_text
-
-    click.echo(f"Freed {size_text(cache.prune(0 if everything else days))}.")
+    days = 0 if everything else 30 if days is None else days
+    if files:
+        click.echo(caches.prune_results(files[0], days, component) if prunes else caches.show_results(files[0]))
+    else:
+        click.echo(caches.prune_builds(days) if prunes else caches.show_builds())

@@ -59,7 +59,7 @@ build_options = _together(
     ),
     click.option("--platform", default="", metavar="LIST", help="linux/amd64, linux/arm64, or both with a comma."),
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="A label for every image."),
-    click.option("--update", is_flag=True, help="Move the lock to the newest base and requirements."),
+    click.option("--update", is_flag=True, help="Move the lock to the newest base, requirements and models."),
     click.option("--locked", is_flag=True, help="Fail if the lock would have to change."),
 )
 

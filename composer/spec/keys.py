@@ -40,6 +40,11 @@ class OnErrorKeys(Settings, frozen=True):
     limit: Annotated[Count | None, about("How many packets may be set aside before the run fails.")] = None
 
 
+class CacheKeys(Settings, frozen=True):
+    expire_after: Annotated[Duration | None, about("A result that is older is computed again.")] = None
+    ignore: Annotated[list[Text], about("Options and variables with no effect on results, such as a key.")] = []
+
+
 class SharedKeys(Settings, frozen=True):
     """A component's own, or on the solution the defaults of all."""
 
@@ -75,7 +80,7 @@ class BrickKeys(CallKeys, kw_only=True, frozen=True):
     options: Annotated[dict[str, Any], about("The brick's settings.")] = {}
     files: Annotated[
         dict[str, Text],
-        about("Paths by option: mounted read-only, and given as that option."),
+        about("Paths or hf:// models by option: mounted read-only, and given as that option."),
         Meta(extra={"wanted": 'paths by the option that gets each, such as {"model": "model.joblib"}'}),
     ] = {}
     outputs: Annotated[
@@ -91,6 +96,10 @@ class BrickKeys(CallKeys, kw_only=True, frozen=True):
     tick: Annotated[Duration | None, about("How often on_tick is called.")] = None
     batch_size: Annotated[Annotated[int, Meta(ge=1)] | None, about("The packets for one process_batch.")] = None
     batch_wait: Annotated[Duration | None, about("How long a batch may wait to fill.")] = None
+    cache: Annotated[
+        bool | CacheKeys,
+        about('Keep each packet\'s results for later runs: true, or {"expire_after": "30d", "ignore": ["api_key"]}.'),
+    ] = False
     proto: Annotated[Text | None, about("A .proto file that holds the messages `takes` and `gives`.")] = None
     takes: Annotated[Text | None, about("The message that the brick takes.")] = None
     gives: Annotated[Text | None, about("The message that the brick gives.")] = None

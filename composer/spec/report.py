@@ -13,6 +13,7 @@ class Report:
     notices: list[str] = field(default_factory=list)
     awaited: tuple[Path, ...] = ()  # the solution's
     local: bool = False  # the solution's
+    file: Path = Path()  # the solution's
 
     def refuse(self, at: Location, message: str) -> None:
         self.mistakes.append(at.mistake(message))

@@ -22,6 +22,7 @@ from broker_runtime.data.codec.batches import columns_of
 from broker_runtime.data.codec.columns import to_rows
 from broker_runtime.data.codec.packets import encode
 from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.engine.cache.results import Results
 from broker_runtime.engine.state.places import users_modules
 from broker_runtime.engine.step.brick_state import Tracking
 from broker_runtime.engine.step.held import HeldOutput
@@ -39,6 +40,7 @@ from composer.check.ready_made import is_ready_made
 from composer.errors import UsageError
 from composer.spec.document import read_document
 from composer.spec.keys import BrickKeys
+from composer.testing.caching import caching_for
 
 CALL_KEYS = ("batch_size", "batch_wait", "in_flight", "ordered", "rate", "timeout")
 
@@ -49,6 +51,7 @@ class BrickResult:
 
     ports: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    cached: int = 0  # packets that needed no call
 
     @property
     def packets(self) -> list[Any]:
@@ -62,6 +65,7 @@ def run_brick(
     *,
     retries: int = 0,
     polls: int | None = None,
+    cache: bool | str | Path = False,
     **keys: Any,
 ) -> BrickResult:
     """Take a brick through its whole life.
@@ -70,12 +74,15 @@ def run_brick(
     and a table such as a DataFrame stands for its rows.
     With no packets, the brick is called as an inlet: once, or `polls` times as under "poll". Nothing waits,
     be it a poll or a retry. `keys` are those of CALL_KEYS, as in a solution.
+    `cache` is the folder in which results are kept; True is .composer/run_brick.
     """
     if polls is not None and (packets is not None or polls < 1):
         raise UsageError("polls is how often an inlet is called. Give it a number from 1, and no packets.")
     held = HeldOutput(output := ListOutput())
     with _imported(brick) as target, _own_exceptions():
         setting = _setting(target, options or {}, packets is None, _node(target, retries, keys))
+        if cache:
+            setting = _cached(setting, target, Path(".composer/run_brick" if cache is True else cache))
         if polls is None:
             step = Step(target, setting, output)
         else:
@@ -88,7 +95,7 @@ def run_brick(
         step.finish()
         step.close()
     held.release()
-    result = BrickResult(dead_letters=output.letters)
+    result = BrickResult(dead_letters=output.letters, cached=setting.cache.hits if setting.cache else 0)
     for port, value in output.results:
         result.ports[port].append(value)
     return result
@@ -142,6 +149,15 @@ def _imported(brick: Any) -> Iterator[Any]:
 def _polled(setting: Setting, brick: Any) -> Setting:
     node = msgspec.structs.replace(setting.node, live=True, poll=0.0)
     return replace(setting, node=node, tracking=Tracking(Path(inspect.getfile(brick)).parent, guarded=None))
+
+
+def _cached(setting: Setting, brick: Any, folder: Path) -> Setting:
+    has_packets = bool(setting.blueprint.connections)
+    caching = caching_for(brick, shape_of(brick, not has_packets), has_packets)
+    node, tracking = msgspec.structs.replace(setting.node, cache=caching), Tracking(Path(inspect.getfile(brick)).parent)
+    return replace(
+        setting, node=node, tracking=setting.tracking or tracking, cache=Results(folder, node, setting.options)
+    )
 
 
 def _node(brick: Any, retries: int, keys: dict[str, Any]) -> Node:

@@ -17,6 +17,7 @@ from composer.build.images.load import ImageLoader
 from composer.build.images.lock import Lock
 from composer.build.images.platforms import parse_platforms
 from composer.build.images.recipe import ImageRecipe, recipes
+from composer.build.models import fetch_models
 from composer.check.plan import Plan
 from composer.deploy import names
 from composer.deploy.description.service import Deployment
@@ -51,6 +52,9 @@ class Build:
             raise UsageError(subject.unbuildable)
         self.out = settings.out.absolute() if settings.out else _usual_folder(subject.file, target)
         compose.check_folder(subject.file, self.out)
+        for plan in [subject] if isinstance(subject, Plan) else subject.plans.values():
+            if plan.names_models:
+                fetch_models(plan, settings.update, settings.locked)
         self._lock = Lock(
             subject.file, settings.update, settings.locked, isinstance(subject, Plan) and subject.has_profiles
         )

@@ -15,7 +15,7 @@ from composer.deploy.local.lock import only_run
 from composer.deploy.local.programs import programs
 from composer.deploy.local.supervisor import Supervisor
 from composer.deploy.token import ensure_token, needs_token
-from composer.folders import letters_folder
+from composer.folders import letters_folder, results_folder
 from composer.generated import write_if_changed
 from composer.selection import in_profile
 from composer.workflows.settings import RunSettings
@@ -43,6 +43,10 @@ def run(plan: Plan, settings: RunSettings) -> int:
     write_if_changed(plan.home.parent / ".gitignore", b"*\n")
     settle_claims(plan.root)
     with only_run(plan.home), tempfile.TemporaryDirectory(prefix="compose-") as sockets:
+        if plan.names_models:
+            from composer.build.models import fetch_models
+
+            fetch_models(plan)
         placement = _placement(plan, settings)
         staged = stage(plan, plan.home / "staged")
         write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
@@ -58,6 +62,7 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         keys=str(ensure_token(plan.home).parent) if needs_token(plan.blueprint) else "",
         root=str(plan.root),
         state=str(plan.home / "state"),
+        cache=str(results_folder(plan.file)),
         dead_letters=str(settings.dead_letters or letters_folder(plan.file)),
         solution=in_profile(plan.file.name),
         launch=os.urandom(8).hex(),

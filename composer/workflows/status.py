@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -34,7 +35,11 @@ def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool
         text, exit_status = "The run ended without a verdict; its log above should say why.", 1
     else:
         counts = [] if status.verdict.outcome == "refused" else aligned(_count_rows(status), numbers=(1, 2, 3))
-        text, exit_status = "\n".join([*counts, *_ending(status, plan)]), status.exit_status
+        cached = [node.name for node in plan.blueprint.nodes if node.cache and counts]
+        text, exit_status = (
+            "\n".join([*counts, *_cache_notes(status, cached), *_ending(status, plan)]),
+            status.exit_status,
+        )
     level = "error" if exit_status in (1, 2) else "info"
     print(json_line(CONNECTOR, level, text) if json_logs else text, file=sys.stderr)
     return exit_status
@@ -87,7 +92,12 @@ def status_table(status: Status) -> str:
         rows.append([*row, aside, str(member.restarts), ", ".join(member.saved)])
     ago = f"{time.time() - status.checkpoint_at:.0f} s ago" if status.checkpoint_at else "none yet"
     title = f"{status.name}: {state} ({'endless' if status.endless else 'finite'}); last checkpoint: {ago}"
-    notes = _stall_notes(status) + ([status.verdict.message] if status.verdict and status.verdict.message else [])
+    with_hits = dict.fromkeys(member.component for member in status.members.values() if member.beat.counts.cached)
+    notes = (
+        _cache_notes(status, with_hits)
+        + _stall_notes(status)
+        + ([status.verdict.message] if status.verdict and status.verdict.message else [])
+    )
     if state == "starting" and (away := [name for name, member in status.members.items() if not member.present]):
         mend = "A container that was ended with `docker kill` needs `docker start`."
         notes.append(f"The run waits for {', '.join(away)}, and fails if that takes minutes. {mend}")
@@ -99,6 +109,15 @@ def status_table(status: Status) -> str:
 def status_json(status: Status) -> str:
     extras = {"state": state_of(status), "stalled": stalled(status), "components": totals(status)}
     return msgspec.json.format(msgspec.json.encode(extras | msgspec.to_builtins(status))).decode()
+
+
+def _cache_notes(status: Status, components: Iterable[str]) -> list[str]:
+    notes = []
+    for name in components:
+        counts = [member.beat.counts for member in status.members.values() if member.component == name]
+        hits, received = sum(it.cached for it in counts), sum(it.received for it in counts)
+        notes.append(f"{name} took {hits:,} of {max(hits, received):,} packets from its cache.")
+    return notes
 
 
 def _stall_notes(status: Status) -> list[str]:

@@ -9,8 +9,17 @@ from typing import Any
 from broker_runtime.api.plugin import Columns
 from broker_runtime.data.codec import tables
 from broker_runtime.data.codec.columns import length
+from broker_runtime.data.codec.extensions import simplify
 from broker_runtime.data.schema.annotations import item_of, table_kind
-from broker_runtime.data.schema.records import RecordField, bare, dtype_of, is_instance, is_subclass, members_of
+from broker_runtime.data.schema.records import (
+    RecordField,
+    bare,
+    dtype_of,
+    is_instance,
+    is_subclass,
+    is_tensor,
+    members_of,
+)
 
 __all__ = ["BatchForm", "batch_form", "columns_of", "item_of"]
 
@@ -107,6 +116,8 @@ def _column(value: Any) -> Any:
         return value
     if is_instance(value, "numpy", "ndarray"):
         return None if value.ndim == 0 else value.tolist() if hasattr(value, "mask") else value
+    if is_tensor(type(value)):
+        return _column(simplify(value))
     if is_instance(value, "pandas", "Series"):
         return tables.from_pandas(value)
     if is_instance(value, "pandas", "Index") or is_instance(value, "pandas.api.extensions", "ExtensionArray"):

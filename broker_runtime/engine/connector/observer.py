@@ -68,6 +68,7 @@ class Observer:
         by_member: list[tuple[Any, str, str, dict[str, Any]]] = [
             (Count, "received", "Packets received", {name: m.beat.counts.received for name, m in members}),
             (Count, "sent", "Packets sent", {name: m.beat.counts.sent for name, m in members}),
+            (Count, "cached", "Packets answered from a cache", {name: m.beat.counts.cached for name, m in members}),
             (Count, "restarts", "Crashes recovered from", {name: m.restarts for name, m in members}),
             (Gauge, "backlog", "Packets that wait to be sent", {name: m.beat.backlog for name, m in members}),
             (Gauge, "busy_seconds", "Time spent on the current packet", {name: m.beat.busy_for for name, m in members}),

@@ -148,7 +148,8 @@ class ConsumerMember(Member[Consumer]):
         beat.awaits_loop = self._intake == "looping"
 
     def _counts(self) -> Counts:
-        return Counts(self._received - self.role.unfinished, self.outbox.packets_sent)
+        cached = self._cached_before + self.role.cache_hits
+        return Counts(self._received - self.role.unfinished, self.outbox.packets_sent, cached)
 
     # Handing unfinished packets in.
 

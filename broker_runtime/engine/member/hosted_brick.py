@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,6 +19,9 @@ from broker_runtime.engine.step.work import Outcome, dump_outcome
 from broker_runtime.engine.wire.control import Blamed, Start, Unfinished
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.system.process import start_over, wind_down
+
+if TYPE_CHECKING:
+    from broker_runtime.engine.cache.results import Results
 
 GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # outlives `start_over`
 
@@ -36,8 +39,15 @@ class HostedBrick(Role):
         blindly = any(connection.grouping is None for connection in assignment.blueprint.inputs(self.node.name))
         guarded = None if self.GUARDS_ALL else os.environ.get(GUARDED_STATE, "").split()
         tracking = Tracking(assignment.app, guarded, self.node.replicas if blindly else 1) if self.KEEPS_STATE else None
-        self.step = assignment.step(output or outlets.output, tracking=tracking, blame=blame, now=outlets.now)
+        self._cache = _cache_of(assignment) if self.node.cache else None
+        self.step = assignment.step(
+            output or outlets.output, tracking=tracking, cache=self._cache, blame=blame, now=outlets.now
+        )
         self.host = self.step.brick.host
+
+    @property
+    def cache_hits(self) -> int:
+        return self._cache.hits if self._cache else 0
 
     def fingerprint(self) -> str:
         settings = self.assignment.placement.settings_of(self.node)
@@ -151,3 +161,11 @@ class Processor(HostedBrick, Consumer):
         if batcher and shares_batches:
             return Pace(seconds=0.5, least=256, most=batcher.size)
         return Pace.prefetching(node.in_flight, Pace.most) if node.in_flight > 1 else Pace()
+
+
+def _cache_of(assignment: Assignment) -> "Results":
+    from broker_runtime.engine.cache.results import Results
+
+    placement, node = assignment.placement, assignment.node
+    borrowed = [str(placement.place_of(mount)) for _, mount in assignment.blueprint.borrowed_by(node)]
+    return Results(Path(placement.cache), node, placement.settings_of(node), borrowed)

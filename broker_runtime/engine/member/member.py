@@ -68,6 +68,7 @@ class Member(ABC, Generic[R]):
         self._pause = control.Pause(0, stopping=False)  # the last one
         self._heard_pause = self._overflowed = 0  # checkpoints
         self._received = 0
+        self._cached_before = 0  # by the processes that this one follows
         self._mark = Mark()
         self._checkpointed: object = None  # the activity at the last checkpoint
         self._last_quiet: control.Quiet | None = None
@@ -114,6 +115,7 @@ class Member(ABC, Generic[R]):
         self.role.restore(saved.role, start)
         self.role.checkpointed(start.notes)
         self._received, self._mark = saved.counts.received, saved.mark
+        self._cached_before = saved.counts.cached
         self.outbox.count_from(saved.counts.sent)
         self._checkpointed = self._activity()
         self._open(start, [])

@@ -71,6 +71,7 @@ class Assignment:
             published=published,
             replica=self.placement.replica,
             replicas=self.node.replicas,
+            by_reference=self.node.by_reference,
         )
         plugin: Plugin[Any] = kind(settings, context)
         return plugin
@@ -100,6 +101,11 @@ class Role(ABC):
         self.outbox = outlets.outbox
         self.letters = outlets.letters
         self.output = outlets.output
+
+    @property
+    def cache_hits(self) -> int:
+        """Since this process began."""
+        return 0
 
     def fingerprint(self) -> str:
         return ""

@@ -6,20 +6,20 @@ from inspect import isasyncgen
 from typing import Any
 
 from broker_runtime.api.brick import Retry
-from broker_runtime.data.blueprint import Node
+from broker_runtime.data import unread
 from broker_runtime.data.codec.batches import batch_form, item_of
 from broker_runtime.data.codec.loads import NO_REQUEST
 from broker_runtime.data.codec.packets import Reader
-from broker_runtime.data.dead_letters import dead_letter, letter_for_error
+from broker_runtime.data.dead_letters import Undeliverable, dead_letter, letter_for_error
 from broker_runtime.engine.step.blame import timed_out
 from broker_runtime.engine.step.brick import Brick
-from broker_runtime.engine.step.cache import Cache
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.deadlines import TimedOut
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.results import aligned_entries, batch_results
+from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, dump_outcome
 from broker_runtime.errors import RunError
 from broker_runtime.system.retry import backoff
@@ -37,7 +37,8 @@ class Ended:
 
 
 class Calls:
-    def __init__(self, brick: Brick, node: Node, emitter: Emitter, cache: Cache | None) -> None:
+    def __init__(self, brick: Brick, setting: Setting, emitter: Emitter) -> None:
+        node, cache, self._gets_references = setting.node, setting.cache, setting.gets_references
         shape = self._shape = brick.shape
         self.form = batch_form(shape.packet) if shape.batch else None
         self.reader = Reader(item_of(shape.packet) if shape.batch else shape.packet, node.takes)
@@ -96,10 +97,19 @@ class Calls:
         letter = dead_letter(self._node.name, payload, cause, "", traceback, work.parcel.port)
         return Ended([Outcome(work.place, 1, (), [letter], work.tags)])
 
+    def has_references(self, packets: Parcel) -> bool:
+        """Such packets are read, and checked, only for their call."""
+        return self._gets_references and unread.MARK in bytes(packets.body)
+
     def _argument(self, work: Work) -> Any:
-        if self.form and work.parcel.columnar:
+        if work.read is None and self.has_references(work.packets):
+            read, misfits = self.reader.values(unread.filled_in(work.packets.plain()))
+            if misfits:
+                raise Undeliverable(None, misfits[0].cause)
+        elif self.form and work.parcel.columnar:
             return self.form.from_columns(work.packets.columns())
-        read = work.packets.read(self.reader)[0] if work.read is None else work.read[work.start : work.stop]
+        else:
+            read = work.packets.read(self.reader)[0] if work.read is None else work.read[work.start : work.stop]
         return self.form.from_rows(read) if self.form else read if self._shape.batch else read[0]
 
     def _deliver(self, result: Any) -> None:
@@ -154,6 +164,7 @@ class Calls:
 
     def _payloads(self, work: Work) -> Iterator[Any]:
         host, packets = self._brick.host, work.packets.plain()
+        packets = unread.filled_in(packets) if self._gets_references else packets
         return map(host.setting_aside, packets) if host else iter(packets)
 
 

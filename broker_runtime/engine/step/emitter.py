@@ -52,7 +52,10 @@ def pack(value: Any) -> bytes:
 
 
 class Emitter:
-    def __init__(self, component: str, output: Output, declared_ports: Collection[str] = ()) -> None:
+    def __init__(
+        self, component: str, output: Output, declared_ports: Collection[str] = (), is_cached: bool = False
+    ) -> None:
+        self._is_cached = is_cached  # its results include those for ports that only a later run may have connected
         self._component = component
         self._output = output
         self._declared_ports = declared_ports
@@ -190,7 +193,7 @@ class Emitter:
 
     def _send(self, results: Sequence[Result], letters: Sequence[DeadLetter], tags: Sequence[Tag]) -> None:
         """The results are the first tag's. Where something is set aside, the requests have failed."""
-        self._output.send(results, tags[0], last=not letters)
+        self._output.send(self._connected(results) if self._is_cached else results, tags[0], last=not letters)
         if letters:
             return self._output.set_aside(list(letters), tags)
         for tag in tags[1:]:
@@ -220,7 +223,7 @@ class Emitter:
             )
         with self._gate:
             call.spilled += len(call.results)
-            call.tag, call.held_bytes = self._output.send(call.results, call.tag, last=False), 0
+            call.tag, call.held_bytes = self._output.send(self._connected(call.results), call.tag, last=False), 0
             call.results.clear()
 
     def _let_loose(self, port: str, packet: bytes) -> None:
@@ -230,12 +233,16 @@ class Emitter:
         if len(self._loose) == 1:
             self._output.wake()
 
+    def _connected(self, results: Sequence[Result]) -> list[Result]:
+        ports = self._output.ports
+        return [result for result in results if ports is None or result[0] in ports]
+
     def _leads_on(self, port: str, value: Any) -> bool:
         connected = self._output.ports
         if connected is None or port in connected:
             return True
         if port == DEFAULT_PORT or port in self._declared_ports or not connected:
-            return False
+            return self._is_cached and bool((call := current_call()) and call.holds)
         question = did_you_mean(str(port), [*connected, *self._declared_ports])
         mend = question or "Connect it, or list it in PORTS to discard its packets."
         raise Undeliverable(value, f'The port "{port}" is neither connected nor listed in PORTS. {mend}')

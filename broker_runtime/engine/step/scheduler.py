@@ -36,7 +36,7 @@ class Scheduler:
     def __init__(self, brick: Brick, setting: Setting, emitter: Emitter, output: Output) -> None:
         node, shape = setting.node, brick.shape
         self._brick, self._setting, self._emitter, self._output = brick, setting, emitter, output
-        self.calls = Calls(brick, node, emitter, setting.cache)
+        self.calls = Calls(brick, setting, emitter)
         self._groupings = _groupings(setting)
         keyed = node.in_flight > 1 and (self._groupings or setting.cache)
         self.backlog = Backlog(node.ordered or node.in_flight == 1, self._keys_of if keyed else None)
@@ -66,7 +66,7 @@ class Scheduler:
         cached = self._cached(parcel)
         missed = parcel.without(set(cached)) if cached else parcel
         read, misfits = None, set[int]()
-        if missed.count and not (self.calls.form and missed.columnar):
+        if missed.count and not (self.calls.form and missed.columnar) and not self.calls.has_references(missed):
             read, misfits = self._emitter.fitting(missed, self.calls.reader)
         places: Sequence[int] = self.backlog.accept(parcel.count - len(misfits))
         if cached:

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.engine.step.blame import Blame
 from broker_runtime.engine.step.brick_state import Tracking
-from broker_runtime.engine.step.cache import Cache
+
+if TYPE_CHECKING:
+    from broker_runtime.engine.cache.results import Results
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,13 @@ class Setting:
     options: dict[str, Any] = field(default_factory=dict)
     replica: int = 0
     tracking: Tracking | None = None  # with none, the state is neither saved nor undone
-    cache: Cache | None = None
+    cache: "Results | None" = None
     blame: Blame | None = None  # only where a process that dies is replaced
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
+
+    @property
+    def gets_references(self) -> bool:
+        """Whether a large file's content comes unread."""
+        senders = (self.blueprint.node(connection.source) for connection in self.blueprint.inputs(self.node.name))
+        return bool(self.cache and self.node.borrows) and all(sender.by_reference for sender in senders)

@@ -37,13 +37,13 @@ class Step:
         with failing_the_run("setup"):
             self.shape = shape_of(brick, inlet=not blueprint.inputs(node.name))
         self._code, self._setting, self._output = brick, setting, output
-        self._emitter = emitter = Emitter(node.name, output, {*node.ports, *self.shape.ports})
+        self._emitter = emitter = Emitter(node.name, output, {*node.ports, *self.shape.ports}, bool(setting.cache))
         make = partial(Instance, brick, self.shape, blueprint, node, setting.options, setting.replica, emitter)
         self.brick = Brick(self.shape, make, setting.tracking)
         if setting.cache is None:
             self.brick.set_up()
         self.scheduler = Scheduler(self.brick, setting, emitter, output)
-        self._halted = False
+        self._halted = self._cache_was_checked = False
         self._saved_early: tuple[list[str], SavedBrick] | None = None  # when it halted, with calls under way
 
     @property
@@ -73,6 +73,8 @@ class Step:
         self._emitter.release()
         if self.brick.state:
             self.brick.state.check_now_and_then()
+            if (cache := self._setting.cache) and cache.has_stored and not self._cache_was_checked:
+                self._refuse_cached_state()
 
     def interrupt(self) -> None:
         """Begin no further call until `resume`. Any thread may call this."""
@@ -128,6 +130,7 @@ class Step:
     def finish(self) -> None:
         if self.brick.state:
             self.brick.state.refuse_if_split()
+        self._refuse_cached_state()
         self.run_hook("finish")
         self.release()
 
@@ -138,6 +141,7 @@ class Step:
         if self.brick.state is None:
             return [], SavedBrick(unsent=self.unsent())
         self.instance.call_hook("_on_drained")
+        self._refuse_cached_state()
         names, state, modules = self.brick.state.save(finished)
         return names, SavedBrick(state, modules, self.unsent())
 
@@ -161,3 +165,11 @@ class Step:
         if self.brick.is_set_up:
             with failing_the_run("teardown"):
                 self.instance.call_hook("teardown")
+        if self._setting.cache:
+            self._setting.cache.close()
+
+    def _refuse_cached_state(self) -> None:
+        """After the first calls, so that few are paid for in vain, and before anything is published."""
+        if (cache := self._setting.cache) and self.brick.state:
+            self._cache_was_checked = cache.has_stored
+            cache.refuse_state(self.brick.state.names())

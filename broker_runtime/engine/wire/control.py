@@ -20,6 +20,7 @@ Origin = dict[str, str]  # a digest of each setting that names a broker's source
 class Counts(Struct):
     received: int = 0
     sent: int = 0
+    cached: int = 0  # of those received, the ones that needed no call
 
 
 class Hello(Struct, tag=True):

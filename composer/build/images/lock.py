@@ -1,4 +1,4 @@
-"""The lock file: the base by digest, and every requirement by hash. It is meant to be committed."""
+"""The lock file: the base by digest, every requirement by hash, and models by commit. It is meant to be committed."""
 
 import re
 import threading
@@ -40,6 +40,7 @@ class _LockFile(Struct):
     composer_lock: int
     bases: dict[str, str] = {}
     resolutions: list[Resolution] = []
+    models: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
 
 
 class Lock:
@@ -47,10 +48,12 @@ class Lock:
 
     def __init__(self, solution: Path, update: bool = False, frozen: bool = False, shared: bool = False) -> None:
         self.path = solution.with_suffix(".lock")
-        stored = self._read()
+        stored = self._stored = self._read()
         self.updating, self._frozen = update, frozen
         self._bases = {} if update else stored.bases
         self._pins = {} if update else {resolution.wanted: resolution.pins for resolution in stored.resolutions}
+        self._models: dict[str, str] = {}  # those that were asked for
+        self._others_models = (stored.models or {}) if shared else {}
         self._earlier = [pin for pins in self._pins.values() for pin in pins]
         self._used = {wanted.requirements for wanted in self._pins if shared}
         self._resolving: dict[str | Wanted, threading.Lock] = {}
@@ -71,6 +74,20 @@ class Lock:
             self._may_change(f"the base {name} as it is on this machine")
         self._bases[name] = digest
 
+    def model(self, name: str, look_up: Callable[[], str]) -> str:
+        if name not in self._models:
+            pinned = None if self.updating else (self._stored.models or {}).get(name)
+            if not pinned:
+                self._may_change(f"the model {name}")
+            self._models[name] = pinned or look_up()
+        return self._models[name]
+
+    def save_models(self) -> None:
+        """And leave all else as it is."""
+        models = dict(sorted((self._others_models | self._models).items()))
+        if models != self._stored.models:
+            self._write(msgspec.structs.replace(self._stored, models=models))
+
     def pins(
         self, wanted: Wanted, holds: Callable[[Pin], bool], resolve: Callable[[Collection[Pin]], tuple[Pin, ...]]
     ) -> tuple[Pin, ...]:
@@ -86,10 +103,12 @@ class Lock:
 
     def save(self) -> None:
         """Keeps other platforms' pins, and the bases of builds that named another."""
+        kept = [Resolution(*entry) for entry in sorted(self._pins.items()) if entry[0].requirements in self._used]
+        self._write(_LockFile(FORMAT_VERSION, dict(sorted(self._bases.items())), kept, self._stored.models))
+
+    def _write(self, content: _LockFile) -> None:
         if not self._frozen:
-            kept = [Resolution(*entry) for entry in sorted(self._pins.items()) if entry[0].requirements in self._used]
-            text = msgspec.json.encode(_LockFile(FORMAT_VERSION, dict(sorted(self._bases.items())), kept))
-            write_if_changed(self.path, msgspec.json.format(text, indent=2) + b"\n")
+            write_if_changed(self.path, msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n")
 
     def _carry_over(self, requirements: tuple[str, ...]) -> None:
         """Pins outlast a new lower bound that they meet, as when Composer raises one of its own."""

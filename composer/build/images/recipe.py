@@ -72,7 +72,8 @@ def recipes(
     for name, context in contexts.items():
         code = {path: context / path for path in listed_files(context)}
         baked = _baked(plan, plan.blueprint.node(name))
-        found[name] = ImageRecipe(plan.parts[name], context, labelled(name), code=code, baked=baked)
+        volumes = (Placement().cache[1:],) if plan.blueprint.node(name).cache else ()
+        found[name] = ImageRecipe(plan.parts[name], context, labelled(name), code=code, baked=baked, volumes=volumes)
     found[CONNECTOR] = connector_recipe(list(plan.parts.values()), folder / CONNECTOR, labelled(CONNECTOR))
     return found
 
@@ -99,7 +100,8 @@ def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]
 
 
 def baked_mounts(plan: Plan, node: Node) -> list[Mount]:
-    return [mount for mount in node.mounts if plan.parts[node.name].bake_files and not mount.writable]
+    part = plan.parts[node.name]
+    return [it for it in node.mounts if it.setting in part.models or (part.bake_files and not it.writable)]
 
 
 def apt_command(packages: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ from composer.spec.model import Link
 from composer.spec.report import Report
 
 _OF_OWN_CODE = (
-    *("files", "requirements", "include", "proto", "bake_files"),
+    *("files", "requirements", "include", "proto", "bake_files", "outputs", "cache"),
     *("live", "poll", "tick", "batch_size", "batch_wait", "in_flight", "rate", "timeout"),
 )
 

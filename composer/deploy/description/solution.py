@@ -35,7 +35,7 @@ from composer.deploy.description.service import (
 from composer.deploy.keys import FILES, ensure_keys
 from composer.deploy.token import ensure_token, needs_token
 from composer.deploy.variables import variables_in
-from composer.folders import letters_folder
+from composer.folders import letters_folder, results_folder
 from composer.generated import NOTICE
 from composer.selection import env_file_in, in_profile
 
@@ -156,7 +156,7 @@ class _Solution:
             image=node.image,
             environment=placement if model else _plain_env(node, needed) | placement,
             variables=needed,
-            volumes=(*self._everyones, *scratch, *self._data(node)),
+            volumes=(*self._everyones, *scratch, *self._data(node), *self._cache(node)),
             listens=GRPC_PORT,
             ports=() if replica else tuple(node.published_ports),
             networks=(OWN_NETWORK, model.name) if model else (OWN_NETWORK,),
@@ -186,10 +186,14 @@ class _Solution:
         return Secret("keys", KEYS, keys.member, (*FILES, *token))
 
     def _data(self, node: Node) -> tuple[Data, ...]:
-        mounts = (mount for mount in node.mounts if mount not in baked_mounts(self._plan, node))
+        own = [(node.name, mount) for mount in node.mounts if mount not in baked_mounts(self._plan, node)]
+        mounts = [*own, *self._blueprint.borrowed_by(node)]
         return with_link_targets(
-            [Data(self._plan.root, it.source, it.target, it.writable, f"{node.name}/{it.setting}") for it in mounts]
+            [Data(self._plan.root, it.source, it.target, it.writable, f"{name}/{it.setting}") for name, it in mounts]
         )
+
+    def _cache(self, node: Node) -> tuple[Stored, ...]:
+        return (Stored("cache", PLACES.cache, results_folder(self._plan.file)),) if node.cache else ()
 
 
 def _plain_env(node: Node, needed: Mapping[str, bool]) -> dict[str, str]:

@@ -58,7 +58,8 @@ def ports(service: Service) -> dict[str, int]:
 
 
 def claims(deployment: Deployment) -> list[str]:
-    return ["state", "dead-letters", *(["data"] if deployment.mounted(Data) else [])]
+    stored = dict.fromkeys(["state", "dead-letters", *(volume.name for volume in deployment.mounted(Stored))])
+    return [*stored, *(["data"] if deployment.mounted(Data) else [])]
 
 
 def name_of(deployment: Deployment, volume: Config | Secret) -> str:

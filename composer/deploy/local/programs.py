@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint, Node
 from broker_runtime.engine.placement import PREFIX, Placement
 from broker_runtime.system.process import ENVIRONMENT
+from broker_runtime.system.variables import references
 from composer.check.environments import interpreter_for
 from composer.check.plan import Plan
 from composer.deploy.console import stdout_sinks
@@ -54,7 +55,8 @@ def variables_of(node: Node) -> dict[str, str | None]:
 
 
 def _environment(blueprint: Blueprint, node: Node | None, placement: Placement) -> dict[str, str]:
-    own = variables_of(node) if node else {}
+    borrowed = [mount.source for _, mount in blueprint.borrowed_by(node)] if node else []
+    own = (variables_of(node) if node else {}) | dict(references(borrowed))
     others = {name for each in blueprint.nodes for name in variables_of(each)} - own.keys() - EVERYONES
     placing = {PREFIX + name.upper() for name in Placement.__struct_fields__}
     inherited = {name: value for name, value in os.environ.items() if name not in others | placing}

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker_runtime import BrickBase, Retry
-from broker_runtime.data.blueprint import Blueprint, Connection, Node, OnError
+from broker_runtime.data.blueprint import Blueprint, Caching, Connection, Node, OnError
 from broker_runtime.data.codec.packets import encode
+from broker_runtime.engine.cache.results import Results
 from broker_runtime.engine.step.output import ListOutput
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.setting import Setting
@@ -27,15 +28,6 @@ def run(brick, packets, cache=None, fields=(), clock=None, **keys):
     setting = Setting(Blueprint(name="test", nodes=[node], connections=[way]), node, cache=cache, **timing)
     Step(brick, setting, output := ListOutput()).consume(Parcel.of(list(map(encode, packets)), "A"))
     return [value for _, value in output.results], [letter.payload for letter in output.letters]
-
-
-class Cache:
-    def __init__(self):
-        self.kept = {}
-        self.put = self.kept.__setitem__
-
-    def get(self, keys):
-        return list(map(self.kept.get, keys))
 
 
 def test_threads_overlap_up_to_the_limit():
@@ -175,8 +167,8 @@ def test_state_is_refused_where_a_retry_cannot_be_undone():
 
 
 @pytest.mark.parametrize("in_flight", [1, 4])
-def test_a_cache_spares_calls_and_setup_but_keeps_no_failure(in_flight):
-    cache, done = Cache(), []
+def test_a_cache_spares_calls_and_setup_but_keeps_no_failure(in_flight, tmp_path):
+    cache, done = Results(tmp_path, Node(container_name="brick", kind="brick", uses="x", cache=Caching("")), {}), []
 
     class Brick(BrickBase):
         def setup(self):

@@ -1,0 +1,1 @@
+"""The results of bricks with `cache`, kept from run to run."""
