@@ -31,11 +31,11 @@ _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb")
 class LocalFile(DataFile):
     """It is looked at only once its version is asked for, which checking a solution does for few files."""
 
-    __slots__ = ("_path", "_version", "_size", "_modified")  # noqa: RUF023
+    __slots__ = ("path", "_version", "_size", "_modified")  # noqa: RUF023
 
     def __init__(self, name: str, path: str) -> None:
         self.name = name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
-        self._path = path
+        self.path = path
         self._version = ""
 
     @property
@@ -54,7 +54,7 @@ class LocalFile(DataFile):
         """A file that is renamed or replaced once it is open is still read whole. One written in place raises."""
         version, size = self.version, self.size
         try:
-            descriptor = os.open(self._path, os.O_RDONLY)
+            descriptor = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
             raise FileChanged(self.name) from None
         if not 0 < size <= SMALL:
@@ -71,7 +71,7 @@ class LocalFile(DataFile):
 
     def has_writer(self) -> bool:
         """Linux grants a lease only on a file that nobody has open for writing. It tells the owner, or root."""
-        with suppress(OSError, AttributeError), io.FileIO(self._path) as file:
+        with suppress(OSError, AttributeError), io.FileIO(self.path) as file:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer who comes now would end us with SIGIO
             try:
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -81,7 +81,7 @@ class LocalFile(DataFile):
 
     def _look(self) -> "LocalFile":
         try:
-            status = os.stat(self._path)  # noqa: PTH116 (a Path costs more than the call)
+            status = os.stat(self.path)  # noqa: PTH116 (a Path costs more than the call)
             self._version, self._size, self._modified = _version_of(status), status.st_size, status.st_mtime
         except FileNotFoundError:
             self._version, self._size, self._modified = "gone", 0, float("inf")

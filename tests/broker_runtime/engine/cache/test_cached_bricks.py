@@ -1,3 +1,7 @@
+import json
+import sqlite3
+import zlib
+from contextlib import closing
 
 import pytest
 
@@ -99,3 +103,81 @@ def test_a_port_that_is_connected_later_gets_what_was_kept_for_it(project):
     project.solution(components, ["rows -> paid", "paid.odd -> out"])
     assert "paid took 1 of 1 packets from its cache." in project.compose("run", "solution.json").stderr
     assert project.jsonl("out.jsonl") == [3]
+
+
+SUMMING = """
+    import zlib
+    from dataclasses import dataclass
+    from pathlib import Path
+
+    @dataclass
+    class Whole:
+        name: str
+        content: bytes
+
+        def __post_init__(self):
+            assert self.content.startswith(b"file"), "no such file"
+
+    @dataclass
+    class Named:
+        name: str
+        path: Path
+
+    def by_content(file: Whole):
+        print("summing", file.name)
+        return {"name": file.name, "crc": zlib.crc32(file.content)}
+
+    def by_path(file: Named):
+        return by_content(Whole(file.name, file.path.read_bytes()))
+"""
+
+
+def sums_solution(project, brick):
+    project.write("summing.py", SUMMING)
+    components = {
+        "files": {"broker": "bytes", "path": "in"},
+        "sum": {"brick": f"summing.py:{brick}", "cache": True},
+        "table": {"sink": "sql", "url": "sqlite:///out/sums.db", "table": "sums", "mode": "sync", "key": ["name"]},
+    }
+    project.solution(components, ["files -> sum -> table"])
+
+
+def summed(project, expect=0, **options):
+    log = project.compose("run", "solution.json", expect=expect, **options)
+    return [line.split()[-1] for line in (log.stdout + log.stderr).splitlines() if "| summing" in line]
+
+
+@pytest.mark.parametrize(("brick", "largest"), [("by_content", 1 << 20), ("by_path", 33 << 20)])
+def test_a_rerun_costs_what_changed(project, brick, largest):
+    sizes = {"deleted": 200_000, "edited": 200_000, "same": largest, "small": 1, "touched": 200_000}
+    files = {name: project.write(f"in/{name}", b"file" + name[0].encode() * size) for name, size in sizes.items()}
+    sums_solution(project, brick)
+    assert summed(project) == list(sizes)
+
+    files.pop("deleted").unlink()
+    files["edited"].write_bytes(b"file" + bytes(200_000))
+    files["touched"].touch()
+    files["added"] = project.write("in/added", b"file")
+    assert summed(project) == ["added", "edited"]
+    with closing(sqlite3.connect(project.root / "out/sums.db")) as database:
+        rows = dict(database.execute("SELECT name, crc FROM sums"))
+    assert rows == {name: zlib.crc32(file.read_bytes()) for name, file in files.items()}
+    status = json.loads(project.compose("status", "solution.json", "--json").stdout)
+    assert status["members"]["sum"]["beat"]["counts"]["cached"] == 3
+
+
+def test_an_unchanged_large_file_is_not_opened_and_a_bad_one_is_set_aside_whole(project):
+    project.write("in/good", b"file" + bytes(200_000))
+    project.write("in/bad", bytes(200_000))
+    sums_solution(project, "by_content")
+    assert summed(project, expect=3) == ["good"]
+    [letter] = project.jsonl("dead-letters/sum.jsonl")
+    assert letter["payload"]["content"] == {"bytes": 200_000} and "no such file" in letter["cause"]
+
+    hook = """
+        import sys
+        sys.addaudithook(lambda event, given: event == "open" and "/in/" in str(given[0]) and print("opened", given[0]))
+    """
+    spying = {"PYTHONPATH": str(project.write("spy/sitecustomize.py", hook).parent)}
+    log = project.compose("run", "solution.json", expect=3, env=spying)
+    assert "/in/bad" in log.stdout + log.stderr and "/in/good" not in log.stdout + log.stderr
