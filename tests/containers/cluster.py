@@ -183,10 +183,14 @@ class Cluster:
         if tasks := self.ctr("tasks", "list", "--quiet").stdout.split():
             self.ctr("tasks", "delete", "--force", *tasks)
         # A shim outlives the containerd that started it.
-        for process in psutil.process_iter(["cmdline"]):
-            if {"-address", f"{self.folder}/cri.sock"} <= set(process.info["cmdline"] or ()):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+        for shim in self.shims():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                shim.kill()
+
+    def shims(self):
+        """The parents of this cluster's containers."""
+        own = {"-address", f"{self.folder}/cri.sock"}
+        return [process for process in psutil.process_iter(["cmdline"]) if own <= set(process.info["cmdline"] or ())]
 
     def _unmount(self):
         for line in reversed(Path("/proc/mounts").read_text().splitlines()):

@@ -99,6 +99,14 @@ def test_an_endless_solution_keeps_its_state_when_pods_are_deleted(project, clus
         before = len(rows())
         wait_until(lambda before=before: len(rows()) > before, "more output", 120)
 
+    if os.environ.get("COMPOSER_TEST_KILLS"):  # it takes a minute
+        processes = [process for shim in cluster.shims() for process in shim.children()]
+        [number] = [it for it in processes if "number" in it.environ().get("COMPOSER_ADDRESS", "")]
+        number.suspend()
+        number.wait(120)
+        before = len(rows())
+        wait_until(lambda: len(rows()) > before, "more output", 120)
+
     seen = rows()
     assert seen == [{"word": "hush", "n": n} for n in range(1, len(seen) + 1)]
     assert state(project, cluster) == "running"

@@ -6,7 +6,7 @@ from typing import Any
 
 from broker_runtime.books.kubernetes_jobs import ACCOUNT, REVISION
 from broker_runtime.engine.placement import PREFIX
-from composer.build.images.layout import HEALTH_INTERVAL, USER
+from composer.build.images.layout import HEALTH_CHECK, HEALTH_INTERVAL, USER
 from composer.deploy.description.service import STOP_GRACE, Config, Data, Deployment, Secret, Service, Stored, Volume
 from composer.deploy.variables import respelled, variables_in
 from composer.errors import UsageError
@@ -15,6 +15,14 @@ Spec = dict[str, Any]
 
 PART_OF = "app.kubernetes.io/part-of"
 _DATA_LABEL = "composer/mounts-data"
+# A frozen member's port still accepts, and it cannot heed SIGTERM. It must be back within the connector's patience.
+_LIVENESS = {
+    "exec": {"command": list(HEALTH_CHECK)},
+    "periodSeconds": 15,
+    "timeoutSeconds": 20,
+    "failureThreshold": 3,
+    "terminationGracePeriodSeconds": 1,
+}
 _CONTAINER_SECURITY = {
     "allowPrivilegeEscalation": False,
     "readOnlyRootFilesystem": True,
@@ -148,7 +156,7 @@ def _container(deployment: Deployment, service: Service, name: str) -> Spec:
         container |= {
             "startupProbe": {**probe, "periodSeconds": 2, "failureThreshold": 1800},
             "readinessProbe": {**probe, "periodSeconds": HEALTH_INTERVAL},
-            "livenessProbe": {**probe, "periodSeconds": HEALTH_INTERVAL, "failureThreshold": 10},
+            "livenessProbe": _LIVENESS,
         }
     return _given(container)
 
