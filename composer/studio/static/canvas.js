@@ -86,7 +86,7 @@ function node(box, shape) {
   const { name } = box;
   const mistakes = mistakesOfBox(box);
   const [counts, record] = [own(shownRun()?.components, name), own(shownRun()?.applications, name)];
-  const isSource = box.kind === "broker" || (box.keys.live === true && !shape.fed);
+  const isSource = box.kind === "broker" || ((box.keys.live === true || box.keys.poll != null) && !shape.fed);
   const inputs = [!isSource && !box.inputs.length && "A", ...shape.inputs].filter(Boolean);
   const outputs = [box.kind !== "sink" && "A", ...shape.outputs].filter(Boolean);
   return h(
