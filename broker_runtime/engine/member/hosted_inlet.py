@@ -119,8 +119,8 @@ class Inlet(HostedBrick, Source):
         self._positions.save_the_next()
 
     def terminate(self) -> None:
-        self._positions.dismiss()
-        self._ask_to_return()
+        self.step.terminate()
+        self.step.producer.wake()
 
     def _own_part(self) -> dict[str, object]:
         if self._positioning != "never":
@@ -153,24 +153,28 @@ class Inlet(HostedBrick, Source):
             )
 
     def _bring_to_rest(self) -> None:
-        """It is told to stop only at a position where it can be, as it may else return in the middle of a page."""
         self._check_keeps_nothing()  # for the last time, as being stopped may set a flag
-        self._stopping, deadline = True, time.monotonic() + STOP_PATIENCE
-        positions, has_positions = self._positions, self._positioning != "never"
-        positions.prepare_stop()
-        if has_positions and positions.behind and positions.await_next(STOP_PATIENCE):
-            return
-        self._ask_to_return()
-        if has_positions or not self.step.shape.yields:
-            positions.await_next(RETURN_PATIENCE)
-        if has_positions and positions.behind:
-            positions.await_next(max(0.0, deadline - time.monotonic()))
-        if has_positions and positions.overrun:
-            logging.warning("Its call does not return, so the next start may repeat what that call has sent.")
-
-    def _ask_to_return(self) -> None:
+        self._stopping = True
+        self._positions.prepare_stop()
+        if self._positioning != "never":
+            return self._await_last_position()
         self.step.terminate()
+        if not self.step.shape.yields:
+            self._positions.await_next(RETURN_PATIENCE)
+
+    def _await_last_position(self) -> None:
+        """`stop_processing` comes after the last checkpoint, so that a flag which it sets is not saved."""
+        positions, deadline = self._positions, time.monotonic() + STOP_PATIENCE
+        # One that is told of the stop in the middle of a page may return without the rest.
+        if positions.behind and positions.await_next(STOP_PATIENCE):
+            return
+        self.step.instance.adapter.terminated = True
         self.step.producer.wake()
+        positions.await_next(RETURN_PATIENCE)
+        if positions.behind:
+            positions.await_next(max(0.0, deadline - time.monotonic()))
+        if positions.overrun:
+            logging.warning("Its call does not return, so the next start may repeat what that call has sent.")
 
     def _check_keeps_nothing(self) -> None:
         if self._positioning != "never" or not self.node.live or self._warned or self._ended:

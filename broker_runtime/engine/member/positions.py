@@ -35,7 +35,7 @@ class Positions:
         self._reached_at = self._due = 0.0
         self._lock = threading.Lock()
         self._awaited = self._stopping = False
-        self._at_rest, self._returned, self._dismissed = threading.Event(), False, threading.Event()
+        self._at_rest, self._returned = threading.Event(), False
 
     @property
     def overrun(self) -> bool:
@@ -63,9 +63,7 @@ class Positions:
             position = self._save()
             cost = time.monotonic() - now
             self._due = 0.0 if self._saves_each else now + cost / SAVING_SHARE
-            awaited = self._move_to(position)
-        if awaited and self._stopping:
-            self._dismissed.wait()
+            self._move_to(position)
         self._outbox.flush()
 
     def reach_first(self) -> None:
@@ -92,9 +90,6 @@ class Positions:
         self._returned = True
         self._at_rest.set()
 
-    def dismiss(self) -> None:
-        self._dismissed.set()
-
     def _expect_to_move(self) -> None:
         self._at_rest.clear()
         if self._returned:
@@ -107,17 +102,15 @@ class Positions:
             return Position(unsaveable=str(error))
         return Position(saved, names)
 
-    def _move_to(self, position: Position) -> bool:
-        """Returns whether a checkpoint was waiting for this."""
+    def _move_to(self, position: Position) -> None:
         with self._outbox.at_once():
             self._held.release()
             self._outbox.collect()
             self.changes += position != self.last
             self.last, self._sent = position, self._sent_now()
-            if awaited := self._awaited:
+            if self._awaited:
                 self._outbox.pause(patience=0)
                 self._at_rest.set()
-        return awaited
 
     def _sent_now(self) -> tuple[int, int]:
         return self._outbox.packets_sent, self._letters.count

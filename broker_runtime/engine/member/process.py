@@ -130,7 +130,10 @@ class MemberProcess:
 
     def _hurry(self) -> None:
         if self.ready():
-            self.member.guarded(self.member.role.terminate)
+            # `stop_processing` may join a thread that waits in the paused outbox, which only closing releases.
+            telling = threading.Thread(target=self.member.guarded, args=(self.member.role.terminate,), daemon=True)
+            telling.start()
+            telling.join(ABANDON_AFTER)
         time.sleep(0 if self.member.outbox.blocked else INTERRUPT_AFTER)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
         time.sleep(ABANDON_AFTER)

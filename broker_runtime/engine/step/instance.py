@@ -39,6 +39,7 @@ class Instance:
         self.adapter = adapter = Adapter(emitter.emit, logging.getLogger(node.name), emitter.set_aside)
         self.object: Any = None
         self.host: Host | None = None
+        self._told_to_stop = False
         around = Surroundings(
             adapter, options, blueprint, node, *storm_settings(blueprint, node, replica), emitter.set_aside
         )
@@ -85,8 +86,8 @@ class Instance:
         return process if self.shape.takes_packet else lambda _: process()
 
     def terminate(self) -> None:
-        if not self.adapter.terminated:
-            self.adapter.terminated = True
+        if not self._told_to_stop:
+            self._told_to_stop = self.adapter.terminated = True
             if self.adapter.stop_processing:
                 self._synchronous(self.adapter.stop_processing)()
             self.call_hook("stop_processing")

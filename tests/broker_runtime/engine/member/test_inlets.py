@@ -161,6 +161,26 @@ def test_a_flag_that_stopping_sets_is_no_state():
     assert bench.published == ["heard", "heard"]
 
 
+def test_a_flag_that_stopping_sets_is_not_saved_at_the_last_position():
+    class Listener(BrickBase):
+        listening = True
+
+        def process(self):
+            while self.listening:
+                stand_still()
+                yield "heard"
+                self.adapter.checkpoint()
+
+        def stop_processing(self):
+            self.listening = False
+
+    bench = SourceBench(Listener, checkpoints=True)
+    bench.stop(going_on=True)
+    brick = bench.process.member.role.step.instance.object
+    bench.start().go_on().checkpoint()
+    assert (bench.published, brick.listening) == (["heard", "heard"], False)
+
+
 def test_a_packet_that_comes_during_the_last_checkpoint_leaves_at_the_next_start(monkeypatch):
     def doorbell():
         stand_still()
