@@ -131,6 +131,11 @@ class Plugin(Generic[S]):
         return []
 
     @classmethod
+    def arrow_requirements(cls, settings: S) -> list[str]:
+        """What more to install for Arrow arrays. With these, a sink of any FORM takes those of a PLAIN broker."""
+        return []
+
+    @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:
         """The local path in one of PATHS, or None where it names none."""
         return None if "://" in value else Located(value)
@@ -141,6 +146,7 @@ class Plugin(Generic[S]):
 
 class Broker(Plugin[S], ABC):
     REPLAYS: ClassVar[bool] = True  # False for a live source that cannot be read again from a position
+    PLAIN: ClassVar[bool] = False  # its arrays hold only integers, floats and text, which Python has values for
     DESCRIBED_BY: ClassVar[Sequence[str]] = ()  # if set, `describe` works while other settings hold a ${VARIABLE}
 
     @classmethod

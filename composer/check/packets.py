@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Form, Sink
 from broker_runtime.api.types import ANY, Field, Type
 from broker_runtime.data.schema.fit import describe, misfits
 from broker_runtime.data.times import LATE_PORT
@@ -31,7 +30,6 @@ def check_packets(drafts: Mapping[str, Draft], root: Path, report: Report) -> No
     for draft in drafts.values():
         if draft.node.kind == "broker":
             draft.node.gives = _target_table(draft, drafts, report)
-            draft.node.form = _form(draft, drafts)
             _check_fields(draft, _check_mapping(draft, drafts, root, report), report)
         elif draft.node.kind != "sink":
             _check_fit(draft, drafts, report)
@@ -88,17 +86,6 @@ def _target_table(broker: Draft, drafts: Mapping[str, Draft], report: Report) ->
         message = f"One receiver takes a bare {describe(table)}, and another whole rows. Give each a broker of its own."
         report.refuse(typed[0][0].at, message)
     return replace(table, fields=(*table.fields, Field(REST, ANY, 0)))
-
-
-def _form(broker: Draft, drafts: Mapping[str, Draft]) -> Form:
-    """Rows stay as they are stored where they only go to sinks, and nothing looks into them on the way."""
-    receivers = [drafts[link.connection.target].plugin for link in broker.outputs]
-    forms = {plugin.FORM if plugin and issubclass(plugin, Sink) else "values" for plugin in receivers}
-    is_nested = "." in "".join(f"{field}{column}" for field, column in broker.node.mapping.items())
-    is_read = is_nested or broker.node.event_time or any(link.connection.fields for link in broker.outputs)
-    if is_read or "values" in forms or not forms:
-        return "values"
-    return "stored" if len(forms) > 1 or (broker.node.mapping and forms == {"arrow"}) else forms.pop()
 
 
 def _union(known: Type, added: Type, name: str, conflicts: list[str]) -> Type:

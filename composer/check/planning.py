@@ -5,6 +5,7 @@ from pathlib import Path
 from broker_runtime.data.blueprint import Blueprint
 from composer.check.bricks import check_bricks
 from composer.check.draft import Draft, draft_of
+from composer.check.forms import choose_forms
 from composer.check.incremental import check_incremental
 from composer.check.lending import lend_files
 from composer.check.packets import check_packets
@@ -64,6 +65,7 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     bricks = [draft for draft in drafts.values() if draft.node.kind == "brick"]
     check_bricks([draft for draft in bricks if not draft.component.ready_made], solution.root, report)
     ready_made = check_ready_made(drafts, report)
+    choose_forms(drafts)
     check_packets(drafts, solution.root, report)
     check_runnable(solution, drafts, report)
     for brick in ready_made:

@@ -10,6 +10,11 @@ class CsvBroker(FileBroker[CsvSettings]):
 
     SETTINGS = CsvSettings
     READER = CsvReader
+    PLAIN = True
+
+    @classmethod
+    def arrow_requirements(cls, settings: CsvSettings) -> list[str]:
+        return ["pyarrow>=21"]
 
 
 PLUGIN = CsvBroker

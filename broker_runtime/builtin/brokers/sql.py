@@ -1,7 +1,8 @@
 """Reads the rows of a SQL table, query or script."""
 
+import pkgutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +22,7 @@ from broker_runtime.builtin.sql.address import (
     drivers_for,
     sqlite_file,
 )
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database, connect
 from broker_runtime.builtin.sql.following import Follower
 from broker_runtime.builtin.sql.keys import Key, dump_key, load_key
@@ -81,11 +82,16 @@ class SqlBroker(Broker[SqlSettings]):
         self.after: Key | None = None
         self.count = 0
         self.can_resume = True
-        self._typed: tuple[list[Column], Type | None] = ([], None)
+        self._typed: tuple[list[TableColumn], Type | None] = ([], None)
 
     @classmethod
     def requirements(cls, settings: SqlSettings) -> list[str]:
         return drivers_for(settings.url)
+
+    @classmethod
+    def arrow_requirements(cls, settings: SqlSettings) -> list[str]:
+        is_table = not (settings.query or settings.script)
+        return ["pyarrow>=21"] if is_table and dialect_of(settings.url) in ("postgresql", None) else []
 
     @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:
@@ -122,8 +128,8 @@ class SqlBroker(Broker[SqlSettings]):
             database = retrying(self._connected, self.settings.retry_for, self.context)
             if columns := database.columns(self.settings.table) if self.settings.table else []:
                 return self._source_table(columns, database.address.dialect)
-            found: list[Column] = []
-            for found, rows, _ in self._reading().everything():
+            found: list[TableColumn] = []
+            for found, rows, *_ in self._reading().everything():
                 if rows and database.address.dialect == "sqlite":
                     names = [column.name for column in found]
                     return table_of_records([dict(zip(names, row, strict=True)) for row in rows], self.called)
@@ -145,7 +151,7 @@ class SqlBroker(Broker[SqlSettings]):
             try:
                 reading = self._reading()
                 for piece in self._pieces(reading):
-                    if piece.rows:
+                    if piece.count_of_rows:
                         backoff.reset()
                     yield self._chunk(piece, reading)
                 if self.settings.poll is None:
@@ -186,7 +192,9 @@ class SqlBroker(Broker[SqlSettings]):
     def _reading(self) -> Reading:
         database = self._connected()
         script = self._script(database.address.dialect) if self.settings.query or self.settings.script else []
-        return Reading(database, self.settings.table, script, self.settings.params, self.key)
+        has_pages = self.context.form == "arrow" and self.arrow_requirements(self.settings)
+        paging = pkgutil.resolve_name("broker_runtime.builtin.sql.pages:Pages") if has_pages else None
+        return Reading(database, self.settings.table, script, self.settings.params, self.key, paging)
 
     def _pieces(self, reading: Reading) -> Iterator[Piece]:
         if self.follower:
@@ -194,27 +202,35 @@ class SqlBroker(Broker[SqlSettings]):
         return reading.after(self.after) if self.key else reading.everything()
 
     def _chunk(self, piece: Piece, reading: Reading) -> Chunk:
-        dialect, json_as_text = reading.database.address.dialect, self.context.form != "values"
-        numbers = list(range(self.count + 1, self.count + 1 + len(piece.rows)))
-        if piece.rows:
-            self.count += len(piece.rows)
+        first = self.count + 1
+        if piece.count_of_rows:
+            self.count += piece.count_of_rows
             self.can_resume = piece.last_key is not None
             self.after = piece.last_key
-        columns, unreadable = finished(piece.columns, piece.rows, dialect, json_as_text)
+        chunk = Chunk(piece.arrays) if piece.arrays else self._mapped(piece, reading.database.address.dialect, first)
+        return Chunk(
+            chunk.packets, self._position(), chunk.rejected, self._type_of(piece, reading), bool(self.follower)
+        )
+
+    def _mapped(self, piece: Piece, dialect: Dialect, first: int) -> Chunk:
+        columns, unreadable = finished(piece.columns, piece.rows, dialect, json_as_text=self.context.form != "values")
         rejected = [
-            Rejected(row, cause, f"{self.called}, row {numbers[place]}, column {column}")
+            Rejected(row, cause, f"{self.called}, row {first + place}, column {column}")
             for place, (row, column, cause) in unreadable.items()
         ]
+        places: Sequence[int] = range(len(piece.rows))
         if unreadable:
-            numbers = [number for place, number in enumerate(numbers) if place not in unreadable]
-        chunk = self.mapper.columns(columns, lambda place: f"{self.called}, row {numbers[place]}", self._position())
+            places = [place for place in places if place not in unreadable]
+        chunk = self.mapper.columns(columns, lambda row: f"{self.called}, row {first + places[row]}")
+        return Chunk(chunk.packets, rejected=rejected + chunk.rejected)
+
+    def _type_of(self, piece: Piece, reading: Reading) -> Type | None:
         if piece.columns != self._typed[0]:
+            dialect, json_as_text = reading.database.address.dialect, self.context.form != "values"
             table = source_table({column.name: column.type(dialect, json_as_text) for column in piece.columns})
             table = replace(table, primary_key=reading.primary_key)
             self._typed = piece.columns, mapped_type(table, self.context.takes, self.context.mapping)
-        return Chunk(
-            chunk.packets, chunk.position, rejected + chunk.rejected, self._typed[1], whole=bool(self.follower)
-        )
+        return self._typed[1]
 
     def _position(self) -> Any:
         if self.follower:
@@ -232,7 +248,7 @@ class SqlBroker(Broker[SqlSettings]):
             raise RunError('The script needs a query, and with "key" it needs exactly one, as its last statement.')
         return script
 
-    def _source_table(self, columns: list[Column], dialect: Dialect) -> Type:
+    def _source_table(self, columns: list[TableColumn], dialect: Dialect) -> Type:
         return source_table({column.name: column.type(dialect) for column in columns}, self.called)
 
 

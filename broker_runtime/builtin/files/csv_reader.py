@@ -1,16 +1,16 @@
 """CSV, and its relatives with other delimiters."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, islice
 from typing import Any
 
 from msgspec.structs import replace
 
-from broker_runtime.api.plugin import Chunk, Context, Rejected
+from broker_runtime.api.plugin import Chunk, Columns, Context, Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.builtin.files.csv_layout import Layout, find_layout
 from broker_runtime.builtin.files.csv_notation import Evidence, held_in_common, notations
@@ -117,7 +117,10 @@ class CsvReader(FileReader[CsvSettings]):
         mapper = Mapper(self.context.takes, self.context.mapping, source=text.name, notations=survey.notations)
         mapper.check(survey.table(text.name))
         text.seek(position or survey.start)
-        for cells in Rows(text, survey.layout):
+        for cells in Rows(text, survey.layout, _as_arrays(survey) if self.context.form == "arrow" else None):
+            if cells.arrays:
+                yield Chunk(cells.arrays, text.position)
+                continue
             columns = dict(zip(survey.layout.names, cells.columns, strict=True))
             chunk = mapper.columns(columns, at_lines(text.name, cells.lines))
             yield Chunk(chunk.packets, text.position, cells.rejected + chunk.rejected)
@@ -197,6 +200,17 @@ class CsvReader(FileReader[CsvSettings]):
 def _which_are_text(row: Rejected) -> list[tuple[str, bool]]:
     """The user may have put a number or null in place of a cell's text."""
     return [(name, isinstance(value, str)) for name, value in row.payload.items()]
+
+
+def _as_arrays(survey: _Survey) -> Callable[[str], Columns | None]:
+    @cache
+    def parser() -> Callable[[str], Columns | None]:
+        from broker_runtime.builtin.files.csv_arrays import ArrayParser
+
+        suits = ArrayParser.suits(survey.layout, survey.notations)
+        return ArrayParser(survey.layout, survey.notations) if suits else lambda block: None
+
+    return lambda block: parser()(block)
 
 
 def _doubt(pair: Pair, cells: list[str], notation: Notation) -> tuple[int, Exception] | None:

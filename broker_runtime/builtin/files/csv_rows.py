@@ -2,18 +2,21 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
-from broker_runtime.api.plugin import Rejected
+from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.builtin.files.csv_layout import Layout
 from broker_runtime.builtin.files.files import MAX_RECORD
 from broker_runtime.builtin.files.text import Text, as_written, count_lines, has_undecoded, undecoded_record
+from broker_runtime.data.codec.columns import length
 from broker_runtime.errors import RunError
 
 MAX_REREAD = 4 * MAX_RECORD  # characters read again after quotes that never close
+BLOCKS_BEFORE_ARRAYS = 8  # a small file is not worth importing pyarrow for
+ARRAY_SCALE = 16
 
 
 @dataclass
@@ -21,19 +24,30 @@ class Cells:
     columns: list[list[str]]
     lines: Sequence[int]  # on which each row starts
     rejected: list[Rejected] = field(default_factory=list)
+    arrays: Columns | None = None  # in place of the columns, with their values read
 
 
 class Rows:
-    """Each block is split by the quickest of three ways that is right for it."""
+    """Each block is split by the quickest of the ways that is right for it."""
 
-    def __init__(self, text: Text, layout: Layout) -> None:
+    def __init__(self, text: Text, layout: Layout, as_arrays: Callable[[str], Columns | None] | None = None) -> None:
+        self._as_arrays = as_arrays
         self._text = text
         self._layout = layout
         self._reread = 0
 
     def __iter__(self) -> Iterator[Cells]:
         scale = min(1 + self._layout.width // 200, 16)  # or a wide table would come a few rows at a time
-        while block := self._text.block(scale):
+        wait, pause = BLOCKS_BEFORE_ARRAYS, 1
+        while block := self._text.block(scale if wait or not self._as_arrays else ARRAY_SCALE):
+            if self._as_arrays and not wait:
+                if arrays := self._as_arrays(block):
+                    first, pause = self._text.line, 1
+                    self._text.line += length(arrays)
+                    yield Cells([], range(first, self._text.line), arrays=arrays)
+                    continue
+                wait = pause = pause * 4
+            wait -= 1
             if block.isspace():
                 self._text.line += count_lines(block)
                 continue

@@ -1,7 +1,7 @@
 """Writes packets as the rows of a SQL table, exactly once."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, groupby
 from typing import Annotated, Any, TypeVar
@@ -25,7 +25,7 @@ from broker_runtime.builtin.sql.loader import Destination, Loader, Mode
 from broker_runtime.builtin.sql.server_loader import ServerLoader
 from broker_runtime.builtin.sql.sqlite_loader import SqliteLoader
 from broker_runtime.builtin.sql.target import Target, ValuesOf
-from broker_runtime.data.arrays import to_list
+from broker_runtime.data.arrays import is_arrow, to_list
 from broker_runtime.data.codec.columns import encode_columns, length
 from broker_runtime.encoding.rows import UNWRITABLE, as_record, sift, transpose
 from broker_runtime.errors import RunError
@@ -73,6 +73,11 @@ class SqlSink(Sink[SqlSinkSettings]):
         return drivers_for(settings.url) + ["numpy>=1.26"] * (dialect_of(settings.url) in ("postgresql", None))
 
     @classmethod
+    def arrow_requirements(cls, settings: SqlSinkSettings) -> list[str]:
+        is_copied = dialect_of(settings.url) in ("postgresql", None) and settings.mode in ("append", "replace")
+        return ["pyarrow>=21"] * is_copied
+
+    @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:
         return sqlite_file(value)
 
@@ -110,6 +115,11 @@ class SqlSink(Sink[SqlSinkSettings]):
         return self._noted(rejected)
 
     def write_columns(self, columns: Columns) -> list[Rejected] | None:
+        if self._takes_as_arrays(columns) and (batch := self.target.fit_arrays(columns)):
+            with suppress(Refused):
+                self._with_loader(lambda loader: loader.add(batch))
+                return []
+            return None
         lists = {name: to_list(column) for name, column in columns.items()}
         if not length(lists):
             return []
@@ -198,6 +208,12 @@ class SqlSink(Sink[SqlSinkSettings]):
             for name, (its_url, table, key, mode) in known.items()
             if its_url == url
         }
+
+    def _takes_as_arrays(self, columns: Columns) -> bool:
+        assert self.loader
+        destination = self.loader.destination
+        is_copied = destination.address.dialect == "postgresql" and not destination.upsert
+        return is_copied and not self.loader.KEEPS_PACKETS and set(map(is_arrow, columns.values())) == {True}
 
     def _adapt(self, fields: list[Any], values_of: ValuesOf) -> None:
         self._with_loader(partial(self.target.adapt, fields, values_of))

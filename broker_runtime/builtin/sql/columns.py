@@ -29,7 +29,7 @@ _BITS = {
 _MYSQL_BYTES = re.compile(r"geom\w*|(multi)?(point|linestring|polygon)|vector")
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     name: str
     declared: str  # in lower case outside quotes, such as "numeric(38,10)"
     nullable: bool = True
@@ -55,9 +55,9 @@ class Column(NamedTuple):
         return "with time zone" in self.declared or self.word in ("timestamptz", "timetz")
 
     @property
-    def item(self) -> "Column":
+    def item(self) -> "TableColumn":
         """Of an array."""
-        return Column(self.name, self.declared.rstrip("[] "))
+        return TableColumn(self.name, self.declared.rstrip("[] "))
 
     @property
     def sizes(self) -> list[int]:
@@ -82,20 +82,20 @@ def kind_of(declared: str) -> Kind:
     return next((kind for kind, names in _KINDS.items() if re.match(rf"({names})\b", declared)), "any")
 
 
-def _in_sqlite(column: Column) -> Type:
+def _in_sqlite(column: TableColumn) -> Type:
     """Dates, decimals and the like are stored as numbers or as text, as the writer chose."""
     kind = kind_of(column.declared)
     return Type(kind) if kind in ("int", "float", "str") else ANY
 
 
-def _in_postgresql(column: Column) -> Type:
+def _in_postgresql(column: TableColumn) -> Type:
     if kind_of(column.declared) == "any":
         return ANY if column.word == "record" or not column.declared else Type("str")
     found = _measured(column, places=6, zoned=column.has_zone)
     return replace(found, unsigned=True) if column.word == "oid" else found
 
 
-def _in_mysql(column: Column) -> Type:
+def _in_mysql(column: TableColumn) -> Type:
     if column.word == "bit":
         return Type("bool") if column.sizes in ([], [1]) else Type("int", bits=64, unsigned=True)
     if column.word in ("uuid", "inet4", "inet6"):
@@ -110,7 +110,7 @@ def _in_mysql(column: Column) -> Type:
     return replace(found, unsigned=found.kind == "int" and "unsigned" in column.declared)
 
 
-def _measured(column: Column, places: int, zoned: bool) -> Type:
+def _measured(column: TableColumn, places: int, zoned: bool) -> Type:
     kind, sizes = kind_of(column.declared), column.sizes
     match kind:
         case "int" | "float":

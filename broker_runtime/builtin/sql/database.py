@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, NamedTuple
 
 from broker_runtime.builtin.sql.address import Address
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.errors import RunError
 
 CONNECT_SECONDS = 5
@@ -67,7 +67,8 @@ class Database(ABC):
             cursor.execute(sql, values)
             return list(cursor.fetchall()) if cursor.description else []
 
-    def begin(self) -> None:
+    def begin(self, one_snapshot: bool = False) -> None:
+        """With `one_snapshot`, all statements see the same moment, as they always do in MySQL and SQLite."""
         self.run("BEGIN")
 
     def rollback(self) -> None:
@@ -79,7 +80,7 @@ class Database(ABC):
     # The catalog
 
     @abstractmethod
-    def columns(self, table: str) -> list[Column]:
+    def columns(self, table: str) -> list[TableColumn]:
         """Empty where there is no such table."""
 
     @abstractmethod
@@ -107,7 +108,7 @@ class Database(ABC):
 
     # Defining tables
 
-    def create(self, table: str, columns: Sequence[Column], key: Sequence[str]) -> None:
+    def create(self, table: str, columns: Sequence[TableColumn], key: Sequence[str]) -> None:
         if self.columns(table):
             return
         definitions = [*map(self.definition, columns), *[f"PRIMARY KEY ({self.names(key)})"] * bool(key)]
@@ -118,16 +119,16 @@ class Database(ABC):
                 raise
 
     @abstractmethod
-    def _create(self, table: str, definitions: list[str], columns: Sequence[Column]) -> None: ...
+    def _create(self, table: str, definitions: list[str], columns: Sequence[TableColumn]) -> None: ...
 
-    def add_column(self, table: str, column: Column) -> None:
+    def add_column(self, table: str, column: TableColumn) -> None:
         self.run(f"ALTER TABLE {self.table(table)} ADD COLUMN {self.definition(column)}")
 
     @abstractmethod
-    def redefine(self, table: str, old: Column, new: Column) -> None:
+    def redefine(self, table: str, old: TableColumn, new: TableColumn) -> None:
         """Give a column a type that holds more, or let it be NULL."""
 
-    def definition(self, column: Column) -> str:
+    def definition(self, column: TableColumn) -> str:
         declared = column.declared.replace("%", self.PERCENT)
         return f"{self.name(column.name)} {declared}" + " NOT NULL" * (not column.nullable)
 
@@ -145,18 +146,18 @@ class Database(ABC):
 
     # Reading
 
-    def source_columns(self, table: str) -> list[Column]:
+    def source_columns(self, table: str) -> list[TableColumn]:
         return self.columns(table)
 
-    def result_columns(self, query: str, values: Sequence[Any]) -> list[Column]:
+    def result_columns(self, query: str, values: Sequence[Any]) -> list[TableColumn]:
         """Those of a query, without reading its rows."""
         with self.streaming(f"SELECT * FROM ({query}\n) AS source LIMIT 0", values, is_query=True) as cursor:
             return self.described(cursor)
 
-    def described(self, cursor: Any) -> list[Column]:
-        return [Column(column[0], "") for column in cursor.description]
+    def described(self, cursor: Any) -> list[TableColumn]:
+        return [TableColumn(column[0], "") for column in cursor.description]
 
-    def exactly(self, column: Column) -> str:
+    def exactly(self, column: TableColumn) -> str:
         """The expression that reads a column with nothing lost."""
         return self.name(column.name)
 

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.builtin.sql.columns import Column, kind_of
+from broker_runtime.builtin.sql.columns import TableColumn, kind_of
 from broker_runtime.builtin.sql.database import Database
 from broker_runtime.builtin.sql.documents import document_of, refuse_rounded_numbers
 from broker_runtime.builtin.sql.values import nearest_float32
@@ -35,11 +35,12 @@ _CHOICE = re.compile(r"'((?:[^']|'')*)'")
 
 
 class Fitter:
-    def __init__(self, column: Column, database: Database, source: Type = ANY) -> None:
+    def __init__(self, column: TableColumn, database: Database, source: Type = ANY) -> None:
         self.column = column
         self.database = database
         self.dialect = database.address.dialect
-        self.source = source
+        # SQLite leaves it to the writer what such a column holds, but a JSON column will refuse other text.
+        self.source = Type("str", json=True) if source.native == "sqlite:json" else source
         self.sizes = column.sizes
         self.is_copy = source.native == f"{self.dialect}:{column.declared}"  # of a column of the same type
         self.is_left_to_the_server = column.generated and self.is_copy
@@ -67,11 +68,13 @@ class Fitter:
 
     def _kind(self) -> str:
         column = self.column
+        if self.dialect == "sqlite" and self.is_copy:
+            return "any"
         if column.is_array or column.is_json:
             return "list" if column.is_array else "json"
         kind = "bool" if column.guess == "bool" else kind_of(column.declared)
         if self.dialect == "sqlite":
-            return "any" if self.is_copy else "number" if kind in ("int", "decimal") else kind
+            return "number" if kind in ("int", "decimal") else kind
         if self.dialect == "mysql" and column.word in ("bit", "year", "enum", "time"):
             return "duration" if column.word == "time" else column.word
         return "float32" if self.dialect == "mysql" and column.word == "float" else kind

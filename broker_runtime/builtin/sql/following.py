@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from broker_runtime.api.plugin import Context
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.keys import Key, checked, dump_key, load_key, places_of
 from broker_runtime.builtin.sql.reading import Bound, Piece, Query, Reading
 from broker_runtime.builtin.sql.seen import Seen
@@ -117,7 +117,7 @@ class Follower:
                 self.after = piece.last_key
                 yield unseen(piece)
         beyond = [Bound(">", self.last)] if self.last else []
-        for piece in reading.in_key_order(query, [*self._lower, *beyond, below]):
+        for piece in reading.in_bulk(query, [*self._lower, *beyond, below]):
             self.after, self.last, self.seen, self._packed = piece.last_key, None, Seen([]), b""
             yield piece
 
@@ -153,7 +153,7 @@ class Follower:
         return identity, lambda piece: piece._replace(rows=self.seen.unseen(piece.rows, names, places, by_count))
 
 
-def _identity(reading: Reading, key: list[Column], names: list[str]) -> tuple[list[str], bool]:
+def _identity(reading: Reading, key: list[TableColumn], names: list[str]) -> tuple[list[str], bool]:
     """The columns that tell a new row from a seen one, and whether their number must tell it too."""
     database = reading.database
     unique_keys = database.unique_keys(reading.table) if reading.table else []

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import msgspec
 
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Rows
 from broker_runtime.errors import RunError
 from broker_runtime.system.wording import suggestion
@@ -42,7 +42,7 @@ def checked(key: Key) -> Key:
     return key
 
 
-def places_of(key: Sequence[str], columns: Sequence[Column]) -> list[int]:
+def places_of(key: Sequence[str], columns: Sequence[TableColumn]) -> list[int]:
     exact = {column.name: place for place, column in enumerate(columns)}
     places = {name.lower(): place for name, place in exact.items()}
     if missing := [name for name in key if name.lower() not in places]:

@@ -7,11 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
-
 from broker_runtime.api.plugin import Context, Rejected
 from broker_runtime.builtin.sql.address import Address
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database, Refused, Upsert, connect
 from broker_runtime.builtin.sql.redo_log import TABLE, Batch, RedoLog
 from broker_runtime.errors import RunError
@@ -98,7 +96,7 @@ class Loader(ABC):
         change(self.database)
 
     def add(self, batch: Batch) -> None:
-        packed = msgspec.msgpack.encode(batch)
+        packed = batch.packed()
         self.attempt(batch)
         self.log.add(packed)
 
@@ -174,7 +172,9 @@ class Loader(ABC):
         self.database.insert(MARKERS, ["run", "place"], [[run], [place]], Upsert(["run"]))
 
     def _create_markers(self) -> None:
-        self.database.create(MARKERS, [Column("run", "char(32)", nullable=False), Column("place", "bigint")], ["run"])
+        self.database.create(
+            MARKERS, [TableColumn("run", "char(32)", nullable=False), TableColumn("place", "bigint")], ["run"]
+        )
 
     def _commit(self, end: int) -> None:
         self._write_marker(self.log.run, end)

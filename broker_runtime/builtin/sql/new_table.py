@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from broker_runtime.api.types import Type
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database
 
 KINDS: dict[type, str] = {
@@ -30,15 +30,15 @@ MOST_DIGITS = {"postgresql": (1000, 1000), "mysql": (65, 30), "sqlite": (0, 0)}
 LONGEST_VARCHAR = 10_485_760
 
 
-def new_column(database: Database, name: str, type_: Type, values: Sequence[Any], is_key: bool) -> Column:
+def new_column(database: Database, name: str, type_: Type, values: Sequence[Any], is_key: bool) -> TableColumn:
     # A brick's annotations are not enforced, so only a table's own NOT NULL is taken over.
     nullable = not is_key and (type_.nullable or not type_.native)
     if declared := _native(database, type_, is_key) or _declared(database, type_, is_key):
-        return Column(name, declared, nullable)
-    return guessed(database, Column(name, "", nullable, guess="any"), values, is_key)
+        return TableColumn(name, declared, nullable)
+    return guessed(database, TableColumn(name, "", nullable, guess="any"), values, is_key)
 
 
-def guessed(database: Database, column: Column, values: Sequence[Any], is_key: bool) -> Column:
+def guessed(database: Database, column: TableColumn, values: Sequence[Any], is_key: bool) -> TableColumn:
     """The column as it has to be for these values too."""
     guess = column.guess
     for kind in _kinds_in_order(values):

@@ -1,13 +1,15 @@
 """Streams the rows of a table or a script, in pieces after each of which the read could go on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.api.plugin import Columns
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database, Rows
 from broker_runtime.builtin.sql.keys import NO_KEY, Key, cut_between_keys, places_of
 from broker_runtime.builtin.sql.script import Statement
+from broker_runtime.data.codec.columns import length
 from broker_runtime.errors import RunError
 
 MOST_ROWS = 5000
@@ -15,9 +17,14 @@ MOST_BYTES = 4 << 20
 
 
 class Piece(NamedTuple):
-    columns: list[Column]
+    columns: list[TableColumn]
     rows: Rows
     last_key: Key | None = None
+    arrays: Columns | None = None  # in place of the rows
+
+    @property
+    def count_of_rows(self) -> int:
+        return length(self.arrays) if self.arrays else len(self.rows)
 
 
 class Bound(NamedTuple):
@@ -28,30 +35,47 @@ class Bound(NamedTuple):
 class Query(NamedTuple):
     sql: str
     values: list[Any]
-    columns: list[Column]
+    columns: list[TableColumn]
+
+
+class Paging(Protocol):
+    """A quicker way to read a table. Each method gives None where it cannot be used."""
+
+    def by_blocks(self) -> Iterator[Piece] | None: ...
+
+    def by_key(self, bounds: Sequence[Bound]) -> Iterator[Piece] | None: ...
 
 
 class Reading:
     """A table where there is no script."""
 
     def __init__(
-        self, database: Database, table: str, script: Sequence[Statement], params: Mapping[str, Any], key: Sequence[str]
+        self,
+        database: Database,
+        table: str,
+        script: Sequence[Statement],
+        params: Mapping[str, Any],
+        key: Sequence[str],
+        paging: Callable[["Reading", Query], Paging] | None = None,
     ) -> None:
         self.database = database
         self.table = "" if script else table
         self.script = script
         self.params = params
         self.key = key
+        self.paging = paging if self.table else None
         self.primary_key: tuple[str, ...] = ()
 
     def everything(self) -> Iterator[Piece]:
         """Each query gives at least one piece, so its columns are known even with no rows."""
-        self.database.begin()
+        self.database.begin(one_snapshot=bool(self.paging))
         if self.table:
-            yield from self._fetched(self._whole_table())
+            query = self._whole_table()
+            yield Piece(query.columns, [])
+            yield from (self.paging and self.paging(self, query).by_blocks()) or self.fetched(query)
         for statement in self.script:
             with self._placed(statement):
-                yield from self._fetched(self._query(statement)) if statement.is_query else self._run(statement)
+                yield from self.fetched(self._query(statement)) if statement.is_query else self._run(statement)
         self.database.rollback()
 
     def after(self, key: Key | None) -> Iterator[Piece]:
@@ -59,12 +83,12 @@ class Reading:
             yield Piece(query.columns, [])
             if key:
                 self.refuse_null_keys(query)
-            yield from self.in_key_order(query, [Bound(">", key)] if key else [])
+            yield from self.in_bulk(query, [Bound(">", key)] if key else [])
 
     @contextmanager
     def transaction(self) -> Iterator[Query]:
         """Runs a script up to its one query, which it gives."""
-        self.database.begin()
+        self.database.begin(one_snapshot=bool(self.paging))
         for statement in self.script[:-1]:
             with self._placed(statement):
                 list(self._run(statement))
@@ -74,16 +98,20 @@ class Reading:
         if self.script[1:] and self.database.address.dialect == "mysql":
             self.database.reconnect()  # its temporary tables outlast a rollback
 
+    def in_bulk(self, query: Query, bounds: Sequence[Bound]) -> Iterator[Piece]:
+        """In the key's order, and as arrays where that can be."""
+        return (self.paging and self.paging(self, query).by_key(bounds)) or self.in_key_order(query, bounds)
+
     def in_key_order(self, query: Query, bounds: Sequence[Bound]) -> Iterator[Piece]:
-        sql, values = self._select("*", query, bounds)
-        pieces = self._fetched(Query(f"{sql} ORDER BY {self.database.names(self.key)}", values, query.columns))
+        sql, values = self.select("*", query, bounds)
+        pieces = self.fetched(Query(f"{sql} ORDER BY {self.database.names(self.key)}", values, query.columns))
         next(pieces)
         for rows, last_key in cut_between_keys((piece.rows for piece in pieces), places_of(self.key, query.columns)):
             yield Piece(query.columns, rows, last_key)
 
     def keys(self, query: Query, bounds: Sequence[Bound], limit: int, descending: bool = False) -> list[Key]:
         names = list(map(self.database.name, self.key))
-        sql, values = self._select(", ".join(names), query, bounds)
+        sql, values = self.select(", ".join(names), query, bounds)
         order = ", ".join(name + " DESC" * descending for name in names)
         with self.database.streaming(f"{sql} ORDER BY {order} LIMIT {limit}", values, is_query=False) as cursor:
             return self.database.fetch(cursor, limit + 1)
@@ -92,10 +120,10 @@ class Reading:
         """No comparison would find them."""
         columns = [query.columns[place] for place in places_of(self.key, query.columns)]
         nulls = " OR ".join(f"{self.database.name(column.name)} IS NULL" for column in columns if column.nullable)
-        if nulls and self.database.execute(f"{self._select('1', query, [])[0]} WHERE {nulls} LIMIT 1", query.values):
+        if nulls and self.database.execute(f"{self.select('1', query, [])[0]} WHERE {nulls} LIMIT 1", query.values):
             raise RunError(NO_KEY)
 
-    def _select(self, what: str, query: Query, bounds: Sequence[Bound]) -> tuple[str, list[Any]]:
+    def select(self, what: str, query: Query, bounds: Sequence[Bound]) -> tuple[str, list[Any]]:
         conditions = [
             f"({self.database.names(self.key[: len(key)])}) {sign} ({', '.join([self.database.MARK] * len(key))})"
             for sign, key in bounds
@@ -121,11 +149,11 @@ class Reading:
             if cursor.description:
                 yield from self._rows_of(cursor, _distinct(self.database.described(cursor)))
 
-    def _fetched(self, query: Query) -> Iterator[Piece]:
+    def fetched(self, query: Query) -> Iterator[Piece]:
         with self.database.streaming(query.sql, query.values, is_query=True) as cursor:
             yield from self._rows_of(cursor, query.columns)
 
-    def _rows_of(self, cursor: Any, columns: list[Column]) -> Iterator[Piece]:
+    def _rows_of(self, cursor: Any, columns: list[TableColumn]) -> Iterator[Piece]:
         yield Piece(columns, [])
         count = 1
         while rows := self.database.fetch(cursor, count):
@@ -144,7 +172,7 @@ class Reading:
             raise RunError(f"{str(error).rstrip('.')}{where}.") from None
 
 
-def _distinct(columns: list[Column]) -> list[Column]:
+def _distinct(columns: list[TableColumn]) -> list[TableColumn]:
     names = [column.name for column in columns]
     if doubled := [name for name in names if names.count(name) > 1]:
         raise RunError(f'The query has two columns named "{doubled[0]}". Rename one with AS')

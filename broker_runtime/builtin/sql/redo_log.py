@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database
+from broker_runtime.data.arrays import is_arrow
+from broker_runtime.data.codec.columns import decode_columns, encode_columns
 from broker_runtime.errors import RunError
 
 TABLE = "composer_staged_v1"
@@ -15,8 +17,19 @@ PIECE = 1 << 20
 
 class Batch(NamedTuple):
     names: list[str]
-    columns: list[list[Any]]
+    columns: list[Any]  # all lists, or all Arrow arrays
     packets: bytes = b""  # as they came, where they may have to be set aside later
+
+    def packed(self) -> bytes:
+        if self.columns and is_arrow(self.columns[0]):
+            arrays = encode_columns(dict(zip(self.names, self.columns, strict=True)))
+            return msgspec.msgpack.encode([self.names, arrays])
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def unpacked(cls, packed: bytearray) -> "Batch":
+        names, columns, *packets = msgspec.msgpack.decode(packed)
+        return cls(names, list(decode_columns(columns).values()) if isinstance(columns, bytes) else columns, *packets)
 
 
 class RedoLog:
@@ -35,8 +48,12 @@ class RedoLog:
     def attach(self, database: Database, published: int) -> None:
         """Drop what lies outside the unpublished part, and what abandoned runs of this sink have left."""
         self.database = database
-        places = [Column("sink", "char(16)"), Column("run", "char(32)", False), Column("place", "bigint", False)]
-        database.create(TABLE, [*places, Column("payload", database.TYPES["bytes"])], ["run", "place"])
+        places = [
+            TableColumn("sink", "char(16)"),
+            TableColumn("run", "char(32)", False),
+            TableColumn("place", "bigint", False),
+        ]
+        database.create(TABLE, [*places, TableColumn("payload", database.TYPES["bytes"])], ["run", "place"])
         self._store_uncompressed()
         for (run,) in database.run(
             f"SELECT DISTINCT run FROM {TABLE} WHERE sink = ? AND run <> ?", self.sink, self.run
@@ -54,7 +71,8 @@ class RedoLog:
         return int(self.database.run(f"SELECT sum(length(payload)) FROM {TABLE} WHERE run = ?", self.run)[0][0] or 0)
 
     def add(self, packed: bytes) -> None:
-        self.buffer += len(packed).to_bytes(4) + packed
+        self.buffer += len(packed).to_bytes(4)
+        self.buffer += packed
 
     def flush(self, at_least: int = 1) -> None:
         while len(self.buffer) >= at_least:
@@ -74,7 +92,7 @@ class RedoLog:
             unread += found[0][0]
             start += len(found[0][0])
             while len(unread) >= (size := 4 + int.from_bytes(unread[:4])):
-                yield Batch(*msgspec.msgpack.decode(unread[4:size]))
+                yield Batch.unpacked(unread[4:size])
                 del unread[:size]
 
     def trim(self, published: int) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 
 from broker_runtime.builtin.sql.address import Dialect
-from broker_runtime.builtin.sql.columns import Column, kind_of
+from broker_runtime.builtin.sql.columns import TableColumn, kind_of
 from broker_runtime.builtin.sql.script import Statement, Token, statements
 from broker_runtime.errors import RunError
 from broker_runtime.system.text import read_text
@@ -33,10 +33,10 @@ def read_sql_file(path: Path) -> str:
         raise RunError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def tables_in(path: Path, dialect: Dialect | None) -> dict[str, list[Column]]:
+def tables_in(path: Path, dialect: Dialect | None) -> dict[str, list[TableColumn]]:
     script = read_sql_file(path)
     dialect = dialect or ("mysql" if "`" in script else "postgresql")
-    tables: dict[str, list[Column]] = {}
+    tables: dict[str, list[TableColumn]] = {}
     for statement in statements(script, dialect):
         if created := _created_table(statement):
             name, body = created
@@ -75,7 +75,7 @@ def _in_brackets(tokens: list[Token]) -> tuple[list[list[Token]], list[Token]]:
     raise ValueError
 
 
-def _columns(definitions: list[list[Token]], dialect: Dialect) -> Iterator[Column]:
+def _columns(definitions: list[list[Token]], dialect: Dialect) -> Iterator[TableColumn]:
     for first, *rest in definitions:
         of_type = takewhile(lambda token: token.word not in AFTER_THE_TYPE, rest)
         declared = " ".join(token.text.lower() for token in of_type)
@@ -85,4 +85,4 @@ def _columns(definitions: list[list[Token]], dialect: Dialect) -> Iterator[Colum
         if first.word in ("key", "index") and dialect == "mysql":
             continue
         pairs = set(pairwise(token.word for token in takewhile(lambda token: token.word != "check", rest)))
-        yield Column(first.name, declared, nullable=not pairs & {("not", "null"), ("primary", "key")})
+        yield TableColumn(first.name, declared, nullable=not pairs & {("not", "null"), ("primary", "key")})

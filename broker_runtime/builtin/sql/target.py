@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from broker_runtime.api.plugin import Columns
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database, Refused
 from broker_runtime.builtin.sql.fitting import Fitter
 from broker_runtime.builtin.sql.loader import Loader
@@ -22,7 +23,7 @@ class Target:
     def __init__(self, add_columns: bool | None, declared: Type) -> None:
         self.add_columns = add_columns
         self.declared = declared
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, TableColumn] = {}
         self.key: tuple[str, ...] = ()
         self._is_keyed = False
         self._fitters: dict[str, Fitter] = {}
@@ -66,7 +67,7 @@ class Target:
                 if wider.guess != column.guess:
                     self.redefine(wider, loader)
 
-    def redefine(self, column: Column, loader: Loader) -> None:
+    def redefine(self, column: TableColumn, loader: Loader) -> None:
         loader.alter(lambda database: database.redefine(loader.destination.table, self.columns[column.name], column))
         self.read(loader)
 
@@ -82,6 +83,16 @@ class Target:
         given = [(self._fitters[name], column) for name, column in zip(names, values, strict=True)]
         stored = [(fitter, column) for fitter, column in given if not fitter.is_left_to_the_server]
         return Batch([fitter.column.name for fitter, _ in stored], [fitter(column) for fitter, column in stored])
+
+    def fit_arrays(self, arrays: Columns) -> Batch | None:
+        """For PostgreSQL. None unless each of these Arrow arrays suits its column as a whole."""
+        from broker_runtime.builtin.sql.dialects.postgresql.binary_copy import fitted
+
+        names = list(map(self.column_for, arrays))
+        if len(set(names) & set(self.columns)) < len(names):
+            return None
+        columns = list(map(fitted, arrays.values(), map(self.columns.__getitem__, names)))
+        return None if any(column is None for column in columns) else Batch(names, columns)
 
     def completed(self, batch: Batch) -> Batch:
         """With NULL for each absent column that has no default, so that no earlier value stays there."""
@@ -150,7 +161,7 @@ class Target:
         )
 
 
-def _add_column(table: str, column: Column, database: Database) -> None:
+def _add_column(table: str, column: TableColumn, database: Database) -> None:
     try:
         database.add_column(table, column)
     except RunError:

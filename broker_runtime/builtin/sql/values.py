@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.builtin.sql.address import Dialect
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Rows
 from broker_runtime.encoding.json_values import decode_json
 
@@ -28,7 +28,7 @@ class NotText(bytes):
 
 
 def finished(
-    columns: list[Column], rows: Rows, dialect: Dialect, json_as_text: bool
+    columns: list[TableColumn], rows: Rows, dialect: Dialect, json_as_text: bool
 ) -> tuple[dict[str, list[Any]], dict[int, tuple[Any, str, str]]]:
     """The columns of the rows that can be read; and for each other's place, the row, its column and the cause."""
     table = {column.name: list(map(itemgetter(place), rows)) for place, column in enumerate(columns)}
@@ -52,7 +52,7 @@ def finished(
     return {name: list(compress(values, kept)) for name, values in table.items()}, unreadable
 
 
-def _finisher(column: Column, dialect: Dialect, json_as_text: bool, values: list[Any]) -> Finish | None:
+def _finisher(column: TableColumn, dialect: Dialect, json_as_text: bool, values: list[Any]) -> Finish | None:
     """For each of these values that is not NULL; or None, where they are right as they are."""
     if dialect == "sqlite":
         return _refuse_non_text if NotText in set(map(type, values)) else None

@@ -104,7 +104,7 @@ def row_maker(names: tuple[str, ...]) -> Callable[..., list[dict[str, Any]]]:
 
 def _arrow_stream(array: Any) -> memoryview:
     pyarrow = sys.modules["pyarrow"]
-    table, stream = pyarrow.table([array], [""]), pyarrow.BufferOutputStream()
+    table, stream = pyarrow.Table.from_arrays([array], [""]), pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table.combine_chunks())
     return memoryview(stream.getvalue())

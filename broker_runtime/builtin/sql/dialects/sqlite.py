@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from broker_runtime.builtin.net.retries import Unavailable
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import (
     GUESSED,
     LOCK_SECONDS,
@@ -55,7 +55,7 @@ class Sqlite(Database):
     def rollback(self) -> None:
         self.connection.rollback()
 
-    def columns(self, table: str) -> list[Column]:
+    def columns(self, table: str) -> list[TableColumn]:
         rows = self.run(
             'SELECT name, lower(type), NOT "notnull", dflt_value NOTNULL, hidden FROM pragma_table_xinfo(?) '
             "WHERE hidden <> 1",
@@ -63,7 +63,7 @@ class Sqlite(Database):
         )
         sql = "".join(self.definitions(table)[:1])
         return [
-            Column(name, declared, bool(null), bool(default or generated), bool(generated), self._guess(name, sql))
+            TableColumn(name, declared, bool(null), bool(default or generated), bool(generated), self._guess(name, sql))
             for name, declared, null, default, generated in rows
         ]
 
@@ -85,10 +85,10 @@ class Sqlite(Database):
     def has_triggers(self, table: str) -> bool:
         return any(sql.upper().startswith("CREATE TRIGGER") for sql in self._statements(table))
 
-    def _create(self, table: str, definitions: list[str], columns: Sequence[Column]) -> None:
+    def _create(self, table: str, definitions: list[str], columns: Sequence[TableColumn]) -> None:
         self.run(f"CREATE TABLE {self.table(table)} /* {MADE_HERE} */ ({', '.join(definitions)})")
 
-    def redefine(self, table: str, old: Column, new: Column) -> None:
+    def redefine(self, table: str, old: TableColumn, new: TableColumn) -> None:
         """SQLite alters no column, so the table is made anew."""
         create, *attached = self._statements(table)
         head, found, tail = create.rpartition(self.definition(old))
@@ -102,18 +102,18 @@ class Sqlite(Database):
         for statement in ("DROP TABLE composer_rows", *attached, "RELEASE redefine"):
             self.run(statement)
 
-    def definition(self, column: Column) -> str:
+    def definition(self, column: TableColumn) -> str:
         comment = f"/* {GUESSED}{column.guess} */" if column.guess else ""
         nulls = "" if column.nullable else "NOT NULL"
         # A comment at the very end would be left out of ADD COLUMN.
         declared = column.declared or ("NULL" if comment and not nulls else "")
         return " ".join(filter(None, (self.name(column.name), comment, declared, nulls)))
 
-    def source_columns(self, table: str) -> list[Column]:
+    def source_columns(self, table: str) -> list[TableColumn]:
         """A column with no type converts no value, and so does a BLOB."""
         return [column._replace(declared=column.declared or "blob") for column in self.columns(table)]
 
-    def result_columns(self, query: str, values: Sequence[Any]) -> list[Column]:
+    def result_columns(self, query: str, values: Sequence[Any]) -> list[TableColumn]:
         """A query around it would rename a column that comes twice."""
         with self.streaming(query, values, is_query=True) as cursor:
             return self.described(cursor)

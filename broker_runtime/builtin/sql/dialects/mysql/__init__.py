@@ -11,7 +11,7 @@ import pymysql
 from pymysql.cursors import SSCursor
 
 from broker_runtime.builtin.net.retries import Unavailable
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import (
     CONNECT_SECONDS,
     GUESSED,
@@ -49,7 +49,7 @@ COLUMNS = f"""
 TEXT = "longtext character set utf8mb4"
 
 
-class Stream(SSCursor):
+class Unbuffered(SSCursor):
     def close(self) -> None:
         """PyMySQL would first read every row that is left."""
 
@@ -98,11 +98,11 @@ class MySql(Database):
             self.run("DO release_lock(?)", self.turn)
             self.turn = ""
 
-    def columns(self, table: str) -> list[Column]:
+    def columns(self, table: str) -> list[TableColumn]:
         rows = self.run(COLUMNS, *_schema_and_name(table))
         checks = self._checks(table) if self.is_mariadb and rows else set()
         return [
-            Column(
+            TableColumn(
                 name,
                 "json" if f"json_valid({self.quoted(name)})" in checks else _with_collation(declared, collation),
                 bool(nullable),
@@ -156,7 +156,7 @@ class MySql(Database):
                 f"its rows. Run: ALTER TABLE {table} ENGINE = InnoDB"
             )
 
-    def _create(self, table: str, definitions: list[str], columns: Sequence[Column]) -> None:
+    def _create(self, table: str, definitions: list[str], columns: Sequence[TableColumn]) -> None:
         statement = f"CREATE TABLE {self.table(table)} ({', '.join(definitions)}"
         try:
             self.run(f"{statement}) COMMENT '{MADE_HERE}'")
@@ -166,10 +166,10 @@ class MySql(Database):
             # As MySQL itself does under sql_generate_invisible_primary_key.
             self.run(f"{statement}, my_row_id serial INVISIBLE PRIMARY KEY) COMMENT '{MADE_HERE}'")
 
-    def redefine(self, table: str, old: Column, new: Column) -> None:
+    def redefine(self, table: str, old: TableColumn, new: TableColumn) -> None:
         self.run(f"ALTER TABLE {self.table(table)} MODIFY {self.definition(new)}")
 
-    def definition(self, column: Column) -> str:
+    def definition(self, column: TableColumn) -> str:
         # Without a NULL or a default of its own, older MariaDB makes a timestamp that updates itself.
         nulls = " NULL" if column.nullable else " DEFAULT 0" if column.word == "timestamp" else ""
         return super().definition(column) + nulls + f" COMMENT '{GUESSED}{column.guess}'" * bool(column.guess)
@@ -188,7 +188,7 @@ class MySql(Database):
         self.turn = f"composer.{name}"
         self.run("DO get_lock(?, ?)", self.turn, A_YEAR)
 
-    def result_columns(self, query: str, values: Sequence[Any]) -> list[Column]:
+    def result_columns(self, query: str, values: Sequence[Any]) -> list[TableColumn]:
         """Only the query itself, and no other around it, tells which table's column each of them is."""
         if re.search(r"\b(limit|fetch)\b", query, re.IGNORECASE):
             query = f"SELECT * FROM ({query}\n) AS source LIMIT 0"
@@ -208,16 +208,16 @@ class MySql(Database):
             for column, origin in zip(self.described(cursor), origins, strict=True)
         ]
 
-    def described(self, cursor: Any) -> list[Column]:
+    def described(self, cursor: Any) -> list[TableColumn]:
         return list(map(results.column_of, cursor._result.fields))
 
-    def exactly(self, column: Column) -> str:
+    def exactly(self, column: TableColumn) -> str:
         """The server would round a FLOAT to six digits."""
         name = self.name(column.name)
         return f"{name} + 0e0 AS {name}" if column.word == "float" else name
 
     def streaming_cursor(self, is_query: bool) -> Any:
-        return self.connection.cursor(Stream)
+        return self.connection.cursor(Unbuffered)
 
     def insert(self, table: str, names: Sequence[str], columns: list[list[Any]], upsert: Upsert | None) -> None:
         """Spelling values a column at a time is several times as fast as PyMySQL's `executemany`."""

@@ -6,7 +6,7 @@ from typing import Any
 from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import conversions
 
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 
 _BINARY = 63  # in place of a character set
 _MOST_PLACES = 6
@@ -21,8 +21,8 @@ _PLAIN = {
 }  # fmt: skip
 
 
-def column_of(field: Any) -> Column:
-    return Column(field.name, _declared(field))
+def column_of(field: Any) -> TableColumn:
+    return TableColumn(field.name, _declared(field))
 
 
 def origin_of(field: Any) -> tuple[str, str]:
@@ -31,7 +31,7 @@ def origin_of(field: Any) -> tuple[str, str]:
     return f"{schema}.{field.org_table}" if schema and field.org_table else field.org_table, field.org_name
 
 
-def refined(column: Column, stored: Column | None) -> Column:
+def refined(column: TableColumn, stored: TableColumn | None) -> TableColumn:
     """With the table's own type, which tells more. The kinds differ where an alias looks like another column."""
     if stored is None or stored.type("mysql", True).kind != column.type("mysql", True).kind:
         return column

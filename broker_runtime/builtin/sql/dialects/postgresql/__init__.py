@@ -5,7 +5,7 @@ Nothing outlasts a transaction: no setting, lock or prepared statement. So a poo
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import Literal
 
 from broker_runtime.builtin.net.retries import Unavailable
-from broker_runtime.builtin.sql.columns import Column
+from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import (
     GUESSED,
     LOCK_SECONDS,
@@ -28,6 +28,7 @@ from broker_runtime.builtin.sql.database import (
 from broker_runtime.builtin.sql.dialects.postgresql import catalog, loaders
 from broker_runtime.builtin.sql.dialects.postgresql.parameters import parameters_of, schema_of
 from broker_runtime.builtin.sql.dialects.postgresql.spelling import as_csv, as_texts
+from broker_runtime.data.arrays import is_arrow, to_list
 from broker_runtime.errors import RunError
 
 PASSING = ("08", "40", "53300", "55P03", "57P", "25P03")  # connection, deadlock, too many clients, lock, shutdown
@@ -39,8 +40,8 @@ KEY_TWICE = "21000"
 COPY_ROWS = 1000
 NAME_BYTES = 63
 LOCK_CLASS = 0x436F6D70
-BEGIN = (
-    "BEGIN; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';"
+SETTINGS = (
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';"
     f"SET LOCAL extra_float_digits = 3; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
     "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_keepalives_idle = 30;"
     "SET LOCAL cursor_tuple_fraction = 1"
@@ -85,8 +86,8 @@ class PostgreSql(Database):
                 return super().execute(sql, values)
         return super().execute(sql, values)
 
-    def begin(self) -> None:
-        super().execute(BEGIN, ())
+    def begin(self, one_snapshot: bool = False) -> None:
+        super().execute(f"BEGIN{' ISOLATION LEVEL REPEATABLE READ' * one_snapshot}; {SETTINGS}", ())
         self._targets.clear()
         if self.schema:
             self.run("SELECT set_config('search_path', ?, true)", self.schema)
@@ -96,9 +97,9 @@ class PostgreSql(Database):
     def check_at_once(self) -> None:
         self.run("SET CONSTRAINTS ALL IMMEDIATE")
 
-    def columns(self, table: str) -> list[Column]:
+    def columns(self, table: str) -> list[TableColumn]:
         rows = self.run(catalog.COLUMNS, self._plain_table(table))
-        return [Column(*row[:5])._replace(guess=guess_in(row[5])) for row in rows]
+        return [TableColumn(*row[:5])._replace(guess=guess_in(row[5])) for row in rows]
 
     def primary_key(self, table: str) -> tuple[str, ...]:
         return next((tuple(names) for names, primary in self._keys(table) if primary), ())
@@ -120,19 +121,19 @@ class PostgreSql(Database):
         if not 0 < len(column.encode()) <= NAME_BYTES:
             raise Refused(f'PostgreSQL allows names of 1 to {NAME_BYTES} bytes, so no column can be named "{column}"')
 
-    def _create(self, table: str, definitions: list[str], columns: Sequence[Column]) -> None:
+    def _create(self, table: str, definitions: list[str], columns: Sequence[TableColumn]) -> None:
         with self._transaction():
             self.run(f"CREATE TABLE {self.table(table)} ({', '.join(definitions)})")
             self.run(f"COMMENT ON TABLE {self.table(table)} IS '{MADE_HERE}'")
             for column in columns:
                 self._note_guess(table, column)
 
-    def add_column(self, table: str, column: Column) -> None:
+    def add_column(self, table: str, column: TableColumn) -> None:
         with self._transaction():
             super().add_column(table, column)
             self._note_guess(table, column)
 
-    def redefine(self, table: str, old: Column, new: Column) -> None:
+    def redefine(self, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.name(new.name)
         alter = f"ALTER TABLE {self.table(table)} ALTER {name}"
         with self._transaction():
@@ -156,15 +157,17 @@ class PostgreSql(Database):
         self.run(f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, ?::int)", _number(name))
         self.run(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
 
-    def result_columns(self, query: str, values: Sequence[Any]) -> list[Column]:
+    def result_columns(self, query: str, values: Sequence[Any]) -> list[TableColumn]:
         with self.streaming(query, values, is_query=True) as cursor:
             return self.described(cursor)
 
-    def described(self, cursor: Any) -> list[Column]:
+    def described(self, cursor: Any) -> list[TableColumn]:
         result = cursor.pgresult
         places = range(result.nfields)
         types = self.run(catalog.TYPE_NAMES, list(map(result.ftype, places)), list(map(result.fmod, places)))
-        return [Column(column.name, declared) for column, (declared,) in zip(cursor.description, types, strict=True)]
+        return [
+            TableColumn(column.name, declared) for column, (declared,) in zip(cursor.description, types, strict=True)
+        ]
 
     def streaming_cursor(self, is_query: bool) -> Any:
         if is_query:
@@ -191,9 +194,9 @@ class PostgreSql(Database):
         try:
             with self.explained():
                 if takes_copy and not upsert:
-                    self._copy(table, names, columns)
+                    self._copy(table, names, *_spelled(columns, [types[name] for name in names]))
                 else:
-                    self._insert(self._insert_statement(table, names, types, upsert), columns)
+                    self._insert(self._insert_statement(table, names, types, upsert), list(map(to_list, columns)))
         finally:
             self._writing = False
 
@@ -209,12 +212,11 @@ class PostgreSql(Database):
         self.run(f"ANALYZE {scratch}")
         super().delete_missing(table, scratch, key)
 
-    def _copy(self, table: str, names: Sequence[str], columns: list[list[Any]]) -> None:
-        sql = f"COPY {self._plain_table(table)} ({', '.join(map(self.quoted, names))}) FROM STDIN (FORMAT csv)"
+    def _copy(self, table: str, names: Sequence[str], format: str, parts: Iterable[bytes]) -> None:
+        sql = f"COPY {self._plain_table(table)} ({', '.join(map(self.quoted, names))}) FROM STDIN (FORMAT {format})"
         with self.connection.cursor().copy(sql) as copy:
-            # In parts, so that the server works on one while the next is spelled out.
-            for start in range(0, len(columns[0]), COPY_ROWS):
-                copy.write(as_csv([column[start : start + COPY_ROWS] for column in columns]))
+            for part in parts:
+                copy.write(part)
 
     def _insert(self, statement: str, columns: list[list[Any]]) -> None:
         """One statement may not change a row twice, so rows that share a key go in one half after the other."""
@@ -249,7 +251,7 @@ class PostgreSql(Database):
         differs = f" WHERE ROW({old})::text <> ROW({new})::text" * upsert.spares_equal
         return f" ON CONFLICT ({self.names(upsert.key)}) DO UPDATE SET {updates}{differs}"
 
-    def _note_guess(self, table: str, column: Column) -> None:
+    def _note_guess(self, table: str, column: TableColumn) -> None:
         if column.guess:
             comment = Literal(GUESSED + column.guess).as_string()
             self.run(f"COMMENT ON COLUMN {self.table(table)}.{self.name(column.name)} IS {comment}")
@@ -270,6 +272,18 @@ class PostgreSql(Database):
 
     def _plain_table(self, table: str) -> str:
         return ".".join(map(self.quoted, table.split(".")))
+
+
+def _spelled(columns: list[Any], types: list[str]) -> tuple[str, Iterable[bytes]]:
+    """COPY's format and its data. That is in parts, so that the server works on one while the next is spelled out."""
+    if is_arrow(columns[0]):
+        from broker_runtime.builtin.sql.dialects.postgresql import binary_copy
+
+        if all(map(binary_copy.takes, columns, types)):  # a column may have been widened since they were logged
+            return "binary", binary_copy.parts_of(columns)
+    lists = list(map(to_list, columns))
+    starts = range(0, len(lists[0]), COPY_ROWS)
+    return "csv", (as_csv([column[start : start + COPY_ROWS] for column in lists]) for start in starts)
 
 
 def _number(name: str) -> int:
