@@ -29,7 +29,7 @@ from broker_runtime.foreign.loading import load_brick
 from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply, on_request_paths
 from broker_runtime.serving.models.settings import settings_of
 from broker_runtime.system.logs import hide_variables, show_as_own, start_logging
-from broker_runtime.system.process import leave
+from broker_runtime.system.process import clear_up_after_last_life, leave
 from broker_runtime.system.signals import heed
 from broker_runtime.system.variables import fill
 
@@ -53,6 +53,7 @@ ROLES = {
 def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes) -> NoReturn:
     # Python would take a brick that was edited twice within a second for unchanged.
     sys.dont_write_bytecode = True
+    clear_up_after_last_life()
     placement, app = Placement.from_environment(), folder / "app"
     try:
         blueprint, load = read_blueprint(Path(placement.blueprint)), partial(load_brick, entry, app) if entry else None

@@ -31,6 +31,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache: str = "/composer/cache"  # of bricks' results
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
     fresh: bool = False  # discard the stored run, once for this launch
+    forget: str = ""  # the components, with commas between, whose state this launch drops
     replay: bool = False  # feed the dead letters in, in place of the sources
     evictable: bool = False  # on a cluster, SIGTERM to one member is a crash to recover from, not a stop
     log_format: str = "text"  # or "json"

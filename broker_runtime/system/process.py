@@ -9,14 +9,20 @@ import sys
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from broker_runtime.system.strays import end_descendants
+
 # Read when Python and gRPC start, so each target sets them. Large buffers are reused, and not mapped afresh.
 ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
+    "PYTHONHASHSEED": "0",  # state may hold the hash of a text
     "GRPC_VERBOSITY": "NONE",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 
+RUNNERS_POOL = "composer"  # begins the names of our own pools' threads, which tells them from a brick's
+
+_AGAIN = "COMPOSER_STARTED_OVER"
 _STARTED_IN = os.getcwd()  # noqa: PTH109
 _STARTED_WITH = dict(os.environ)
 
@@ -46,7 +52,13 @@ def start_over(**variables: str) -> NoReturn:
     _flush()
     os.chdir(_STARTED_IN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _STARTED_WITH | variables)
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _STARTED_WITH | variables | {_AGAIN: "1"})
+
+
+def clear_up_after_last_life() -> None:
+    """Only after `start_over`, as until then a pool would replace each worker that was ended."""
+    if os.environ.pop(_AGAIN, ""):
+        end_descendants()
 
 
 def leave(status: int) -> NoReturn:

@@ -65,6 +65,7 @@ build_options = _together(
 
 run_options = _together(
     click.option("--fresh", is_flag=True, help="Discard the stored state, and begin anew."),
+    click.option("--forget", multiple=True, metavar="COMPONENT", help="Discard the stored state of this one alone."),
     click.option("--resume", is_flag=True, help="In a book, leave out what succeeded last time."),
     click.option("--json-logs", is_flag=True, help="Log one JSON object a line."),
 )
@@ -81,7 +82,11 @@ def build_settings(labels: tuple[str, ...], **options: Any) -> "BuildSettings":
     return BuildSettings(labels=dict(label.partition("=")[::2] for label in labels), **options)
 
 
-def run_settings(fresh: bool, resume: bool, json_logs: bool) -> RunSettings:
+def run_settings(file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool) -> RunSettings:
+    if forget:
+        from composer.spec.books import refuse_books
+
+        refuse_books(file)
     if fresh and resume:
         raise click.UsageError("--resume goes on, and --fresh begins anew. Give one of them.")
-    return RunSettings(fresh=fresh, resume=resume, json_logs=json_logs)
+    return RunSettings(fresh=fresh, forget=",".join(forget), resume=resume, json_logs=json_logs)

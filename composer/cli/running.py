@@ -18,13 +18,14 @@ commands = click.Group()
 @file_argument
 @run_options
 @click.option("--watch", is_flag=True, help="Run it again whenever it, or one of its bricks, is saved.")
-def run_command(file: Path, fresh: bool, resume: bool, json_logs: bool, watch: bool) -> None:
+def run_command(file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool, watch: bool) -> None:
     """Run FILE as local processes, with no Docker."""
-    settings = run_settings(fresh, resume, json_logs)
+    settings = run_settings(file, fresh, forget, resume, json_logs)
     if watch:
         from composer.workflows.watch import run_on_every_save
 
-        return run_on_every_save(file, ["--fresh"] * fresh + ["--json-logs"] * json_logs)
+        flags = ["--fresh"] * fresh + [f"--forget={name}" for name in forget] + ["--json-logs"] * json_logs
+        return run_on_every_save(file, flags)
     if file.suffix == ".py":
         from composer.flow.driver import run_driver
 
@@ -38,11 +39,13 @@ def run_command(file: Path, fresh: bool, resume: bool, json_logs: bool, watch: b
 @build_options
 @click.option("-d", "--detach", is_flag=True, help="Start the containers and return.")
 @run_options
-def up_command(file: Path, detach: bool, fresh: bool, resume: bool, json_logs: bool, **options: Any) -> None:
+def up_command(
+    file: Path, detach: bool, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool, **options: Any
+) -> None:
     """Build, run in containers, and exit with the run's own status."""
     from composer.workflows.up import up
 
-    sys.exit(up(file, build_settings(**options), run_settings(fresh, resume, json_logs), detach))
+    sys.exit(up(file, build_settings(**options), run_settings(file, fresh, forget, resume, json_logs), detach))
 
 
 @commands.command("stop")

@@ -53,7 +53,8 @@ class RunningFlow(notes.NodeHandle):
         self._process = Child(launcher, env=os.environ | {SOCKETS: self._sockets}, stdin=subprocess.PIPE)
         self.unfinished.append(self)
         assert self._process.stdin
-        pickle.dump((plan, RunSettings(fresh=fresh, json_logs=self.settings.json_logs)), self._process.stdin)
+        settings = RunSettings(fresh=fresh, forget=self.settings.forget, json_logs=self.settings.json_logs)
+        pickle.dump((plan, settings), self._process.stdin)
         self._process.stdin.flush()
 
     def wait(self) -> None:

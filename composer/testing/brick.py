@@ -23,7 +23,7 @@ from broker_runtime.data.codec.columns import to_rows
 from broker_runtime.data.codec.packets import encode
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.cache.results import Results
-from broker_runtime.engine.state.places import users_modules
+from broker_runtime.engine.state.code.users_code import users_modules
 from broker_runtime.engine.step.brick_state import Tracking
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.loading import Entry
@@ -148,13 +148,13 @@ def _imported(brick: Any) -> Iterator[Any]:
 
 def _polled(setting: Setting, brick: Any) -> Setting:
     node = msgspec.structs.replace(setting.node, live=True, poll=0.0)
-    return replace(setting, node=node, tracking=Tracking(Path(inspect.getfile(brick)).parent, guarded=None))
+    return replace(setting, node=node, tracking=_tracking(brick))
 
 
 def _cached(setting: Setting, brick: Any, folder: Path) -> Setting:
     has_packets = bool(setting.blueprint.connections)
     caching = caching_for(brick, shape_of(brick, not has_packets), has_packets)
-    node, tracking = msgspec.structs.replace(setting.node, cache=caching), Tracking(Path(inspect.getfile(brick)).parent)
+    node, tracking = msgspec.structs.replace(setting.node, cache=caching), replace(_tracking(brick), guarded=())
     return replace(
         setting, node=node, tracking=setting.tracking or tracking, cache=Results(folder, node, setting.options)
     )
@@ -183,10 +183,13 @@ def _setting(brick: Any, options: dict[str, Any], inlet: bool, node: Node) -> Se
             f'"{name}" is not an option of {brick.__name__}.{suggestion(name, declared, "Its options are")}'
         )
     inputs = [] if inlet else [Connection(source="test", target="brick")]
-    # A run would go back to a checkpoint to learn what a batch changes. Here, all is saved before each one.
-    tracking = (
-        Tracking(Path(inspect.getfile(brick)).parent, guarded=None) if shape.batch or node.in_flight > 1 else None
-    )
+    is_tracked = shape.batch or node.in_flight > 1 or node.on_error.retries
+    tracking = _tracking(brick) if is_tracked else None
     return Setting(
         Blueprint(name="test", nodes=[node], connections=inputs), node, defaults | options, tracking=tracking
     )
+
+
+def _tracking(brick: Any) -> Tracking:
+    """A run may go back to a checkpoint to undo a call. Here, all is saved before each one."""
+    return Tracking(Path(inspect.getfile(brick)).parent, guarded=None, remakes_unknown=True)

@@ -67,6 +67,7 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         solution=in_profile(plan.file.name),
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
+        forget=settings.forget,
         replay=settings.replay,
         log_format=settings.log_format,
         patience=Placement.from_environment().patience,

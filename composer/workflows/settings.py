@@ -7,6 +7,7 @@ from pathlib import Path
 @dataclass(frozen=True)
 class RunSettings:
     fresh: bool = False
+    forget: str = ""  # components, with commas between
     resume: bool = False  # of a book; a solution resumes unasked
     replay: bool = False
     json_logs: bool = False

@@ -36,7 +36,9 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
     else:
         refuse_to_start(subject)
     deployment = _take_over(job, load(job))
-    launch = Placement(launch=os.urandom(8).hex(), fresh=settings.fresh, log_format=settings.log_format)
+    launch = Placement(
+        launch=os.urandom(8).hex(), fresh=settings.fresh, forget=settings.forget, log_format=settings.log_format
+    )
     env = _environment_of(launch) | {RESUME: str(int(settings.resume))}
 
     if isinstance(subject, Plan):

@@ -22,7 +22,7 @@ def run_on_every_save(file: Path, options: list[str]) -> None:
     with suppress(KeyboardInterrupt):
         while True:
             _run_until_saved(file, options)
-            options = [option for option in options if option != "--fresh"]
+            options = [option for option in options if not option.startswith(("--fresh", "--forget"))]
 
 
 def _run_until_saved(file: Path, options: list[str]) -> None:

@@ -30,6 +30,7 @@ PAUSE_SHARE = 0.04
 MOST_CRASHES = 5  # of one member, with no checkpoint between them
 STOP_PATIENCE = 25.0
 LINGER = 10.0
+UNSAVEABLE_MEND = "Keep it in a form that can be pickled, or list it in TRANSIENT if `setup` makes it anew."
 
 
 class Coordinator:
@@ -197,12 +198,15 @@ class Coordinator:
         self._tell_all(control.Repause(self._number, hand_in))
 
     def _complete(self, snapshots: dict[str, Snapshot]) -> None:
+        has_state = any(snapshot.saved for snapshot in snapshots.values())
         for member, snapshot in snapshots.items():
+            snapshot.unsaveable = snapshot.unsaveable or (snapshot.remade if has_state else "")
             if snapshot.unsaveable and self.endless:
-                mend = "Keep it in a form that can be pickled, or list it in TRANSIENT if `setup` makes it anew."
-                return self.close("failed", f"{member}: {snapshot.unsaveable}. {mend}")
+                return self.close("failed", f"{member}: {snapshot.unsaveable}. {UNSAVEABLE_MEND}")
             if snapshot.unsaveable:
-                logging.info("%s: %s, so a crash would start the run over.", member, snapshot.unsaveable)
+                logging.info(
+                    "%s: %s, so a crash would start the run over. %s", member, snapshot.unsaveable, UNSAVEABLE_MEND
+                )
         whole = not any(snapshot.declined or snapshot.unsaveable for snapshot in snapshots.values())
         if whole:
             self.ledger.store_checkpoint(self._number, snapshots, self.roster.seats)

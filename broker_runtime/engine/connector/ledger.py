@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.carrying import carried_on
+from broker_runtime.engine.connector.forgetting import forgetting, without
 from broker_runtime.engine.connector.origins import Origins, as_first_seen, origins_of, refuse_other_source, to_run_anew
 from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
 from broker_runtime.engine.connector.resumption import resumes, sharing_of
@@ -45,6 +46,8 @@ class Ledger:
 
     def choose_run(self, seats: dict[str, Seat]) -> None:
         """Go on with the stored run, or begin a new one. Raises RunError where neither will do."""
+        if self._has_to_forget():
+            self.run, self.checkpoint = forgetting(self._launch.forget, self.run, self.checkpoint, self._blueprint)
         fingerprint, origins = self._fingerprint(seats), origins_of(self._blueprint, seats)
         if not resumes(self.run, self.checkpoint, self._blueprint, self.endless, fingerprint, self._launch.id):
             self._begin_run(fingerprint, origins)
@@ -64,7 +67,10 @@ class Ledger:
         self.started = True
 
     def begin_generation(self) -> None:
-        self._store(replace(self.run, generation=self.run.generation + 1, launch=self._launch.id, verdict=None))
+        if self._has_to_forget() and self.checkpoint.number:
+            self._world.save(self.checkpoint)
+        run = replace(self.run, launch=self._launch.id, forgot=self._launch.forget)
+        self._store(replace(run, generation=run.generation + 1, verdict=None))
         self.set_aside = Counter(self.checkpoint.set_aside)
 
     def state_of(self, member: str) -> bytes:
@@ -117,7 +123,8 @@ class Ledger:
         run = Run(self._world.new_id(), fingerprint=fingerprint, endless=self.endless)
         if not self._launch.replay:
             run.incremental = self._blueprint.incremental
-            run.carried = carried_on(self.run, self.checkpoint, self._blueprint)
+            forgotten = self._launch.forget if self._has_to_forget() else ()
+            run.carried = without(forgotten, carried_on(self.run, self.checkpoint, self._blueprint))
             run.origins = origins
             for node in self._blueprint.nodes:
                 if node.member(0) in run.carried:
@@ -137,6 +144,13 @@ class Ledger:
             for name in sorted(name for name in self.anew if not self._blueprint.inputs(name)):
                 logging.info("Reading %s again.", name)
         self._origins = now
+
+    def _has_to_forget(self) -> bool:
+        """Once for a launch; and where launches have no id, once for as long as the same names are given."""
+        return bool(self._launch.forget) and (self.run.launch, self.run.forgot) != (
+            self._launch.id,
+            self._launch.forget,
+        )
 
     def _forget_removed_letters(self) -> None:
         """Those that were replayed or deleted while the run was stopped."""

@@ -30,6 +30,7 @@ class Run(Struct):
     restarts: dict[str, int] = field(default_factory=dict)
     published: int = 0  # the last checkpoint that is known to be published in full
     resumable: bool = True
+    forgot: tuple[str, ...] = ()  # the components whose state that launch has dropped
     verdict: Verdict | None = None
     incremental: list[str] = []  # the members whose position the next run takes over
     carried: dict[str, bytes] = {}  # their states at the end of the last finished run

@@ -30,7 +30,7 @@ def resumes(
     if changes := _unfit_changes(checkpoint, blueprint, endless):
         raise RunError(
             f"This endless run cannot go on with its state: {'; '.join(changes)}. "
-            "Undo that, or start with --fresh to discard the state."
+            "Undo that; or start with --forget COMPONENT to discard the state of one, or --fresh for all."
         )
     return endless
 

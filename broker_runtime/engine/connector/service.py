@@ -50,7 +50,8 @@ class ConnectorServer:
         self.letters = FileLetterBox(
             LetterFiles(Path(placement.dead_letters), placement.solution), blueprint, placement.replay
         )
-        launch = Launch(placement.launch, placement.replay, placement.patience)
+        forget = tuple(filter(None, map(str.strip, placement.forget.split(","))))
+        launch = Launch(placement.launch, placement.replay, placement.patience, forget)
         try:
             self.coordinator = Coordinator(blueprint, launch, *self._stored(), self)
         except RunError as error:

@@ -12,6 +12,7 @@ class Launch:
     id: str = ""
     replay: bool = False
     patience: float = 120.0
+    forget: tuple[str, ...] = ()  # components
 
 
 class LetterBox(Protocol):

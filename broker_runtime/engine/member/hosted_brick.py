@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets, Role
+from broker_runtime.engine.member.tracking import tracking_of
 from broker_runtime.engine.step.blame import Blame
-from broker_runtime.engine.step.brick_state import CannotUndo, Tracking
+from broker_runtime.engine.step.brick_state import CannotUndo
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
@@ -36,9 +37,8 @@ class HostedBrick(Role):
         self, assignment: Assignment, outlets: Outlets, output: Output | None = None, blame: Blame | None = None
     ) -> None:
         super().__init__(assignment, outlets)
-        blindly = any(connection.grouping is None for connection in assignment.blueprint.inputs(self.node.name))
         guarded = None if self.GUARDS_ALL else os.environ.get(GUARDED_STATE, "").split()
-        tracking = Tracking(assignment.app, guarded, self.node.replicas if blindly else 1) if self.KEEPS_STATE else None
+        tracking = tracking_of(assignment, guarded) if self.KEEPS_STATE else None
         self._cache = _cache_of(assignment) if self.node.cache else None
         self.step = assignment.step(
             output or outlets.output, tracking=tracking, cache=self._cache, blame=blame, now=outlets.now
@@ -61,6 +61,7 @@ class HostedBrick(Role):
 
     def snapshot(self, finished: bool) -> bytes:
         self.saved_names, saved = self.step.snapshot(finished)
+        self.remade = self.step.brick.state.remade if self.step.brick.state else ""
         return msgspec.msgpack.encode(saved)
 
     def note(self) -> bytes:

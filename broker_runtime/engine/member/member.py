@@ -22,7 +22,7 @@ from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.link_output import LinkOutput
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Role
 from broker_runtime.engine.member.tap import Tap
-from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Counts, Order, Reporter, Start
 from broker_runtime.engine.wire.frames import Mark
@@ -227,7 +227,7 @@ class Member(ABC, Generic[R]):
             report.note = self.role.note()
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self._mark.end), report.counts, self._mark))
             report.saved, report.left_out = self.role.saved_names, self._left_out()
-            report.unfinished = self._unfinished()
+            report.unfinished, report.remade = self._unfinished(), self.role.remade
         except Declined:
             report.declined = True
         except Unsaveable as error:

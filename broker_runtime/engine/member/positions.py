@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 from broker_runtime.engine.member.role import Outlets
-from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.step import SavedBrick, Step
 

@@ -94,6 +94,7 @@ class Role(ABC):
     """Making one sets it up. That, and all that runs users' code, happens on the main thread."""
 
     saved_names: list[str] = []
+    remade = ""  # names the objects that its last snapshot has left out, though they may hold data
 
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         self.assignment = assignment

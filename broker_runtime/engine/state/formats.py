@@ -1,58 +1,85 @@
-"""The versions of saved state, and how an earlier one is read. A pickle names modules, so a move is a new version.
+"""Saved state as it is stored. A pickle names modules, so moving a class that may lie in one is a new version.
 
-1  A bare pickle, from release 0.1.0.
-2  A header, and the modules where they are now.
+1  From release 0.1.0: a bare pickle of the changed names and their values. See format_1.py.
+2  A pickle of the `Outline`, one of the `Saved` changes, and the gaps that secrets have left in them.
 """
 
-import importlib
 import io
 import pickle
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
+
+from broker_runtime.engine.state.secrets import Gap, Secrets
 from broker_runtime.errors import RunError
 
 FORMAT_VERSION = 2
 _MAGIC = b"STATE"
-HEADER = _MAGIC + bytes([FORMAT_VERSION])
-
-_RUNTIME = "broker_runtime."
-_MOVED_SINCE_1 = {
-    "codec": "data.codec",
-    "dead_letters": "data.dead_letters",
-    "dialects": "foreign",
-    "library": "builtin.bricks",
-    "schema.types": "api.types",
-    "schema": "data.schema",
-    "state": "engine.state",
-    "times": "data.times",
-}
+_END = 4 + len(_MAGIC) + 1  # the length of the gaps, the magic and the version; at the end, to spare a copy
 
 
-def load(data: bytes) -> Any:
-    if not data.startswith(_MAGIC):
-        return load_format_1(data)
-    version = data[len(_MAGIC)]
+class Way(NamedTuple):
+    """How an object of the baseline is found again. Its number is its place in the outline."""
+
+    owner: int | None  # the number of what holds it; None for a root
+    form: str
+    key: Any
+    inner: tuple[Any, ...]
+    shape: str  # what it must still be
+    kind: tuple[str, str]  # the module and the name of its class
+    address: str
+
+
+class Outline(NamedTuple):
+    """What stays the same from one checkpoint to the next."""
+
+    ways: list[Way]
+    modules: list[str]
+    fields: dict[int, list[str]]  # of each of the user's classes, by its number
+    stored: set[str]  # every global and attribute that the code sets
+    recipes: dict[str, bytes]  # of what was drawn, by name
+    hash_probe: int
+
+
+class Saved(NamedTuple):
+    patches: list[tuple[int, str, Any]]  # an object's number, a form, and the delta
+    fillings: list[tuple[int, str, Any]]  # an object's number, how it is refilled, and with what
+    drawn_entries: list[tuple[str, int, str, Any, Any]]  # the recipe's name, the number, a form, a key and its value
+    drawn_fillings: list[tuple[str, int, str, Any]]
+    generators: dict[str, Any]
+
+
+def dump_outline(outline: Outline) -> bytes:
+    return pickle.dumps((list(map(tuple, outline.ways)), *outline[1:]), pickle.HIGHEST_PROTOCOL)
+
+
+def load_outline(file: io.BytesIO) -> Outline:
+    ways, *rest = pickle.load(file)
+    return Outline([Way(*way) for way in ways], *rest)
+
+
+def seal(file: io.BytesIO, secrets: Secrets) -> bytes:
+    data, gaps = secrets.cut_out(file.getvalue())
+    listed = msgspec.msgpack.encode(gaps)
+    end = listed + len(listed).to_bytes(4, "little") + _MAGIC + bytes([FORMAT_VERSION])
+    if gaps:
+        return data + end
+    del data  # the file's buffer is then its own again
+    file.write(end)
+    return file.getvalue()
+
+
+def version_of(data: bytes) -> int:
+    version = data[-1] if data.endswith(_MAGIC, 0, -1) else 1
     if version > FORMAT_VERSION:
         raise RunError(
             f"Its saved state has format {version}, and this Composer reads up to {FORMAT_VERSION}. "
             "Upgrade Composer, or start with --fresh to discard it."
         )
-    return pickle.loads(memoryview(data)[len(HEADER) :])
+    return version
 
 
-def load_format_1(data: bytes) -> Any:
-    return _Format1(io.BytesIO(data)).load()
-
-
-class _Format1(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("cloudpickle") and name == "subimport":  # a module that a lambda uses
-            return lambda used: importlib.import_module(_present_name(used))
-        return super().find_class(_present_name(module), name)
-
-
-def _present_name(module: str) -> str:
-    for old, new in _MOVED_SINCE_1.items():
-        if f"{module}.".startswith(f"{_RUNTIME}{old}."):
-            return module.replace(_RUNTIME + old, _RUNTIME + new, 1)
-    return module
+def unseal(data: bytes, secrets: Secrets) -> io.BytesIO:
+    start = -_END - int.from_bytes(data[-_END:][:4], "little")
+    gaps = msgspec.msgpack.decode(data[start:-_END], type=list[Gap])
+    return io.BytesIO(secrets.put_in(data[:start], gaps) if gaps else data)

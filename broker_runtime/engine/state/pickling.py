@@ -1,139 +1,204 @@
-"""Pickles state, with references in place of what `setup` opens anew: connections, files, locks and clients."""
+"""Pickles state with references in place of the objects that `setup` makes anew.
+
+The pickler is told that it has written those objects already, so a reference costs nothing and keeps its identity.
+"""
 
 import hashlib
 import io
 import pickle
-import queue
 import sys
-from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType, SimpleNamespace
-from typing import Any
+import threading
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from broker_runtime.engine.state import formats
+from broker_runtime.engine.state.forms import CONTENT, QUEUED, QUEUES
+from broker_runtime.engine.state.kinds import is_resource, lineage
 
-_CONTAINERS = (dict, list, set, tuple, SimpleNamespace, FunctionType, MethodType, type)
-_reopened: dict[str, Any] = {}
+_RAW = frozenset({"_io._IOBase", "_socket.socket"})
+_IN_MEMORY = frozenset({"_io.StringIO", "_io.BytesIO"})
 
 
-class _Digest:
+class Digest(NamedTuple):
+    hash: bytes
+    size: int
+
+
+class Memo:
+    """The objects that are referred to by their number."""
+
+    def __init__(self, objects: Sequence[Any], by_value: Collection[int] = ()) -> None:
+        """Those whose ids are in `by_value` keep their number, but are not referred to."""
+        self.objects = objects
+        known = [object() if id(it) in by_value else it for it in objects]
+        self._ids = set(map(id, known))
+        self._template = pickle.Pickler(io.BytesIO())
+        self._template.memo = {id(it): (number, it) for number, it in enumerate(known)}
+        self._preamble = b"".join(map(_memorize, range(len(objects))))
+
+    def dump(self, value: Any, file: io.BytesIO) -> None:
+        file.write(self._preamble)
+        self._pickler(file, for_digest=False).dump(value)
+
+    def digest(self, value: Any) -> Digest:
+        hashing = _Hashing()
+        self._pickler(hashing, for_digest=True).dump(value)
+        return Digest(hashing.hash.digest(), hashing.size)
+
+    def _pickler(self, file: Any, for_digest: bool) -> pickle.Pickler:
+        pickler = _Pickler(file, self._ids, for_digest)
+        pickler.memo = self._template.memo
+        return pickler
+
+
+class Loader(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, objects: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._objects = objects
+
+    def persistent_load(self, number: int) -> Any:
+        return self._objects[number]
+
+    def made(self) -> list[Any]:
+        """All that `load` has made."""
+        return list(self.memo.copy().values())[len(self._objects) :]
+
+
+def _memorize(number: int) -> bytes:
+    return pickle.BININT + number.to_bytes(4, "little") + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
+
+
+class _Hashing:
     def __init__(self) -> None:
-        self.hash = hashlib.sha1(usedforsecurity=False)
+        self.hash, self.size = hashlib.sha1(usedforsecurity=False), 0
 
     def write(self, data: bytes | pickle.PickleBuffer) -> None:
-        self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+        raw = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+        self.hash.update(raw)
+        self.size += len(raw)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: Any, keys: dict[int, str], adopt: Callable[[Any], None] | None = None) -> None:
+    def __init__(self, file: Any, known: Collection[int], for_digest: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._keys = keys
-        self._adopt = adopt
+        self._known, self._for_digest = known, for_digest
+        self._reducers: dict[type, Callable[[Any], Any] | None] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if self._adopt and id(value) not in self._keys:
-            self._adopt(value)
-        key = self._keys.get(id(value))
-        if isinstance(value, queue.Queue):
-            return _refilled, (key, type(value), value.maxsize, list(value.queue))
-        if key is not None:
-            return _lookup, (key,)
-        if isinstance(value, io.TextIOWrapper):
-            raise TypeError("cannot pickle an open file")  # cloudpickle would save a copy of its text
-        return super().reducer_override(value)
-
-
-class Pickles:
-    def __init__(self, fixtures: dict[str, Any], is_users: Callable[[type], bool]) -> None:
-        self._objects = dict(fixtures)
-        self._keys = {id(value): key for key, value in fixtures.items()}
-        self._is_users = is_users
-
-    def digest(self, value: Any) -> bytes | None:
-        """None where `value` cannot be pickled."""
         try:
-            return self._digest(value, None)
-        except Exception:
-            return None
+            reducer = self._reducers[type(value)]
+        except KeyError:
+            reducer = self._reducers[type(value)] = self._reducer_for(type(value))
+        return reducer(value) if reducer else NotImplemented
 
-    def first_digest(self, name: str, value: Any) -> bytes | None:
-        """The digest of what `setup` left, in which whatever cannot be pickled is taken to be opened by it."""
-        found = 0
+    def _reducer_for(self, kind: type) -> Callable[[Any], Any] | None:
+        names = lineage(kind)
+        if issubclass(kind, type):
+            return super().reducer_override  # type: ignore[no-any-return]
+        if kind is FunctionType:
+            return self._function
+        if "numpy.ndarray" in names and not self._for_digest:
+            return self._array
+        if not (_RAW.isdisjoint(names) or not _IN_MEMORY.isdisjoint(names)):
+            return _refuse  # cloudpickle would save a copy of a file's text
+        if self._for_digest and is_resource(kind) and "builtins.code" not in names:
+            return lambda resource: (int, (id(resource),))
+        if not QUEUES.isdisjoint(names):
+            return _queue
+        return next((reducer for name, reducer in _REDUCERS.items() if name in names), None)
 
-        def adopt(part: Any) -> None:
-            nonlocal found
-            if self._is_reopened(part):
-                found += 1
-                self._objects[f"{name}#{found}"] = part
-                self._keys[id(part)] = f"{name}#{found}"
+    def _function(self, function: FunctionType) -> Any:
+        """cloudpickle would give a lambda its own copy of the globals and of what it closes over."""
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        if "<" not in function.__qualname__ or getattr(module, "__dict__", None) is not function.__globals__:
+            return super().reducer_override(function)
+        settings = {name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__", "__qualname__")}
+        arguments = function.__code__, module, function.__closure__
+        return _make_function, arguments, settings | vars(function), None, None, _set_attributes
 
-        try:
-            plain = None if isinstance(value, queue.Queue) else self.digest(value)
-            return plain or self._digest(value, adopt)
-        except Exception:
-            return None
-
-    def dumps(self, value: Any) -> bytes:
-        file = io.BytesIO()
-        file.write(formats.HEADER)
-        _Pickler(file, self._keys).dump(value)
-        return file.getvalue()
-
-    def loads(self, data: bytes) -> Any:
-        _reopened.update(self._objects)
-        return formats.load(data)
-
-    def _digest(self, value: Any, adopt: Callable[[Any], None] | None) -> bytes:
-        digest = _Digest()
-        _Pickler(digest, self._keys, adopt).dump(value)
-        return digest.hash.digest()
-
-    def _is_reopened(self, value: Any) -> bool:
-        if isinstance(value, queue.Queue):
-            return True
-        if isinstance(value, _CONTAINERS) or self._is_users(type(value)) or holds_data(value):
-            return False
-        return type(value).__module__ != "collections" and self.digest(value) is None
+    def _array(self, array: Any) -> Any:
+        base = array.base
+        is_view = id(base) in self._known and type(base) is type(array) and base.flags.c_contiguous
+        if not is_view or array.dtype.hasobject:
+            return NotImplemented
+        offset = array.ctypes.data - base.ctypes.data
+        return type(array), (array.shape, array.dtype, base, offset, array.strides)
 
 
-def holds_data(value: Any) -> bool:
-    """Things that cannot be pickled, and that `setup` would not bring back as they are now."""
-    if is_memory_database(value):
-        return True
-    running = isinstance(value, Iterator) and not is_connection(value)
-    return running or isinstance(value, queue.SimpleQueue) or hasattr(type(value), "hexdigest")
+def _refuse(value: Any) -> Any:
+    raise TypeError(f"cannot pickle an open {'socket' if hasattr(value, 'recv') else 'file'}")
 
 
-def is_memory_database(value: Any) -> bool:
-    sqlite = sys.modules.get("sqlite3")
-    if sqlite is None or not isinstance(value, sqlite.Connection):
-        return False
-    try:
-        return not value.execute("PRAGMA database_list").fetchone()[2]
-    except sqlite.Error:
-        return False  # it is closed
+def _make_function(code: Any, module: Any, closure: tuple[CellType, ...] | None) -> FunctionType:
+    return FunctionType(code, vars(module), None, None, closure)
 
 
-def is_connection(value: Any) -> bool:
-    """A file, socket, database connection, cursor, lock or thread: no data of its own."""
-    kind = type(value)
-    if kind.__module__ in ("threading", "_thread"):
-        return True
-    closes = hasattr(kind, "close") and not isinstance(value, io.StringIO | io.BytesIO)
-    return closes and any(hasattr(kind, name) for name in ("fileno", "cursor", "execute"))
+def _set_attributes(owner: Any, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(owner, name, value)
 
 
-def _lookup(key: str) -> Any:
-    return _reopened[key]
+def _cell(cell: CellType) -> Any:
+    contents = dict(zip(["cell_contents"], CONTENT.read(cell).values(), strict=False))
+    return _make_cell, (), contents, None, None, _set_attributes
 
 
-def _refilled(key: str | None, kind: type[queue.Queue[Any]], maxsize: int, items: list[Any]) -> queue.Queue[Any]:
-    # The queue that `setup` made may already be in the hands of a thread.
-    refilled: queue.Queue[Any] = _reopened[key] if key else kind(maxsize)
-    with refilled.mutex:
-        refilled.queue.clear()
-        refilled.queue.extend(items)
-        refilled.unfinished_tasks = len(items)
-        refilled.not_empty.notify_all()
-    return refilled
+def _make_cell() -> CellType:
+    return CellType()
+
+
+def _queue(queue: Any) -> Any:
+    arguments = (queue.maxsize,) if hasattr(queue, "maxsize") else ()
+    return type(queue), arguments, QUEUED.read(queue), None, None, _refill_queue
+
+
+def _refill_queue(queue: Any, items: list[Any]) -> None:
+    QUEUED.refill(queue, items)
+
+
+def _future(future: Any) -> Any:
+    if not future.done():
+        raise TypeError("cannot pickle a Future that is not done")
+    if future.cancelled():
+        return _done_future, ("cancel",)
+    error = future.exception()
+    return _done_future, ("set_exception", error) if error else ("set_result", future.result())
+
+
+def _done_future(ending: str, *outcome: Any) -> Any:
+    from concurrent.futures import Future
+
+    future = Future[Any]()
+    getattr(future, ending)(*outcome)
+    return future
+
+
+def _thread(thread: threading.Thread) -> Any:
+    if thread.is_alive() or thread.ident is None:
+        raise TypeError("cannot pickle a thread that has not ended")
+    return _ended_thread, ()
+
+
+def _ended_thread() -> threading.Thread:
+    thread = threading.Thread()
+    thread.start()
+    thread.join()
+    return thread
+
+
+def _make_lock(name: str) -> Any:
+    return getattr(threading, name)()
+
+
+_REDUCERS: dict[str, Callable[[Any], Any]] = {
+    "builtins.cell": _cell,
+    "_thread.lock": lambda _: (_make_lock, ("Lock",)),
+    "_thread.RLock": lambda _: (_make_lock, ("RLock",)),
+    "threading.Condition": lambda _: (_make_lock, ("Condition",)),
+    "threading.Thread": _thread,
+    "concurrent.Future": _future,
+    "weakref.ReferenceType": lambda it: (weakref.ref, (it(),)) if type(it) is weakref.ref and it() else NotImplemented,
+}

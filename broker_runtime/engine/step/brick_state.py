@@ -1,13 +1,20 @@
 """A brick's state as its step needs it: saved for a checkpoint, put back, and undone after a failed call."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from broker_runtime.engine.state.tracker import StateTracker, Unsaveable
+from broker_runtime.engine.state.errors import Unsaveable
+from broker_runtime.engine.state.files import OpenFiles
+from broker_runtime.engine.state.tracker import StateTracker, Subject, Undoing, cannot_be_saved
 from broker_runtime.engine.step.instance import Instance
 from broker_runtime.errors import RunError
+
+WORK_PATIENCE = 600.0  # seconds for which a checkpoint waits for the brick's own threads
+GUARD_SHARE = 0.02  # of the time may go to savepoints before any has proved needed
+GUARD_CREDIT = 2.0  # seconds whose share may be spent at once
 
 
 class CannotUndo(Exception):
@@ -22,53 +29,107 @@ class Tracking:
     folder: Path  # of the user's code
     guarded: Collection[str] | None = ()  # what is saved before each call that may have to be undone; None is all
     shared_blindly_by: int = 1  # replicas that get their packets with no grouping, and so must keep no state
+    is_inlet: bool = False  # its threads are where its packets come from, so nothing waits for them
+    remakes_unknown: bool = False  # an object that cannot be saved is made anew, where it is not known to hold data
+    options: Mapping[str, Any] = field(default_factory=dict)
+    secrets: Collection[tuple[str, str]] = ()  # by variable
+    launch: str = ""  # differs with each start of an endless run
 
 
 @dataclass(frozen=True)
 class Savepoint:
-    names: Collection[str]
-    data: bytes
+    undoing: Undoing | None = None
+    trouble: str = ""  # what could not be saved
 
 
 class BrickState:
     def __init__(self, instance: Instance, tracking: Tracking) -> None:
         """Call this right after `setup`."""
-        self._tracking = tracking
-        self._tracker = StateTracker(instance.object, instance.fixtures, tracking.folder, instance.transient)
-        self._next_check = 0.0
-
-    def save(self, finished: bool) -> tuple[list[str], bytes, list[str]]:
-        """The names of the state, the state, and the modules that it lies in. A finished brick needs none."""
-        if not finished:
-            self.refuse_if_split()
-        try:
-            return *self._tracker.save(), self._tracker.modules()
-        except Unsaveable:
-            if not finished:
-                raise
-            return self._tracker.changed(), b"", []
+        self._instance, self._tracking = instance, tracking
+        if instance.started_loop:
+            instance.started_loop.leave_tasks_running()
+        subject = Subject(
+            folder=tracking.folder,
+            module=instance.brick.__module__,
+            object=instance.object,
+            function=instance.process if _is_plain_function(instance) else None,
+            fixtures=instance.fixtures,
+            transient=instance.transient,
+            options=tracking.options,
+            secrets=tracking.secrets,
+            launch=tracking.launch,
+            remakes_unknown=tracking.remakes_unknown,
+        )
+        self._tracker = StateTracker(subject)
+        self._files = OpenFiles()
+        self._next_check = self._next_guard = 0.0
 
     def names(self) -> list[str]:
-        return self._tracker.changed()
+        """Of the state that depends on the packets, which random generators and caches do not."""
+        return self._tracker.names()
+
+    @property
+    def remade(self) -> str:
+        """Names what the last `save` has left out, as it is not known to hold data."""
+        return cannot_be_saved(self._tracker.unknown)
+
+    def save(self, finished: bool) -> tuple[list[str], bytes, list[str]]:
+        """The names of the state, and the state. A finished brick needs none. Raises Unsaveable."""
+        try:
+            self._files.flush(at_leisure=self._tracking.is_inlet)
+            names, data = self._tracker.save()
+        except Unsaveable:
+            if not finished:
+                self.refuse_if_split()
+                raise
+            return self.names(), b"", []
+        if not finished:
+            self._refuse_split(names)
+        return names, data, []
+
+    def await_work(self, tasks_too: bool = True) -> None:
+        """Until the brick's own threads, pools and tasks have done what it has given them. Raises Unsaveable."""
+        if self._tracking.is_inlet:
+            return
+        threads, loop = self._tracker.threads, self._instance.started_loop
+        busy = "a task" if loop and tasks_too and not loop.await_tasks(threads.is_one_job, WORK_PATIENCE) else ""
+        if busy := busy or threads.await_work(WORK_PATIENCE):
+            raise Unsaveable(f"{busy} is still at work after {WORK_PATIENCE:.0f} s, and its work cannot be saved")
 
     def restore(self, data: bytes, modules: list[str]) -> None:
         self._tracker.restore(data, modules)
 
-    def savepoint(self) -> Savepoint | None:
-        """None where the state cannot be saved. Saving before each call is dear, so it is done once proved needed."""
-        names = self._tracker.names() if self._tracking.guarded is None else list(self._tracking.guarded)
-        try:
-            return Savepoint(names, self._tracker.save(names)[1])
-        except Unsaveable:
-            return None
+    def guards(self, expects_failure: bool) -> bool:
+        """Whether to save the state before a call: where that has proved needed, or takes little of the time."""
+        is_needed = self._tracking.guarded is None or bool(self._tracking.guarded)
+        return is_needed or (expects_failure and time.monotonic() >= self._next_guard)
 
-    def undo(self, savepoint: Savepoint) -> None:
-        unsaved = set(self._tracker.changed()) - set(savepoint.names)
-        if unsaved and self._tracking.guarded is not None:
-            raise CannotUndo({*unsaved, *savepoint.names})
-        self._tracker.delete(unsaved)
-        if savepoint.data:
-            self._tracker.restore(savepoint.data, [])
+    def savepoint(self) -> Savepoint:
+        started = time.monotonic()
+        try:
+            self.await_work()
+            return Savepoint(self._tracker.savepoint(self._tracking.guarded))
+        except Unsaveable as error:
+            return Savepoint(trouble=str(error))
+        finally:
+            paid_until = max(self._next_guard, started - GUARD_CREDIT)
+            self._next_guard = paid_until + (time.monotonic() - started) / GUARD_SHARE
+
+    def undo(self, savepoint: Savepoint | None) -> None:
+        """For a call that has failed, and whose packets come again. Raises CannotUndo, or RunError."""
+        savepoint = savepoint or Savepoint()
+        try:
+            if savepoint.trouble:
+                raise Unsaveable(savepoint.trouble)
+            self.await_work()
+            self._tracker.check_saveable()
+        except Unsaveable as error:
+            raise RunError(
+                f"A call failed and is to be made again, but what it has changed cannot be undone: {error}. "
+                "List it in TRANSIENT if it holds no data, or catch the exception in the brick."
+            ) from None
+        if unguarded := self._tracker.undo(savepoint.undoing) if savepoint.undoing else self.names():
+            raise CannotUndo({*unguarded, *(self._tracking.guarded or ())})
 
     def check_now_and_then(self) -> None:
         if self._tracking.shared_blindly_by > 1 and (started := time.monotonic()) > self._next_check:
@@ -76,10 +137,19 @@ class BrickState:
             self._next_check = time.monotonic() + max(1.0, 100 * (time.monotonic() - started))
 
     def refuse_if_split(self) -> None:
+        if self._tracking.shared_blindly_by > 1:
+            self._refuse_split(self.names())
+
+    def _refuse_split(self, names: list[str]) -> None:
         replicas = self._tracking.shared_blindly_by
-        if replicas > 1 and (names := self._tracker.changed()):
+        if replicas > 1 and names:
             raise RunError(
                 f"keeps state ({', '.join(names)}), and each of its {replicas} replicas would see only some "
                 'of a key\'s packets. Give its connection "grouping": {"fields": ["KEY"]}; or list a mere cache in '
                 'TRANSIENT; or state "grouping": "shuffle" if each replica is meant to keep its own.'
             )
+
+
+def _is_plain_function(instance: Instance) -> bool:
+    """One that was defined within a test closes over what the test keeps."""
+    return instance.object is None and "<locals>" not in getattr(instance.brick, "__qualname__", "")

@@ -63,11 +63,11 @@ class Calls:
             self._deliver(each)
         return self._returned(work, call, None)
 
-    def raised(self, work: Work, call: Call, error: BaseException, may_repeat: bool = True) -> Ended:
+    def raised(self, work: Work, call: Call, error: BaseException) -> Ended:
         """A batch is halved until the packets at fault are found. Each is then retried, or set aside."""
         error = self.of_the_packet(error)
-        # Results that have left would be sent twice, and a batch that stays in the state would count twice.
-        if work.count > 1 and (call.spilled or not may_repeat):
+        # Results that have left would be sent twice.
+        if work.count > 1 and call.spilled:
             return Ended(self._set_aside(work, error, "in a batch that was partly done"))
         if call.spilled:
             return Ended(self._set_aside(work, error, f"after {call.spilled} of its results were sent"))

@@ -60,6 +60,7 @@ class Emitter:
         self._output = output
         self._declared_ports = declared_ports
         self._phase: Phase = "idle"
+        self._awaited = False
         self._loose: deque[tuple[str, bytes]] = deque()
         self._inline = Call()  # the last on the step's own thread
         self._gate = threading.Lock()
@@ -76,6 +77,15 @@ class Emitter:
             self._phase = before
             if call := CURRENT.get():
                 call.open = False
+
+    @contextmanager
+    def unhindered(self) -> Iterator[None]:
+        """While something waits for the brick's own threads, they never wait for `release`."""
+        self._awaited = True
+        try:
+            yield
+        finally:
+            self._awaited = False
 
     def stream(self) -> None:
         self._phase = "streaming"
@@ -227,7 +237,7 @@ class Emitter:
             call.results.clear()
 
     def _let_loose(self, port: str, packet: bytes) -> None:
-        while len(self._loose) > LOOSE_PACKETS and self._phase == "idle":
+        while len(self._loose) > LOOSE_PACKETS and self._phase == "idle" and not self._awaited:
             time.sleep(0.005)
         self._loose.append((port, packet))
         if len(self._loose) == 1:

@@ -51,7 +51,7 @@ class Instance:
             process = self.object.process_batch if shape.batch else self.object.process
         else:
             process = _bound(brick, _converted(options, shape), adapter if shape.takes_adapter else None)
-        self._process: Callable[..., Any] = process
+        self.process: Callable[..., Any] = process
 
     @property
     def fixtures(self) -> dict[str, Any]:
@@ -80,7 +80,7 @@ class Instance:
 
     def caller(self, port: str, awaited: bool = True) -> Callable[[Any], Any]:
         """`process`, for the packets of one input port."""
-        process = self._awaited if awaited else self._process
+        process = self._awaited if awaited else self.process
         if self.shape.takes_port:
             return lambda packet: process(packet, port)
         return process if self.shape.takes_packet else lambda _: process()
@@ -94,7 +94,11 @@ class Instance:
 
     @cached_property
     def _awaited(self) -> Callable[..., Any]:
-        return self._synchronous(self._process)
+        return self._synchronous(self.process)
+
+    @property
+    def started_loop(self) -> "Loop | None":
+        return vars(self).get("loop")
 
     @cached_property
     def loop(self) -> "Loop":

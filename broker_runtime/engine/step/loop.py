@@ -5,7 +5,10 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import wait
 from functools import partial
+from types import FrameType
 from typing import Any
+
+from broker_runtime.system.process import RUNNERS_POOL
 
 TAKE_OVER_AFTER = 0.01
 _END = object()
@@ -16,6 +19,7 @@ class Loop:
         self._loop = asyncio.new_event_loop()
         self._running = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
+        self._left_running: set[asyncio.Task[Any]] = set()
 
     def run(self, awaitable: Awaitable[Any]) -> Any:
         if not self._running.acquire(blocking=False):
@@ -27,10 +31,26 @@ class Loop:
 
     def run_in_background(self) -> None:
         self._running.acquire()
-        threading.Thread(target=self._loop.run_forever, name="loop", daemon=True).start()
+        threading.Thread(target=self._loop.run_forever, name=f"{RUNNERS_POOL} loop", daemon=True).start()
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._loop.call_soon_threadsafe(self._start_task, coroutine)
+
+    def leave_tasks_running(self) -> None:
+        """Those that are there now, which `await_tasks` then never waits for."""
+        self._left_running = asyncio.all_tasks(self._loop)
+
+    def await_tasks(self, is_wanted: Callable[[FrameType], bool], patience: float) -> bool:
+        """Returns whether the tasks with such a frame have ended in time."""
+
+        def wanted() -> list[asyncio.Task[Any]]:
+            tasks = asyncio.all_tasks(self._loop) - self._left_running
+            return [task for task in tasks if any(map(is_wanted, task.get_stack(limit=1)))]
+
+        while tasks := wanted():
+            if self.run(asyncio.wait(tasks, timeout=patience))[1]:
+                return False
+        return True
 
     def canceller(self) -> Callable[[], object]:
         """Within a task: how any thread cancels it."""

@@ -190,7 +190,7 @@ class Scheduler:
         executor, blame = self._executor, self._setting.blame
         call = self.calls.context_for(work, spills=not isinstance(executor, Threads | Tasks))
         self._running += 1
-        if (state := self._brick.state) and self.batcher and self._setting.node.in_flight == 1:
+        if (state := self._brick.state) and self._guards():
             call.savepoint = state.savepoint()
         if self._rate:
             self._rate.note_call(self._setting.now())
@@ -230,7 +230,9 @@ class Scheduler:
             self.calls.settle_failed(work, ended)
         else:
             error = self.calls.of_the_packet(result)
-            ended = self.calls.raised(work, call, error, self._undo(call))
+            ended = self.calls.raised(work, call, error)
+            if (state := self._brick.state) and self._must_undo(call, ended):
+                state.undo(call.savepoint)
         if ended.again and (isinstance(result, Ended) or self._setting.node.in_flight > 1):
             self._refuse_state()
         if ended.hold_all:
@@ -241,14 +243,14 @@ class Scheduler:
         else:
             self._close(work, ended)
 
-    def _undo(self, call: Call) -> bool:
-        """Returns whether the call may be made again."""
-        state = self._brick.state
-        if state and self.batcher and self._setting.node.in_flight == 1 and not call.spilled:
-            if not call.savepoint:
-                return False
-            state.undo(call.savepoint)
-        return True
+    def _guards(self) -> bool:
+        """Whether the next call needs a savepoint."""
+        state, node = self._brick.state, self._setting.node
+        return bool(state and node.in_flight == 1 and state.guards(bool(self.batcher or node.on_error.retries)))
+
+    def _must_undo(self, call: Call, ended: Ended) -> bool:
+        """A single packet that is set aside leaves its changes, as it would in plain Python."""
+        return self._setting.node.in_flight == 1 and not call.spilled and bool(self.batcher or ended.again)
 
     def _refuse_state(self) -> None:
         if self._brick.state and (names := self._brick.state.names()):
@@ -266,7 +268,7 @@ class Scheduler:
     # The direct loop.
 
     def _goes_directly(self) -> bool:
-        if not (self._direct and self.backlog.waiting and self.backlog.head_is_next):
+        if not (self._direct and self.backlog.waiting and self.backlog.head_is_next) or self._guards():
             return False
         blame, waiting = self._setting.blame, self.backlog.waiting[0]
         if blame and blame.careful and waiting.place >= self._suspects_before:

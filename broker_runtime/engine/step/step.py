@@ -1,7 +1,7 @@
 """One brick through its life: set up, packets, hooks, checkpoints, and teardown."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.api.brick import BrickBase
+from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.step.brick import Brick
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.emitter import Emitter
@@ -21,6 +22,7 @@ from broker_runtime.engine.step.results import hook_results
 from broker_runtime.engine.step.scheduler import Scheduler
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.shape import shape_of
+from broker_runtime.errors import RunError
 
 
 class SavedBrick(msgspec.Struct, omit_defaults=True):
@@ -93,8 +95,9 @@ class Step:
             self.scheduler.settle()
             self.scheduler.catch_up_with_direct_loop()
             if self.scheduler.under_way and not self.keeps_state():
-                saved = self.snapshot()
-                self._saved_early = None if self.keeps_state() else saved
+                with suppress(Unsaveable):  # which the snapshot after the calls will say
+                    saved = self.snapshot()
+                    self._saved_early = None if self.keeps_state() else saved
             self._halted = self._saved_early is not None or not self.scheduler.under_way
         return self._halted
 
@@ -132,6 +135,10 @@ class Step:
             self.brick.state.refuse_if_split()
         self._refuse_cached_state()
         self.run_hook("finish")
+        try:
+            self._await_own_work()
+        except Unsaveable as error:
+            raise RunError(f"Its input has ended, but {error}.") from None
         self.release()
 
     def snapshot(self, finished: bool = False) -> tuple[list[str], SavedBrick]:
@@ -141,6 +148,7 @@ class Step:
         if self.brick.state is None:
             return [], SavedBrick(unsent=self.unsent())
         self.instance.call_hook("_on_drained")
+        self._await_own_work()
         self._refuse_cached_state()
         names, state, modules = self.brick.state.save(finished)
         return names, SavedBrick(state, modules, self.unsent())
@@ -173,3 +181,8 @@ class Step:
         if (cache := self._setting.cache) and self.brick.state:
             self._cache_was_checked = cache.has_stored
             cache.refuse_state(self.brick.state.names())
+
+    def _await_own_work(self) -> None:
+        if self.brick.state:
+            with self._emitter.unhindered():
+                self.brick.state.await_work(tasks_too=not self.scheduler.under_way)

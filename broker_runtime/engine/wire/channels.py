@@ -10,6 +10,7 @@ import grpc
 
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
+from broker_runtime.system.process import RUNNERS_POOL
 
 CERTIFIED_NAME = "member.composer"
 LINK = "/composer.Link/Pull"
@@ -38,7 +39,8 @@ _KEEPALIVE: list[tuple[str, Any]] = [
 
 def start_server(placement: Placement, handlers: list[grpc.GenericRpcHandler], threads: int) -> grpc.Server:
     local = placement.listen.startswith("unix:")
-    server = grpc.server(ThreadPoolExecutor(threads), handlers, options=_OPTIONS if local else _OPTIONS + _KEEPALIVE)
+    pool = ThreadPoolExecutor(threads, RUNNERS_POOL)
+    server = grpc.server(pool, handlers, options=_OPTIONS if local else _OPTIONS + _KEEPALIVE)
     try:
         if local:
             server.add_insecure_port(placement.listen)

@@ -92,6 +92,7 @@ class Snapshot(Struct, tag=True):
     finished: bool = False
     declined: bool = False  # a source that cannot name its position just now
     unsaveable: str = ""
+    remade: str = ""  # as unsaveable, unless no member has state
     left_out: int = 0  # packets that an inlet has sent since its position
     note: bytes = b""  # for all members, once the checkpoint is durable
     unfinished: list[Unfinished] = []

@@ -3,7 +3,7 @@ from typing import Any
 
 import cloudpickle
 
-from broker_runtime.engine.state.formats import load_format_1
+from broker_runtime.engine.state.format_1 import load_packet
 from broker_runtime.foreign.erdos.timestamp import Timestamp
 
 
@@ -60,5 +60,5 @@ def unpack(data: bytes) -> Message:
     try:
         value = pickle.loads(data)
     except ModuleNotFoundError:
-        value = load_format_1(data)  # a message that lay unsent in a checkpoint of 0.1.0, or in a dead letter
+        value = load_packet(data)  # a message that lay unsent in a checkpoint of 0.1.0, or in a dead letter
     return Message(Timestamp(None, value[0]), value[1]) if type(value) is tuple else value

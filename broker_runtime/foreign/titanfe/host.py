@@ -6,7 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.step.host import Host, Surroundings, hosted_shape
 from broker_runtime.engine.step.shape import Shape
 from broker_runtime.errors import RunError

@@ -14,7 +14,7 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.codec.packets import Reader
 from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets
-from broker_runtime.engine.state.tracker import Unsaveable
+from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire.pace import Pace

@@ -20,7 +20,7 @@ MEMBER_LABEL = "composer.member"
 APPLICATION_LABEL = "composer.application"
 MODEL_LABEL = "composer.model"
 _NO_VARIABLES_YET = b"# NAME=VALUE, for each ${NAME} in this folder's solutions. No container sees this file.\n"
-FROM_THE_SHELL = tuple(f"{PREFIX}{name}" for name in ("LAUNCH", "FRESH", "REPLAY", "LOG_FORMAT"))
+FROM_THE_SHELL = tuple(f"{PREFIX}{name}" for name in ("LAUNCH", "FRESH", "FORGET", "REPLAY", "LOG_FORMAT"))
 
 
 def process_keys(service: Service) -> Entry:

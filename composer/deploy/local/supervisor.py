@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from broker_runtime.engine.placement import PREFIX
 from broker_runtime.system.child import Child, process_group
 from broker_runtime.system.frozen import FrozenWatch, is_stopped
 from broker_runtime.system.signals import heeding_stops
+from broker_runtime.system.strays import end_heirs
 from composer.deploy.console import Console
 from composer.deploy.local.programs import Program
 from composer.errors import ComposerError
 
 FALSE_STARTS = 10
+LISTEN = f"{PREFIX}LISTEN"  # differs for each member
 
 
 @dataclass
@@ -65,6 +68,8 @@ class Supervisor:
                 child.process = None
                 if child is self._connector and (status >= 0 or self.interruptions):
                     return False
+                if status and (address := child.program.environment.get(LISTEN)):
+                    end_heirs(group, LISTEN, address)
                 child.schedule_restart(status)
             if child.process is None and time.monotonic() >= child.start_at:
                 child.started = time.monotonic()

@@ -9,7 +9,7 @@ from broker_runtime import Adapter
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
 from broker_runtime.data.codec.packets import as_it_travels
 from broker_runtime.data.dead_letters import Undeliverable
-from broker_runtime.engine.state.tracker import StateTracker
+from broker_runtime.engine.state.tracker import StateTracker, Subject
 from broker_runtime.engine.step.results import addressed
 
 
@@ -28,7 +28,7 @@ class Bench:
         entry = READY_MADE[self.name].entry
         self.brick = getattr(importlib.import_module(entry.module), entry.name)(adapter, self.options)
         self.brick.setup()
-        self.tracker = StateTracker(self.brick, {}, Path("no-such-folder"), set(self.brick.TRANSIENT))
+        self.tracker = StateTracker(Subject(Path("no-such-folder"), "", self.brick, transient=self.brick.TRANSIENT))
 
     def crash(self, **changed_options):
         _, state = self.tracker.save()

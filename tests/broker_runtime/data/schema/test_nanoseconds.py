@@ -1,11 +1,12 @@
 import copy
+import io
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.data.schema.nanoseconds import at_nanoseconds, lasting_nanoseconds, nanoseconds_of
-from broker_runtime.engine.state.pickling import Pickles
+from broker_runtime.engine.state.pickling import Loader, Memo
 
 IN_A_REPEATED_HOUR = 1_729_992_600_123_456_789  # the second 02:30 of 27 October 2024 in Berlin
 
@@ -15,8 +16,8 @@ def through_a_link(value):
 
 
 def through_a_checkpoint(value):
-    pickles = Pickles({}, lambda cls: False)
-    return pickles.loads(pickles.dumps(value))
+    Memo([]).dump(value, file := io.BytesIO())
+    return Loader(io.BytesIO(file.getvalue()), []).load()
 
 
 @pytest.mark.parametrize("duplicate", [through_a_checkpoint, through_a_link, copy.copy, copy.deepcopy])

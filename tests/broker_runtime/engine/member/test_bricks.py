@@ -108,7 +108,7 @@ def test_a_call_that_raises_sends_nothing_and_its_packet_is_set_aside_as_it_came
 def test_retries_get_the_packet_as_it_came(project):
     code = """
         from collections import Counter
-        tries = Counter()
+        tries, TRANSIENT = Counter(), ["tries"]
 
         async def process(packet):
             n = packet.pop("n")

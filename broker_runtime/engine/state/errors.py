@@ -1,0 +1,2 @@
+class Unsaveable(Exception):
+    """Its text names what cannot be saved, and why."""
