@@ -42,7 +42,8 @@ _SERVICES = _words(
     "openai.BaseClient anthropic.BaseClient redis.Redis redis.RedisCluster boto3.ServiceResource "
     "fsspec.AbstractFileSystem pyarrow.FileSystem elasticsearch.Elasticsearch minio.Minio smtplib.SMTP ftplib.FTP "
     "imaplib.IMAP4 pymongo.Database pymongo.Collection neo4j.Driver cassandra.Cluster sqlalchemy.sessionmaker "
-    "cryptography.Fernet"
+    "cryptography.Fernet openai.SyncAPIResource openai.AsyncAPIResource anthropic.SyncAPIResource "
+    "anthropic.AsyncAPIResource"
 )
 # Their clients hold none, though their answers do.
 _CLIENT_PACKAGES = _words(

@@ -20,6 +20,7 @@ class Answers(BaseHTTPRequestHandler):
     def answer(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = json.dumps({"data": [], "choices": [{"message": {"role": "assistant", "content": "hi"}}]}).encode()
+        body = b"" if self.command == "PUT" else body
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
