@@ -53,6 +53,7 @@ class Follower:
                 settling.sight(reading, top)
         idle = Piece(query.columns, [])
         yield idle
+        self._refuse_reused_keys(reading, top)
         if top is None:
             return
         self._settle(reading)
@@ -83,6 +84,23 @@ class Follower:
         reading.refuse_null_keys(query)
         keys = reading.keys(query, self._lower, 1, descending=True)
         return checked(keys[0]) if keys else None
+
+    def _refuse_reused_keys(self, reading: Reading, top: Key | None) -> None:
+        """Where the last row that was read is gone, and the table counts from below it again, rows would be missed."""
+        reached = self.last or self.floor or self.after
+        if self.overlap is not None or not reading.table or not reached or list(map(type, reached)) != [int]:
+            return
+        if top and (type(top[0]) is not int or top >= reached):
+            return
+        with reading.transaction() as query:
+            is_there = reading.keys(query, [Bound(">=", reached)], 1)
+        assigned = None if is_there else self._settling_for(reading).last_assigned(reading)
+        if assigned is not None and assigned < reached[0]:
+            raise RunError(
+                f"The table {reading.table} was read up to {reading.key[0]} {reached[0]}, but now numbers its rows "
+                f"from {assigned + 1}, as if it was replaced. To read it from its beginning, start with "
+                f'--forget {self.context.component}. If its writers choose the keys, set "overlap": 0.'
+            )
 
     def _settle(self, reading: Reading) -> None:
         if settled := self._settling_for(reading).settled(reading, self._lower):

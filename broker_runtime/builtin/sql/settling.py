@@ -4,6 +4,7 @@ A key is assigned some time before its row is committed. So whoever may still ad
 moment was at work at that moment, and the key is settled once all of those have ended.
 """
 
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -32,6 +33,17 @@ class Settling:
 
     def check(self, reading: Reading) -> None:
         """Raise RunError where this server cannot tell."""
+
+    def last_assigned(self, reading: Reading) -> int | None:
+        """The number after which the table gives its new rows their keys. None where it gives none, or will not say."""
+        database, name = reading.database, reading.table
+        primary = database.run("SELECT lower(name), upper(type) FROM pragma_table_info(?) WHERE pk", name)
+        if primary != [(reading.key[0].lower(), "INTEGER")]:
+            return None
+        numbers = database.run(f"SELECT max(rowid) FROM {database.table(name)}")
+        if database.run("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'"):
+            numbers += database.run("SELECT seq FROM sqlite_sequence WHERE name = ? COLLATE NOCASE", name)
+        return max(number or 0 for (number,) in numbers)
 
     def sight(self, reading: Reading, key: Key) -> None:
         """In the transaction that has just found this highest key."""
@@ -72,6 +84,16 @@ class _InPostgreSql(Settling):
         SELECT seqrelid::regclass::text FROM pg_sequence JOIN pg_depend ON objid = seqrelid
         JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
         WHERE seqcache > 1 AND attrelid = to_regclass(?) AND attname = ?"""
+    LAST_ASSIGNED = """
+        SELECT CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+            THEN coalesce(pg_sequence_last_value(seqrelid), seqstart - 1) END
+        FROM pg_sequence JOIN pg_depend ON objid = seqrelid
+        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+        WHERE attrelid = to_regclass(?) AND attname = ?"""
+
+    def last_assigned(self, reading: Reading) -> int | None:
+        found = reading.database.run(self.LAST_ASSIGNED, reading.database.table(reading.table), reading.key[0])
+        return found[0][0] if found else None
 
     def check(self, reading: Reading) -> None:
         database = reading.database
@@ -105,6 +127,14 @@ class _InMySql(Settling):
     OLDEST_WRITE = """
         SELECT max(time) FROM information_schema.processlist
         WHERE id <> connection_id() AND info REGEXP '^[[:space:]]*(insert|update|replace|load|call)'"""
+
+    def last_assigned(self, reading: Reading) -> int | None:
+        """MySQL's information_schema may be a day behind."""
+        definition = reading.database.run(f"SHOW CREATE TABLE {reading.database.table(reading.table)}")[0][1]
+        if not re.search(rf"(?im)^ *`{re.escape(reading.key[0])}` .* AUTO_INCREMENT\b", definition):
+            return None
+        following = re.search(r"(?m)^\).*? AUTO_INCREMENT=(\d+)", definition)
+        return int(following[1]) - 1 if following else 0
 
     def check(self, reading: Reading) -> None:
         if reading.database.run("SELECT @@read_only")[0][0] not in (0, "OFF"):

@@ -38,12 +38,16 @@ def to_run_anew(blueprint: Blueprint, stored: Origins, now: Origins, with_state:
     for sources, components in _reference_data(blueprint):
         unknowable = any(blueprint.node(name).kind == "broker" and DATA not in now[name] for name in sources)
         changed = any(stored.get(name) != now[name] for name in components)
-        if unknowable or changed or not sources <= set(with_state):
+        if unknowable or changed or not components <= set(with_state):
             anew |= components
     for node in blueprint.nodes:
         if node.name in with_state and node.name not in anew:
             refuse_other_source(node, stored.get(node.name, {}), now[node.name])
-    return anew | _behind_new_sources(blueprint, set(with_state) - anew)
+    anew |= _behind_new_sources(blueprint, set(with_state) - anew)
+    for connection in blueprint.connections:
+        if connection.first:
+            _refuse_half_forgotten(blueprint, connection, set(with_state) - anew)
+    return anew
 
 
 def refuse_other_source(node: Node, stored: Origin, now: Origin) -> None:
@@ -99,3 +103,13 @@ def _behind_new_sources(blueprint: Blueprint, with_state: set[str]) -> set[str]:
         if others and blueprint.node(name).kind != "sink":
             raise RunError(f"{name} has to start over, and needs all its input for that. Add --forget {others[0]}.")
     return behind
+
+
+def _refuse_half_forgotten(blueprint: Blueprint, first: Connection, with_state: set[str]) -> None:
+    """What was read first lives on only in its receiver's state."""
+    senders = {first.source, *upstream(blueprint, first.source)}
+    sources = {name for name in senders if not blueprint.inputs(name)}
+    if first.target not in with_state and (read := sorted(sources & with_state)):
+        raise RunError(f"{first.target} starts with no state, and so needs {read[0]} again. Add --forget {read[0]}.")
+    if first.target in with_state and blueprint.node(first.target).uses == "join" and sources - with_state:
+        raise RunError(f"{first.target} would hold its old reference data beside the new. Add --forget {first.target}.")

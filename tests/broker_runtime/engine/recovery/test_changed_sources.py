@@ -106,7 +106,12 @@ def test_reference_data_is_read_again_only_where_that_is_right(start, project):
     start(joined, PRICING)
     project.write("prices.csv", "item,price\ntea,1\n")  # as a checkout does
     assert start(joined, PRICING) == set()
-    assert start(joined, PRICING, forget=["prices"]) == {"prices", "priced"}
+    for forgotten in ("prices", "priced"):
+        assert start(joined, PRICING, forget=[forgotten]) == {"prices", "priced"}
+    with pytest.raises(RunError, match=r"needs prices again\. Add --forget prices"):
+        start(joined | {"priced": {"brick": "own.py"}}, PRICING, forget=["priced"])
+    with pytest.raises(RunError, match=r"beside the new\. Add --forget priced"):
+        start(joined, [*PRICING, "prices -> out"], forget=["prices"])
 
     project.write("prices.csv", "item,price\ntea,2\n")
     with pytest.raises(RunError, match="prices has read data that has changed since"):
