@@ -3,13 +3,14 @@
 import re
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from broker_runtime.engine.connector.origins import origins_of, to_run_anew
 from broker_runtime.engine.connector.roster import Seat
 from broker_runtime.engine.member.hosted_broker import HostedBroker
-from broker_runtime.engine.member.role import Assignment, Outlets
+from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
 from composer.check.planning import plan
@@ -44,7 +45,7 @@ def start(project, monkeypatch):
         for node in blueprint.nodes:
             seats[node.name] = Seat("")
             if node.kind == "broker":
-                broker = HostedBroker(Assignment(blueprint, node, placement, project.root), Outlets(None, None, None))
+                broker = HostedBroker(Assignment(blueprint, node, placement, project.root), Mock())
                 seats[node.name].origin = broker.origin()
         now = origins_of(blueprint, seats)
         anew = to_run_anew(blueprint, stored or now, now, now.keys() - set(forget))
@@ -157,9 +158,25 @@ def test_a_position_is_not_kept_across_databases(project):
     run_until(project, 2, STAGE="dev")
     assert 'another "url"' in project.compose("run", "solution.json", env={"STAGE": "prod"}, expect=2).stderr
     assert [row["id"] for row in published(project)] == [1, 2]
+    run_until(project, 5, "--forget", "rows", STAGE="prod")
+    assert [row["id"] for row in published(project)] == [1, 2, 1, 2, 3]
 
 
-def test_nor_is_an_incremental_one(project):
+def test_a_forgotten_file_passes_again_through_what_had_ended(project):
+    add_orders(project, "in.db", 1)
+    project.write("prices.csv", "item,price\ntea,1\n")
+    components = {"rows": ORDERS | {"url": "sqlite:///in.db"}, "orders": OUT | {"path": "orders.jsonl"}}
+    components |= {"prices": PRICES, "copy": {"brick": "splitter"}, "out": OUT}
+    project.solution(components, ["rows -> orders", "prices -> copy -> out"])
+    run_until(project, 1)
+    project.write("prices.csv", "item,price\ntea,2\n")
+    assert "prices has read data that has changed" in project.compose("run", "solution.json", expect=2).stderr
+    run_until(project, 2, "--forget", "prices")
+    assert [row["price"] for row in published(project)] == [1, 2]
+    assert project.jsonl("orders.jsonl") == [{"id": 1, "item": "tea"}]
+
+
+def test_an_incremental_position_is_not_kept_across_databases(project):
     add_orders(project, "dev.db", 1, 2)
     add_orders(project, "prod.db", 1, 2, 3)
     rows = {"broker": "sql", "url": "sqlite:///${STAGE}.db", "table": "orders", "key": "id", "incremental": True}
@@ -169,8 +186,9 @@ def test_nor_is_an_incremental_one(project):
     assert 'another "url"' in project.compose("run", "solution.json", env={"STAGE": "prod"}, expect=2).stderr
     add_orders(project, "dev.db", 3)
     project.compose("run", "solution.json", env={"STAGE": "dev"})
+    project.compose("run", "solution.json", "--forget", "rows", env={"STAGE": "prod"})
     with closing(sqlite3.connect(project.root / "out/copy.db")) as database:
-        assert database.execute("SELECT id FROM orders").fetchall() == [(1,), (2,), (3,)]
+        assert database.execute("SELECT id FROM orders").fetchall() == [(1,), (2,), (3,)] * 2
 
 
 def test_edited_reference_data_counts_from_the_next_start_and_not_from_a_crash(project):
