@@ -1,5 +1,6 @@
 """Where an inlet goes on after a stop or a crash, whatever it was doing then."""
 
+import random
 import threading
 
 import msgspec
@@ -347,3 +348,40 @@ def test_a_spout_that_is_stuck_in_a_call_is_published_and_skips_nothing(impatien
     bench.checkpoint()
     bench.start().go_on().checkpoint()
     assert [packet["row"] for packet in bench.published] == [1, 1, 2, 3]
+
+
+class Tail(BrickBase):
+    OPTIONS = ["path", "mended"]
+
+    def setup(self):
+        self.file = open(self.options["path"])  # noqa: PTH123, SIM115
+
+    def process(self):
+        while line := self.file.readline():
+            self.adapter.emit_new_packet(line.strip())
+            if self.options["mended"]:
+                self.adapter.checkpoint()
+        stand_still()
+
+
+def test_the_position_in_a_file_is_state_so_its_reader_is_refused_and_once_mended_reads_on(tmp_path):
+    log = tmp_path / "events.log"
+    log.write_text("a\nb\n")
+    bench = SourceBench(Tail, settings={"path": str(log), "mended": False})
+    with pytest.raises(RunError, match=r"changes state \(self.file\)"):
+        bench.checkpoint()
+    bench.start(Tail, checkpoints=True, settings={"path": str(log), "mended": True}).checkpoint()
+    with log.open("a") as file:
+        file.write("c\n")
+    bench.start().checkpoint()
+    assert bench.published == ["a", "b", "c"]
+
+
+def test_a_live_inlet_may_draw_random_numbers_with_no_position():
+    def dice():
+        yield random.randrange(1)
+        stand_still()
+
+    bench = SourceBench(dice)
+    bench.checkpoint()
+    assert bench.published == [0]
