@@ -1,6 +1,6 @@
 """What a rerun costs with `cache` and `"mode": "sync"`, beside CocoIndex. Times run from command to exit.
 
-python benchmarks/rerun.py [--files 5000] [--large-files 2000]
+./compose benchmark rerun [--files 5000] [--large-files 2000]
 """
 
 import argparse
@@ -19,20 +19,25 @@ from statistics import median
 
 from harness import COMPOSE, HERE, chain, write_solution
 
-ROUNDS = 3
+ROUNDS, COLD_ROUNDS = 3, 2
 LARGE = 5_000_000  # bytes
+# CocoIndex reports its use as soon as it is imported. Both sides run from compiled bytecode, as once installed.
+ENVIRONMENT = os.environ | {"COCOINDEX_DISABLE_USAGE_TRACKING": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def timed(folder, *command):
-    started, environment = time.perf_counter(), os.environ | {"COCOINDEX_DISABLE_USAGE_TRACKING": "1"}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    started = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return time.perf_counter() - started
 
 
 def on_composer(folder, brick="index", cache=True):
     table = {"sink": "sql", "url": "sqlite:///out/index.db", "table": "chunks", "mode": "sync", "key": ["name", "part"]}
-    files, index = {"broker": "bytes", "path": "texts"}, {"brick": f"indexing.py:{brick}", "cache": cache}
+    files, index = (
+        {"broker": "bytes", "path": "texts"},
+        {"brick": f"indexing.py:{brick}", "cache": cache, "replicas": 2},
+    )
     return timed(folder, *COMPOSE, "run", write_solution(folder, chain(files=files, index=index, table=table)))
 
 
@@ -69,8 +74,8 @@ def small_files(folder, count):
     for number in range(count):
         (folder / f"texts/{number:05}.txt").write_text(chance.randbytes(2000).hex())
 
-    colds = [(cold(folder, False), cold(folder, True)) for _ in range(ROUNDS)]
-    plain, cached = map(median, zip(*colds, strict=True))
+    colds = [(cold(folder, False), cold(folder, True)) for _ in range(COLD_ROUNDS)]
+    plain, cached = map(min, zip(*colds, strict=True))
     print(f"cold: {plain:.2f} s with no cache, {cached:.2f} s with it ({cached / plain - 1:+.1%})", flush=True)
     report("cold", [(cached, on_cocoindex(folder))])
     report("unchanged", [side_by_side(folder, count) for _ in range(ROUNDS)])

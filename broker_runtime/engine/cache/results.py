@@ -38,8 +38,8 @@ class Results:
         self._place = sha256(repr(self._own_paths).encode()).hexdigest()[:16]
         self._edition = self._store.edition(self._digest(node, options, paths), node.name, self._lifetime)
         self._missed: dict[bytes, bytes] = {}  # for packets that name files, the key that they had then
-        if self._edition.state:
-            raise _refusal(self._edition.state)
+        if self._edition.refusal:
+            raise RunError(self._edition.refusal)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         wanted = list(map(self._key, keys))
@@ -61,11 +61,23 @@ class Results:
 
     def refuse_state(self, names: Sequence[str]) -> None:
         if names:
-            self._store.condemn(self._edition.id, ", ".join(names))
-            raise _refusal(", ".join(names))
+            self._refuse(
+                f"keeps state ({', '.join(names)}), so a result may depend on the packets before it. "
+                'List in TRANSIENT what has no effect on results, such as a count; or remove "cache".'
+            )
+
+    def refuse_loose_packets(self) -> None:
+        self._refuse(
+            "emits from `setup` or from a thread of its own, and a cache cannot tell whose results those are. "
+            'Return or yield them from the call, or remove "cache".'
+        )
 
     def close(self) -> None:
         self._store.close()
+
+    def _refuse(self, refusal: str) -> None:
+        self._store.condemn(self._edition.id, refusal)
+        raise RunError(refusal)
 
     def _digest(self, node: Node, options: Mapping[str, Any], paths: dict[str, str]) -> bytes:
         assert node.cache
@@ -109,10 +121,3 @@ class Results:
 
 def _names_a_file(node: Node, name: str, value: Any) -> bool:
     return isinstance(value, Path) or any(mount.setting == name for mount in node.mounts)
-
-
-def _refusal(state: str) -> RunError:
-    return RunError(
-        f'keeps state ({state}), so a result may depend on the packets before it, and it cannot have "cache". '
-        'List in TRANSIENT what has no effect on results, such as a client or a count; or remove "cache".'
-    )

@@ -23,7 +23,7 @@ KEYS_AT_ONCE = 500
 _TABLES = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE editions (
-        id INTEGER PRIMARY KEY, digest BLOB UNIQUE, component TEXT, used REAL, state TEXT DEFAULT '', lifetime REAL
+        id INTEGER PRIMARY KEY, digest BLOB UNIQUE, component TEXT, used REAL, refusal TEXT DEFAULT '', lifetime REAL
     );
     CREATE TABLE results (
         edition INTEGER, key BLOB, place TEXT, stored REAL, used REAL, value BLOB, UNIQUE (edition, key, place)
@@ -38,7 +38,7 @@ class Edition(NamedTuple):
     """One brick with one set of code, options, files and requirements."""
 
     id: int
-    state: str  # the names of the state that it was found to keep, if any
+    refusal: str  # why it was found to be unfit for a cache, if it was
 
 
 class Holding(NamedTuple):
@@ -68,7 +68,7 @@ class Store:
             row = (component, time.time(), lifetime, digest)
             database.execute("INSERT OR IGNORE INTO editions (digest) VALUES (?)", (digest,))
             database.execute("UPDATE editions SET component = ?, used = ?, lifetime = ? WHERE digest = ?", row)
-            return Edition(*database.execute("SELECT id, state FROM editions WHERE digest = ?", (digest,)).fetchone())
+            return Edition(*database.execute("SELECT id, refusal FROM editions WHERE digest = ?", (digest,)).fetchone())
 
     def get(self, edition: int, keys: Sequence[bytes], place: str, stored_since: float) -> dict[bytes, bytes]:
         """Those that hold anywhere, and those that hold in this `place` alone."""
@@ -95,10 +95,10 @@ class Store:
                 self._sync.daemon = True
                 self._sync.start()
 
-    def condemn(self, edition: int, state: str) -> None:
-        """Its results may depend on the packets before them, so none is ever given again."""
+    def condemn(self, edition: int, refusal: str) -> None:
+        """Its results may be wrong or short, so none is ever given again."""
         with self._using() as database:
-            database.execute("UPDATE editions SET state = ? WHERE id = ?", (state, edition))
+            database.execute("UPDATE editions SET refusal = ? WHERE id = ?", (refusal, edition))
 
     def file_digest(self, stamp: str) -> bytes | None:
         with self._using() as database:

@@ -65,6 +65,7 @@ class Emitter:
         self._inline = Call()  # the last on the step's own thread
         self._gate = threading.Lock()
         self.interrupted = False
+        self.has_sent_loosely = False  # something that is no packet's result
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -173,6 +174,7 @@ class Emitter:
             call.letters.append(letter)
             call.touched = True
         else:
+            self.has_sent_loosely = True
             self._output.set_aside([letter])
 
     def fitting(self, parcel: Parcel, reader: Reader) -> tuple[list[Any], set[int]]:
@@ -190,7 +192,7 @@ class Emitter:
     def release(self) -> bool:
         """Send the loose packets, and return whether there were any."""
         if loose := [self._loose.popleft() for _ in range(len(self._loose))]:
-            self._output.send(loose, NO_REQUEST)
+            self._output.send(self._connected(loose) if self._is_cached else loose, NO_REQUEST)
         return bool(loose)
 
     def unsent(self) -> list[tuple[str, bytes]]:
@@ -211,9 +213,10 @@ class Emitter:
 
     def _pass(self, call: Call | None, port: str, item: bytes | Load) -> None:
         if call and call.holds:
-            self._hold(call, port, item)
-        elif call or self._phase == "streaming" or isinstance(item, Load):
-            self._output.send([(port, item)], NO_REQUEST)
+            return self._hold(call, port, item)
+        self.has_sent_loosely = True
+        if call or self._phase == "streaming" or isinstance(item, Load):
+            self._output.send(self._connected([(port, item)]), NO_REQUEST)
         else:
             self._let_loose(port, item)
 
@@ -252,7 +255,7 @@ class Emitter:
         if connected is None or port in connected:
             return True
         if port == DEFAULT_PORT or port in self._declared_ports or not connected:
-            return self._is_cached and bool((call := current_call()) and call.holds)
+            return self._is_cached
         question = did_you_mean(str(port), [*connected, *self._declared_ports])
         mend = question or "Connect it, or list it in PORTS to discard its packets."
         raise Undeliverable(value, f'The port "{port}" is neither connected nor listed in PORTS. {mend}')

@@ -76,7 +76,7 @@ class Step:
         if self.brick.state:
             self.brick.state.check_now_and_then()
             if (cache := self._setting.cache) and cache.has_stored and not self._cache_was_checked:
-                self._refuse_cached_state()
+                self._refuse_if_uncacheable()
 
     def interrupt(self) -> None:
         """Begin no further call until `resume`. Any thread may call this."""
@@ -133,12 +133,12 @@ class Step:
     def finish(self) -> None:
         if self.brick.state:
             self.brick.state.refuse_if_split()
-        self._refuse_cached_state()
         self.run_hook("finish")
         try:
             self._await_own_work()
         except Unsaveable as error:
             raise RunError(f"Its input has ended, but {error}.") from None
+        self._refuse_if_uncacheable()
         self.release()
 
     def snapshot(self, finished: bool = False) -> tuple[list[str], SavedBrick]:
@@ -149,7 +149,7 @@ class Step:
             return [], SavedBrick(unsent=self.unsent())
         self.instance.call_hook("_on_drained")
         self._await_own_work()
-        self._refuse_cached_state()
+        self._refuse_if_uncacheable()
         names, state, modules = self.brick.state.save(finished)
         return names, SavedBrick(state, modules, self.unsent())
 
@@ -176,11 +176,13 @@ class Step:
         if self._setting.cache:
             self._setting.cache.close()
 
-    def _refuse_cached_state(self) -> None:
+    def _refuse_if_uncacheable(self) -> None:
         """After the first calls, so that few are paid for in vain, and before anything is published."""
         if (cache := self._setting.cache) and self.brick.state:
             self._cache_was_checked = cache.has_stored
             cache.refuse_state(self.brick.state.names())
+            if self._emitter.has_sent_loosely:
+                cache.refuse_loose_packets()
 
     def _await_own_work(self) -> None:
         if self.brick.state:

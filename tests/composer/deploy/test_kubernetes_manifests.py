@@ -2,6 +2,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from composer.check.planning import plan
 from composer.deploy.kubernetes import manifests as kubernetes
 from tests.composer.deploy.conftest import AWKWARD_TEXT
 
@@ -63,3 +64,17 @@ def test_every_address_claim_and_secret_leads_somewhere(planned, tmp_path):
     assert '--from-literal=API_TOKEN="$API_TOKEN"' in steps
     assert "hush-hush" not in yaml.dump(objects) + steps
     assert sum("nvidia.com/gpu" in pod["spec"]["containers"][0]["resources"].get("limits", ()) for pod in pods) == 2
+
+
+def test_the_replicas_of_a_cached_brick_share_one_claim_and_one_node(project, tmp_path):
+    project.write("rows.csv", "n\n1\n")
+    project.write("ask.py", "def process(row): return row")
+    ask = {"brick": "ask.py", "cache": True, "replicas": 2}
+    made = plan(project.solution({"rows": {"broker": "csv", "path": "rows.csv"}, "ask": ask}, ["rows -> ask"]))
+    objects, _ = export(lambda _: (made, dict.fromkeys(["rows", "ask", "connector"], "image")), tmp_path / "export")
+
+    assert "test-cache" in [claim["metadata"]["name"] for claim in of_kind(objects, "PersistentVolumeClaim")]
+    claim = {"name": "cache", "persistentVolumeClaim": {"claimName": "test-cache"}}
+    sharers = [pod["spec"] for pod in pods_of(objects) if claim in pod["spec"]["volumes"]]
+    assert len(sharers) == 2
+    assert all("podAffinity" in pod["affinity"] for pod in sharers)

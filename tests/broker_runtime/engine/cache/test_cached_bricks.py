@@ -1,13 +1,14 @@
 import json
 import sqlite3
 import zlib
-from contextlib import closing
+from contextlib import chdir, closing
 
 import pytest
 
 from broker_runtime.errors import RunError
 from composer.errors import UsageError
 from composer.testing import run_brick
+from tests.conftest import INPUTS
 
 PAID = """
     from broker_runtime import BrickBase
@@ -34,6 +35,7 @@ BATCHED = """
         print("call", *numbers)
         return [ValueError("negative") if n < 0 else n * 2 or None for n in numbers]
 """
+KEPT = "def process(n, note): return {'n': n, 'note': note}"
 COUNTING = """
     seen = []
 
@@ -69,6 +71,31 @@ def test_a_brick_with_state_is_refused_then_and_later(project):
     for _ in range(2):
         with pytest.raises(RunError, match=r"keeps state \(counting.seen\)"):
             run_brick(project.write("counting.py", COUNTING), [5], cache=project.root / "cache")
+
+
+def test_a_brick_whose_thread_emits_is_refused_as_a_hit_would_lack_those_packets(project):
+    code = """
+        from threading import Thread
+
+        def process(n, adapter):
+            thread = Thread(target=adapter.emit_new_packet, args=(n,))
+            thread.start()
+            thread.join()
+    """
+    for _ in range(2):
+        with pytest.raises(RunError, match="emits from `setup` or from a thread of its own"):
+            run_brick(project.write("loose.py", code), [5], cache=project.root / "cache")
+
+
+def test_what_the_first_format_holds_is_still_found(project):
+    """A change to how code, options or packets are digested would make users pay for every result again."""
+    (project.root / "cache").mkdir()
+    with closing(sqlite3.connect(project.root / "cache/results.sqlite")) as database:
+        database.executescript((INPUTS / "results-1.sql").read_text())
+    packets = [3, 1 << 70]
+    with chdir(project.root):
+        result = run_brick(project.write("kept.py", KEPT), packets, {"note": "xxx"}, cache="cache")
+    assert (result.cached, result.packets) == (2, [{"n": n, "note": "xxx"} for n in packets])
 
 
 def test_a_function_whose_text_does_not_say_all_is_refused(tmp_path):
