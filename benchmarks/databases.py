@@ -7,6 +7,7 @@ Times run from command to exit, with the server on the same cores, and the CPU t
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -51,7 +52,7 @@ class Bench:
         return ours.ru_utime + ours.ru_stime + sum(self.postmaster.cpu_times()[:4])
 
     def timed(self, command):
-        environment = os.environ | {"URL": self.server.url}
+        environment = os.environ | {"URL": self.server.url, "PYTHONDONTWRITEBYTECODE": ""}
         cpu, began = self.cpu(), time.perf_counter()
         done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
         wall = time.perf_counter() - began
@@ -126,6 +127,8 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
+    for package in "broker_runtime", "composer":  # as an installer does
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch, servers.postgres(durable=True) as postgres:
         postgres.run(SALES.format(arguments.rows), "VACUUM ANALYZE sales")
         bench = Bench(Path(scratch), postgres, arguments.dlt, arguments.repeats)

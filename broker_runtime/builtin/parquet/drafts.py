@@ -14,6 +14,7 @@ ROW_GROUP_BYTES = 32 << 20
 BUFFERED_BYTES = 128 << 20  # over all partitions
 LOOSE_BATCHES = 200  # each small batch costs far more memory than its rows
 MOST_OPEN = 32
+DICTIONARY_BYTES = 256 << 10  # with Arrow's 1 MiB, half the time goes on columns whose values never repeat
 
 
 @dataclass
@@ -79,7 +80,8 @@ class Drafts:
         part = f"{self._prefix}{len(self._parts)}"
         self._parts.append((part, folder))
         file = self._area.create(part)
-        return file, pq.ParquetWriter(_Complete(file), self.schema, compression=self._compression)
+        options = {"compression": self._compression, "dictionary_pagesize_limit": DICTIONARY_BYTES}
+        return file, pq.ParquetWriter(_Complete(file), self.schema, **options)
 
     def _close(self, folder: str) -> None:
         file, writer = self._open[folder]

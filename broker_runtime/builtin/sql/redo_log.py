@@ -23,13 +23,23 @@ class Batch(NamedTuple):
     def packed(self) -> bytes:
         if self.columns and is_arrow(self.columns[0]):
             arrays = encode_columns(dict(zip(self.names, self.columns, strict=True)))
-            return msgspec.msgpack.encode([self.names, arrays])
+            return msgspec.msgpack.encode([self.names, _zstd().compress(arrays, asbytes=True), len(arrays)])
         return msgspec.msgpack.encode(self)
 
     @classmethod
     def unpacked(cls, packed: bytearray) -> "Batch":
-        names, columns, *packets = msgspec.msgpack.decode(packed)
-        return cls(names, list(decode_columns(columns).values()) if isinstance(columns, bytes) else columns, *packets)
+        match msgspec.msgpack.decode(packed):
+            case [names, bytes(arrays), size]:
+                return cls(names, list(decode_columns(_zstd().decompress(arrays, size, asbytes=True)).values()))
+            case fields:
+                return cls(*fields)
+
+
+def _zstd() -> Any:
+    """It takes a third of the time that the server would take to store what it saves."""
+    import pyarrow
+
+    return pyarrow.Codec("zstd", 1)
 
 
 class RedoLog:
