@@ -114,9 +114,12 @@ class Bench:
         source = {"broker": "sql", "url": "${URL}", "table": "big", "key": "id", "incremental": True}
         command = self.composer(source, {"sink": "parquet", "path": "big", "mode": "append"})
         first = self.timed(command)[0]
-        again = min(self.timed(command)[0] for _ in range(3))
+        again, cpu = min(self.timed(command) for _ in range(3))
         assert pyarrow.parquet.read_table(self.folder / "big").num_rows == rows
-        print(f"Incremental, {rows:,} rows: {first:.2f} s at first, {again:.2f} s with nothing new", flush=True)
+        print(
+            f"Incremental, {rows:,} rows: {first:.2f} s at first; with nothing new {again:.2f} s, CPU {cpu:.2f} s",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Reads the rows of a SQL table, query or script."""
 
-import pkgutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -26,7 +25,7 @@ from broker_runtime.builtin.sql.columns import TableColumn
 from broker_runtime.builtin.sql.database import Database, connect
 from broker_runtime.builtin.sql.following import Follower
 from broker_runtime.builtin.sql.keys import Key, dump_key, load_key
-from broker_runtime.builtin.sql.reading import Piece, Reading
+from broker_runtime.builtin.sql.reading import Paging, Piece, Query, Reading
 from broker_runtime.builtin.sql.schema_file import read_sql_file, tables_in
 from broker_runtime.builtin.sql.script import Statement, statements
 from broker_runtime.builtin.sql.values import finished
@@ -193,7 +192,7 @@ class SqlBroker(Broker[SqlSettings]):
         database = self._connected()
         script = self._script(database.address.dialect) if self.settings.query or self.settings.script else []
         has_pages = self.context.form == "arrow" and self.arrow_requirements(self.settings)
-        paging = pkgutil.resolve_name("broker_runtime.builtin.sql.pages:Pages") if has_pages else None
+        paging = _pages if has_pages else None
         return Reading(database, self.settings.table, script, self.settings.params, self.key, paging)
 
     def _pieces(self, reading: Reading) -> Iterator[Piece]:
@@ -215,7 +214,7 @@ class SqlBroker(Broker[SqlSettings]):
     def _mapped(self, piece: Piece, dialect: Dialect, first: int) -> Chunk:
         columns, unreadable = finished(piece.columns, piece.rows, dialect, json_as_text=self.context.form != "values")
         rejected = [
-            Rejected(row, cause, f"{self.called}, row {first + place}, column {column}")
+            Rejected(row, cause, f"{self.called}, row {first + place}, column {column}", mendable=True)
             for place, (row, column, cause) in unreadable.items()
         ]
         places: Sequence[int] = range(len(piece.rows))
@@ -250,6 +249,13 @@ class SqlBroker(Broker[SqlSettings]):
 
     def _source_table(self, columns: list[TableColumn], dialect: Dialect) -> Type:
         return source_table({column.name: column.type(dialect) for column in columns}, self.called)
+
+
+def _pages(reading: Reading, query: Query) -> Paging:
+    """It imports pyarrow, which a run that finds nothing new can do without."""
+    from broker_runtime.builtin.sql.pages import Pages
+
+    return Pages(reading, query)
 
 
 PLUGIN = SqlBroker

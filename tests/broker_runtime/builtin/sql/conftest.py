@@ -45,7 +45,7 @@ def sqlite(tmp_path):
     return servers.Server(f"sqlite:///{tmp_path}/shop.db")
 
 
-@pytest.fixture(params=["postgresql", "pgbouncer", "mariadb", "mysql", "sqlite"])
+@pytest.fixture(params=["postgresql", "mariadb", "mysql", "sqlite"])
 def database(request):
     return request.getfixturevalue(request.param)
 

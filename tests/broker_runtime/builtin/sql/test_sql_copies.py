@@ -142,7 +142,7 @@ def as_stored_rows(server, table):
     return {row.pop("id"): list(row.values()) for row in found}
 
 
-@pytest.mark.parametrize(("source", "target"), permutations(BY_SERVER, 2))
+@pytest.mark.parametrize(("source", "target"), list(permutations(BY_SERVER, 2)))
 def test_across_systems_a_value_keeps_its_meaning_or_its_row_is_set_aside(request, source, target):
     origin, destination = map(request.getfixturevalue, (source, target))
     every_type, counts = list(BY_SERVER[source]), [0, 0]
@@ -190,6 +190,16 @@ def test_json_of_mysql_arrives_as_a_document(request, postgresql, name, form):
     server.run(f"""INSERT INTO {table} VALUES (1, '{{"size": 1}}')""")
     assert copy({"url": server.url, "query": f"SELECT id, j AS doc FROM {table}", "key": "id"}, target, form) == []
     assert postgresql.run(f"SELECT doc->>'size' FROM {target['table']}") == [("1",)]
+
+
+@pytest.mark.parametrize("text", ["", "NULL", "{oops"])
+def test_a_json_column_of_sqlite_holds_any_text(sqlite, postgresql, text):
+    source, twin, strict = (into(server, "id int, j json") for server in (sqlite, sqlite, postgresql))
+    sqlite.run(f"INSERT INTO {source['table']} VALUES (1, '{text}'), (2, '[1]')")
+    assert copy(source, twin) == []
+    assert rows(sqlite, twin["table"]) == rows(sqlite, source["table"])
+    assert [each.payload["id"] for each in copy(source, strict)] == [1]
+    assert rows(postgresql, strict["table"]) == [{"id": 2, "j": [1]}]
 
 
 def test_a_bit_is_a_truth_value_and_more_of_them_a_number(mariadb):

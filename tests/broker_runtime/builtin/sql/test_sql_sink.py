@@ -34,6 +34,12 @@ class TestConformance(SinkConformance):
         return rows(self.database, self.given["table"]) if exists else []
 
 
+class TestConformanceBehindAPooler(TestConformance):
+    @pytest.fixture
+    def database(self, pgbouncer):
+        return pgbouncer
+
+
 def test_replace_keeps_the_old_rows_until_it_publishes(database):
     settings = into(database, ITEMS, mode="replace")
     store("sql", settings, records(0, 3), **new_run())
