@@ -36,6 +36,7 @@ class TableColumn(NamedTuple):
     has_default: bool = False
     generated: bool = False  # the server computes it
     guess: str = ""  # where Composer chose its type from values, the kind that it took them for
+    as_text: bool = False  # the driver does not know its type, and gives the server's text
 
     @property
     def word(self) -> str:
@@ -66,7 +67,9 @@ class TableColumn(NamedTuple):
 
     def type(self, dialect: Dialect, json_as_text: bool = False) -> Type:
         """Of the values that reading it gives."""
-        if self.is_array:
+        if self.as_text:
+            found = Type("str")
+        elif self.is_array:
             found = Type("list", item=self.item.type(dialect, json_as_text))
         elif dialect == "sqlite":
             found = _in_sqlite(self)

@@ -136,7 +136,8 @@ class Reading:
         database = self.database
         table = ".".join(map(database.name, self.table.split(".")))
         stored = {column.name: column for column in database.source_columns(self.table)}
-        columns = [stored.get(each.name, each) for each in database.result_columns(f"SELECT * FROM {table}", [])]
+        found = database.result_columns(f"SELECT * FROM {table}", [])
+        columns = [_with_rules(column, stored.get(column.name, column)) for column in found]
         self.primary_key = database.primary_key(self.table)
         return Query(f"SELECT {', '.join(map(database.exactly, columns))} FROM {table}", [], columns)
 
@@ -170,6 +171,11 @@ class Reading:
         except RunError as error:
             where = f" (in the statement at line {statement.line})" if statement and self.script[1:] else ""
             raise RunError(f"{str(error).rstrip('.')}{where}.") from None
+
+
+def _with_rules(found: TableColumn, stored: TableColumn) -> TableColumn:
+    """A result knows what lies under a domain, but only SQLite's table knows its types at all."""
+    return found._replace(declared=found.declared or stored.declared, nullable=stored.nullable)
 
 
 def _distinct(columns: list[TableColumn]) -> list[TableColumn]:

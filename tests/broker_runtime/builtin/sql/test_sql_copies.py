@@ -202,6 +202,18 @@ def test_a_json_column_of_sqlite_holds_any_text(sqlite, postgresql, text):
     assert rows(postgresql, strict["table"]) == [{"id": 2, "j": [1]}]
 
 
+def test_types_of_the_users_own_reach_another_system_and_a_row_value_its_own(postgresql, sqlite):
+    domain = postgresql.new_table()
+    postgresql.run(POSTGRESQL_TYPES, f"CREATE DOMAIN {domain} AS positive")
+    source = into(postgresql, f"id int, moods mood[], size {domain}")
+    postgresql.run(f"INSERT INTO {source['table']} VALUES (1, '{{sad}}', 1.5)")
+    target, twin = into(sqlite), into(postgresql)
+    assert copy(source, target) == []
+    assert rows(sqlite, target["table"]) == [{"id": 1, "moods": "{sad}", "size": "1.5"}]
+    assert copy({"url": postgresql.url, "query": "SELECT 1 AS id, ROW(1, 'a') AS pair"}, twin) == []
+    assert rows(postgresql, twin["table"]) == [{"id": 1, "pair": ["1", "a"]}]
+
+
 def test_a_bit_is_a_truth_value_and_more_of_them_a_number(mariadb):
     source = into(mariadb, "id int, active bit(1), mask bit(9)")
     mariadb.run(f"INSERT INTO {source['table']} VALUES (1, 1, 256), (2, 0, 0)")

@@ -115,7 +115,7 @@ class PostgreSql(Database):
         return bool(self.run(catalog.FOREIGN_KEYS, self._plain_table(table), self._plain_table(other)))
 
     def has_type(self, declared: str) -> bool:
-        return bool(self.run("SELECT to_regtype(?) IS NOT NULL", declared)[0][0])
+        return bool(self.run("SELECT 1 FROM pg_type WHERE oid = to_regtype(?) AND typtype <> 'p'", declared))
 
     def check_name(self, column: str) -> None:
         if not 0 < len(column.encode()) <= NAME_BYTES:
@@ -163,10 +163,11 @@ class PostgreSql(Database):
 
     def described(self, cursor: Any) -> list[TableColumn]:
         result = cursor.pgresult
-        places = range(result.nfields)
-        types = self.run(catalog.TYPE_NAMES, list(map(result.ftype, places)), list(map(result.fmod, places)))
+        oids = [result.ftype(place) for place in range(result.nfields)]
+        types = self.run(catalog.TYPE_NAMES, oids, [result.fmod(place) for place in range(result.nfields)])
         return [
-            TableColumn(column.name, declared) for column, (declared,) in zip(cursor.description, types, strict=True)
+            TableColumn(column.name, declared, as_text=self.connection.adapters.types.get(oid) is None)
+            for column, oid, (declared,) in zip(cursor.description, oids, types, strict=True)
         ]
 
     def streaming_cursor(self, is_query: bool) -> Any:
