@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -25,7 +25,8 @@ class _Column(msgspec.Struct, array_like=True):
 
 
 # msgspec writes these as text with nothing lost, and in C, where an extension type costs a Python call for each value.
-_AS_TEXT = {cls.__name__: msgspec.msgpack.Decoder(list[cls | None]) for cls in (date, Decimal, UUID)}  # type: ignore[valid-type]
+_TEXT_CLASSES = date, datetime, Decimal, UUID
+_AS_TEXT = {cls.__name__: msgspec.msgpack.Decoder(list[cls | None]) for cls in _TEXT_CLASSES}  # type: ignore[valid-type]
 _ARROW = "arrow"  # in place of a dtype
 _decode_header = msgspec.msgpack.Decoder(list[_Column]).decode
 
@@ -120,7 +121,10 @@ def _arrow_array(stream: memoryview) -> Any:
 
 def _text_class(column: Any) -> str:
     cls = type(next((value for value in column if value is not None), None)) if isinstance(column, list) else None
-    return cls.__name__ if cls in (date, Decimal, UUID) and set(map(type, column)) <= {cls, type(None)} else ""
+    if cls is None or cls not in _TEXT_CLASSES or not set(map(type, column)) <= {cls, type(None)}:
+        return ""
+    has_zones = cls is datetime and any(value.tzinfo or value.fold for value in column if value)
+    return "" if has_zones else cls.__name__
 
 
 def stacked(tables: list[Columns]) -> Columns | None:
