@@ -1,6 +1,5 @@
 """Where a call runs: on the step's own thread, on one of a pool, or as a task. Each knows how to interrupt it."""
 
-import ctypes
 import signal
 import threading
 from collections.abc import Callable, Coroutine
@@ -81,6 +80,8 @@ class Threads:
         return True
 
     def _leave_behind(self, call: Call, thread: threading.Thread, first: Any, done: Callable[[Any], None]) -> None:
+        import ctypes  # slow to import, and seldom needed
+
         assert self._deadlines and thread.ident
         self._left_behind = [each for each in self._left_behind if each.is_alive()]
         # Past the limit the deadline stays, and so ends the process with all of them.
