@@ -16,6 +16,7 @@ class Function(NamedTuple):
     merge: Callable[[Any, Any], Any]  # may change its first argument
     result: Callable[[Any], Any] = lambda partial: partial
     empty: Any = None  # the result where there was no value
+    keeps_values: bool = False  # its partial result grows with them
 
 
 def _number(value: Any, _: float = 0) -> Any:
@@ -83,13 +84,13 @@ FUNCTIONS = {
         _merge_spread,
         lambda partial: math.sqrt(partial[2] / (partial[0] - 1)) if partial[0] > 1 else None,
     ),
-    "median": Function(lambda value, _: [_number(value)], list.__iadd__, _median),
+    "median": Function(lambda value, _: [_number(value)], list.__iadd__, _median, keeps_values=True),
     "first": Function(
         lambda value, at: (at, value), lambda one, other: other if other[0] < one[0] else one, lambda pair: pair[1]
     ),
     "last": Function(
         lambda value, at: (at, value), lambda one, other: one if other[0] < one[0] else other, lambda pair: pair[1]
     ),
-    "distinct": Function(_as_set, set.__ior__, len, empty=0),
-    "list": Function(lambda value, at: [(at, value)], list.__iadd__, _in_time_order, empty=()),
+    "distinct": Function(_as_set, set.__ior__, len, empty=0, keeps_values=True),
+    "list": Function(lambda value, at: [(at, value)], list.__iadd__, _in_time_order, empty=(), keeps_values=True),
 }

@@ -17,6 +17,7 @@ class Summary:
         self._formulas = formulas
         self._functions = [FUNCTIONS[parts_of(formula)[0]] for formula in formulas.values()]
         self._fields = [parts_of(formula)[1] for formula in formulas.values()]
+        self.keeps_values = any(function.keeps_values for function in self._functions)
         self.add = self._adder()
 
     def merge(self, cell: Cell, other: Cell) -> None:

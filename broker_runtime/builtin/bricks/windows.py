@@ -1,8 +1,8 @@
 """Tumbling and sliding windows. Time is cut into panes, so that a packet is added once however windows overlap."""
 
+import heapq
 import math
-from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -11,11 +11,13 @@ from broker_runtime.api.plugin import Settings
 from broker_runtime.builtin.bricks.base import ReadyBrick, State
 from broker_runtime.builtin.bricks.fields import PLAIN_KEYS, key_fields, key_reader, read_time
 from broker_runtime.builtin.bricks.options import MICROS, SlidingOptions, TumblingOptions, WindowOptions, micros, names
+from broker_runtime.builtin.bricks.sliding import SlidingTotals
 from broker_runtime.builtin.bricks.summary import Cell, Summary
 from broker_runtime.data.times import LATE_PORT, NUMBERS, TimeKind, seconds_of, time_of
 from broker_runtime.errors import RunError
 
 W = TypeVar("W", bound=WindowOptions)
+FEW_PANES = 4
 DAY = 86_400 * MICROS
 
 
@@ -80,6 +82,11 @@ class TumblingWindow(Window[TumblingOptions]):
         self.pane = math.gcd(self.size, self.slide)
         self.add = self.summary.add
         self.only_key = self.key[0] if len(self.key) == 1 else None
+        # Where totals hold every value, making a result costs as much as merging its panes.
+        has_many_panes = self.size > FEW_PANES * self.pane and not self.summary.keeps_values
+        self.totals = SlidingTotals(self.summary, self.size) if has_many_panes else None
+        self.entered: deque[int] = deque()  # the starts of the panes that were in the last window
+        self.ahead: list[int] = []  # a heap of the others'
         self.state = Panes()
 
     def process(self, packet: Any) -> None:
@@ -96,6 +103,7 @@ class TumblingWindow(Window[TumblingOptions]):
         start = at - (at - self.offset) % self.pane
         if (pane := state.panes.get(start)) is None:
             state.panes[start] = {key: self.add(None, packet, at)}
+            heapq.heappush(self.ahead, start)
         elif cell := pane.get(key):
             self.add(cell, packet, at)
         else:
@@ -106,31 +114,35 @@ class TumblingWindow(Window[TumblingOptions]):
         closed, state.reached = state.reached, max(state.reached, watermark)
         if watermark < math.inf and self._first_end(int(watermark)) - self.slide <= closed:
             return
-        starts, first = sorted(state.panes), 0
-        while first < len(starts):
-            end = self._first_end(int(max(starts[first], closed)))
+        if len(self.entered) + len(self.ahead) != len(state.panes):  # the state has been put back
+            self.entered, self.ahead = deque(), sorted(state.panes)
+        entered, ahead = self.entered, self.ahead
+        while state.panes:
+            end = self._first_end(int(max((entered or ahead)[0], closed)))
             if end > watermark:
                 return
-            inside = starts[first : bisect_left(starts, end, first)]
-            yield from self._results(end, [state.panes[start] for start in inside])
+            while ahead and ahead[0] < end:
+                entered.append(heapq.heappop(ahead))
+            yield from self._results(end)
             closed = end
-            while first < len(starts) and starts[first] < end + self.slide - self.size:
-                del state.panes[starts[first]]
-                first += 1
+            while entered and entered[0] < end + self.slide - self.size:
+                del state.panes[entered.popleft()]
 
     def _first_end(self, at: int) -> int:
         """Of the earliest window that ends after `at`."""
         return at + self.slide - (at - self.offset - self.size) % self.slide
 
-    def _results(self, end: int, panes: list[dict[Any, Cell]]) -> Iterator[dict[str, Any]]:
+    def _results(self, end: int) -> Iterator[dict[str, Any]]:
         bounds = self.bounds(end - self.size, end, whole_days=not (self.pane % DAY or self.offset % DAY))
-        cells: dict[Any, list[Cell]] = defaultdict(list)
-        for pane in panes:
-            for key, cell in pane.items():
-                cells[key].append(cell)
-        for key, own in cells.items():
-            total = own[0] if len(own) == 1 else self.summary.merged(own)
+        for key, total in self.totals.of(end, self.entered, self.state.panes) if self.totals else self._merged():
             yield {**key_fields(self.key, key), **bounds, **self.summary.results(total)}
+
+    def _merged(self) -> Iterator[tuple[Any, Cell]]:
+        cells: dict[Any, list[Cell]] = defaultdict(list)
+        for start in self.entered:
+            for key, cell in self.state.panes[start].items():
+                cells[key].append(cell)
+        return ((key, own[0] if len(own) == 1 else self.summary.merged(own)) for key, own in cells.items())
 
 
 class SlidingWindow(TumblingWindow):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker_runtime.builtin.bricks.summary import Summary
 from broker_runtime.errors import RunError
 from composer.testing import run_brick
 from tests.broker_runtime.builtin.bricks.bench import Bench
@@ -135,3 +136,31 @@ def test_saved_windows_are_refused_under_other_options():
 def test_milliseconds_are_not_taken_for_seconds():
     with pytest.raises(RunError, match='hardly in seconds, which "size": "1m"'):
         Bench("tumbling-window", time="at", size="1m").feed({"at": 1_700_000_000_000}).finish()
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.sampled_from("abc"), st.integers(-50, 50), st.booleans())),
+    st.integers(5, 12),
+    st.integers(1, 3),
+)
+def test_a_window_of_many_panes_gives_what_merging_them_all_does(steps, size, slide):
+    aggregates = {"sum": "sum(v)", "least": "min(v)", "first": "first(v)", "last": "last(v)"}
+    results = []
+    for more in ({}, {"values": "list(v)"}):  # a list keeps its values, and so has its panes merged
+        bench, at = Bench("sliding-window", size=size, slide=slide, key="k", time="at", aggregates=aggregates | more), 0
+        for gap, key, value, crashes in steps:
+            bench.feed({"at": (at := at + gap), "k": key, "v": value}).watermark(at)
+            if crashes:
+                bench.crash()
+        results.append(sorted([row[name] for name in ("end", "k", *aggregates)] for row in bench.finish()))
+    assert results[0] == results[1]
+
+
+def test_the_merges_for_one_result_do_not_grow_with_the_panes(monkeypatch):
+    merges, merge = [], Summary.merge
+    monkeypatch.setattr(Summary, "merge", lambda *cells: merges.append(merge(*cells)))
+    bench = Bench("sliding-window", size=600, slide=1, time="at", aggregates={"s": "sum(v)"})
+    for second in range(1000):
+        bench.feed({"at": second, "v": 1}).watermark(second)
+    assert [row["s"] for row in bench.finish()] == [min(n, 600, 1600 - n) for n in range(1, 1600)]
+    assert len(merges) < 8 * 1600
