@@ -200,7 +200,7 @@ class ConsumerMember(Member[Consumer]):
         assert role
         if each.is_outcome:
             self._received += each.count
-            return role.step.scheduler.accept_outcome(each.body, each.count)
+            return role.step.scheduler.intake.accept_outcome(each.body, each.count)
         parcel = Parcel(each.body, each.count, each.columnar, each.port)
         timed = any(one.ends.connection.source == each.sender for one in self.inputs.timed)
         self._consume(self._timely(parcel, each.sender) if timed else parcel)

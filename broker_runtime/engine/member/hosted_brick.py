@@ -102,7 +102,7 @@ class Processor(HostedBrick, Consumer):
         super().restore(saved, start)
 
     def consume(self, parcel: Parcel) -> None:
-        self._scheduler.accept(parcel)
+        self._scheduler.intake.accept(parcel)
 
     @property
     def accepted(self) -> int:

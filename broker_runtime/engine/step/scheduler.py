@@ -8,7 +8,6 @@ import itertools
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,8 +21,8 @@ from broker_runtime.engine.step.deadlines import Deadlines, TimedOut
 from broker_runtime.engine.step.direct import DirectLoop
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
+from broker_runtime.engine.step.intake import Intake
 from broker_runtime.engine.step.output import Output
-from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, load_outcome
 from broker_runtime.errors import RunError
@@ -46,6 +45,7 @@ class Scheduler:
             if shape.batch
             else None
         )
+        self.intake = Intake(setting, self.calls, emitter, output, self.backlog, self.batcher)
         self._rate = RateLimit(node.rate, setting.replica, node.replicas) if node.rate else None
         plain = not (shape.batch or node.rate or node.timeout or setting.cache) and node.in_flight == 1
         self._direct = DirectLoop(emitter, output, buffer) if plain and (buffer := output.buffer()) else None
@@ -58,28 +58,6 @@ class Scheduler:
         self._backing_off: list[tuple[float, int, Work, Ended]] = []  # a heap by time; each keeps its slot
         self._held_until = 0.0
         self.call_ended = threading.Event()
-
-    # Taking packets.
-
-    def accept(self, parcel: Parcel) -> None:
-        """A packet that does not fit is set aside at once, and one whose results are cached is never decoded."""
-        cached = self._cached(parcel)
-        missed = parcel.without(set(cached)) if cached else parcel
-        read, misfits = None, set[int]()
-        if missed.count and not (self.calls.form and missed.columnar) and not self.calls.has_references(missed):
-            read, misfits = self._emitter.fitting(missed, self.calls.reader)
-        places: Sequence[int] = self.backlog.accept(parcel.count - len(misfits))
-        if cached:
-            places = self._finish_cached(parcel, cached, misfits, iter(places))
-        if places:
-            if self.batcher:
-                self.batcher.arrived(self._setting.now(), first=not self.backlog.waiting)
-            self.backlog.waiting.append(Work.of(missed.without(misfits) if misfits else missed, places, read))
-
-    def accept_outcome(self, data: bytes, count: int) -> None:
-        outcome, ports = load_outcome(data, self.backlog.accept(count)[0], count), self._output.ports
-        outcome.results = [result for result in outcome.results if ports is None or result[0] in ports]
-        self.backlog.finish(outcome)
 
     @property
     def has_room(self) -> bool:
@@ -326,22 +304,6 @@ class Scheduler:
         if partitioner := self._groupings.get(work.parcel.port):
             return frozenset(partitioner.replicas_of(work.packets.encoded()))
         return frozenset(map(hash, work.packets.encoded())) if self._setting.cache else frozenset()
-
-    def _cached(self, parcel: Parcel) -> dict[int, bytes]:
-        found = self._setting.cache.get(cache_keys(parcel)) if self._setting.cache else []
-        return {index: data for index, data in enumerate(found) if data is not None}
-
-    def _finish_cached(
-        self, parcel: Parcel, cached: dict[int, bytes], misfits: set[int], places: Iterator[int]
-    ) -> list[int]:
-        """Returns the places of the packets that need a call. `misfits` count among those that were not cached."""
-        left, missed = [], itertools.count()
-        for index in range(parcel.count):
-            if index in cached:
-                self.backlog.finish(load_outcome(cached[index], next(places), 1, parcel.tags[index : index + 1]))
-            elif next(missed) not in misfits:
-                left.append(next(places))
-        return left
 
 
 def _groupings(setting: Setting) -> dict[str, Partitioner]:

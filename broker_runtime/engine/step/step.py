@@ -61,7 +61,7 @@ class Step:
         """Returns once all of them have their outcomes."""
         scheduler = self.scheduler
         for parcel in parcels:
-            scheduler.accept(parcel)
+            scheduler.intake.accept(parcel)
         self.advance(closing=True)
         while scheduler.backlog.unfinished:
             wait = scheduler.wait_time(closing=True)
