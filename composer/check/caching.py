@@ -31,7 +31,7 @@ def caching_of(code: Code, part: Part, keys: CacheKeys) -> Caching:
 
     assert part.entry
     modules = {name: file.read_bytes() for name, file in part.sources.items() if file in code.reached}
-    reached = reach(modules, (part.entry.name,) if part.entry.name else CONVENTIONAL_NAMES)
+    reached = reach(modules, part.entry.module, (part.entry.name,) if part.entry.name else CONVENTIONAL_NAMES)
     surroundings = (part.python, part.base_image, sorted(part.system_packages))
     digest = hashlib.sha256(repr((part.entry.module, part.entry.name, reached.text, surroundings)).encode())
     digest.update(requirements_digest(sorted(part.requirements)).encode())

@@ -14,10 +14,11 @@ from types import CodeType
 
 # What the runner reads from a brick's module.
 _DECLARATIONS = ("ALIGNED", "OUTPUT_FIELDS", "PORTS", "TRANSIENT", "__getattr__")
-# With these, code can come at names that it does not spell.
+# With these, code can come at names that it does not spell. A pickled model names its classes.
 _REFLECTION = {
     "globals", "locals", "vars", "dir", "eval", "exec", "__import__", "import_module", "resolve_name", "__file__",
     "__globals__", "__subclasses__", "getmembers", "getmodule", "getsource", "currentframe", "_getframe", "runpy",
+    "pickle", "cloudpickle", "dill", "joblib", "shelve", "read_pickle", "load_learner", "unsafe_load", "hydra",
 }  # fmt: skip
 # Calls, decorators and base classes that leave no trace but their result.
 _HARMLESS = {
@@ -48,21 +49,28 @@ class _Statement:
     is_reflective: bool
 
 
-def reach(modules: Mapping[str, bytes], brick_names: Iterable[str]) -> Reach:
+def reach(modules: Mapping[str, bytes], module: str, brick_names: Iterable[str]) -> Reach:
     """`modules` are by path. Names are not told apart by module, which can only keep too much."""
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = _statements({path: ast.parse(code) for path, code in sorted(modules.items())})
     except (SyntaxError, ValueError, RecursionError):  # it is for a newer Python
         return Reach(repr(sorted(modules.items())), frozenset())
-    kept = _kept(statements, set(brick_names))
+    names = set(brick_names)
+    kept = _kept(statements, names) if _defines_the_brick(statements, module, names) else statements
     text = "\n".join(f"{statement.module}: {ast.unparse(statement.node)}" for statement in kept)
     return Reach(text, frozenset(name for statement in kept for name in _variables(statement.node)))
 
 
+def _defines_the_brick(statements: list[_Statement], module: str, names: set[str]) -> bool:
+    """Or else the runner picks a function of any name."""
+    endings = tuple(f"/{module.replace('.', '/')}{rest}" for rest in (".py", "/__init__.py"))
+    candidates = {statement.module for statement in statements if f"/{statement.module}".endswith(endings)}
+    defining = {statement.module for statement in statements if getattr(statement.node, "name", "") in names}
+    return bool(candidates) and candidates <= defining
+
+
 def _kept(statements: list[_Statement], brick_names: set[str]) -> list[_Statement]:
-    if not any(brick_names & (statement.defines or _bound(statement.node)) for statement in statements):
-        return statements
     wanted = {*brick_names, *_DECLARATIONS}
     while True:
         kept = [it for it in statements if it.defines is None or it.defines & wanted]
@@ -221,6 +229,10 @@ def _is_reflective(node: ast.stmt, own_modules: set[str], own: set[str]) -> bool
     for part in parts:
         match part:
             case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name) if name in _REFLECTION:
+                return True
+            case ast.ImportFrom(str(module)) if module.partition(".")[0] in _REFLECTION:
+                return True
+            case ast.Attribute(ast.Name("torch"), "load") | ast.ImportFrom("torch", [ast.alias("load")]):
                 return True
             case ast.Attribute(ast.Name("sys"), "modules") | ast.ImportFrom("sys", [ast.alias("modules")]):
                 return True

@@ -49,10 +49,10 @@ HELPERS = """
 """
 
 
-def reached(old="", new="", added=""):
+def reached(old="", new="", added="", names=("embed",)):
     modules = {"bricks.py": textwrap.dedent(BRICKS) + added, "helpers.py": textwrap.dedent(HELPERS)}
     assert any(old in code for code in modules.values())
-    return reach({path: code.replace(old, new).encode() for path, code in modules.items()}, ["embed"])
+    return reach({path: code.replace(old, new).encode() for path, code in modules.items()}, "bricks", names)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,8 @@ def test_an_edit_to_what_it_may_use_counts(old, new):
     [
         "globals()[name]",
         "eval(name)",
+        "joblib.load(name)",
+        "torch.load(name)",
         "getattr(helpers, name)",
         "helpers.__dict__[name]",
         "getattr(sys.modules[__name__], name)",
@@ -112,6 +114,10 @@ def test_an_edit_to_what_it_may_use_counts(old, new):
 def test_code_that_may_come_at_any_name_depends_on_all(use):
     added = f"def embed(name): return {use}"
     assert reached('"other"', '"another"', added).text != reached(added=added).text
+
+
+def test_a_name_in_another_module_is_not_taken_for_the_brick():
+    assert reached("ones", "zeros", names=["tidy"]).text != reached(names=["tidy"]).text
 
 
 def test_the_variables_that_it_reads_are_found():
