@@ -6,13 +6,14 @@ from typing import Any
 
 from broker_runtime.api.plugin import Chunk, Columns, Rejected
 from broker_runtime.api.types import Type
-from broker_runtime.builtin.files.file_columns import CALLED, COLUMNS, columns_taken
+from broker_runtime.builtin.files.file_columns import CALLED, COLUMNS, columns_taken, takes_content_as_text
 from broker_runtime.builtin.files.files import MAX_RECORD, DataFile
 from broker_runtime.builtin.files.local import LocalFile
 from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import FileSettings
 from broker_runtime.data import unread
 from broker_runtime.mapping import Mapper, source_table
+from broker_runtime.system.text import encoding_of
 
 PIECE = 1 << 18
 
@@ -56,6 +57,7 @@ class BytesReader(FileReader[FileSettings]):
 
     def _columns(self, files: list[DataFile], contents: list[Any], sizes: list[int]) -> Columns:
         taken = self._taken(files[0])
+        contents = list(map(_as_utf8, contents)) if self._wants_text else contents
         paths = [file.path for file in files if isinstance(file, LocalFile)] if "path" in taken else []
         columns = {"name": [file.name for file in files], "content": contents, "size": sizes, "path": paths}
         return {name: columns[name] for name in taken}
@@ -68,5 +70,16 @@ class BytesReader(FileReader[FileSettings]):
         return columns_taken(self.context.takes, self.context.mapping)
 
     @cached_property
+    def _wants_text(self) -> bool:
+        return takes_content_as_text(self.context.takes, self.context.mapping)
+
+    @cached_property
     def _mapper(self) -> Mapper:
         return Mapper(self.context.takes, self.context.mapping, source=CALLED)
+
+
+def _as_utf8(content: bytes) -> bytes:
+    try:
+        return content.decode(encoding_of(content)).encode()
+    except UnicodeError:
+        return content  # the mapper sets it aside, with the cause

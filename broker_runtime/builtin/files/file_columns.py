@@ -26,5 +26,9 @@ def takes_content_as_it_is(takes: Type, mapping: Mapping[str, str | int]) -> boo
     return is_taken and all(pair.type.kind in ("any", "bytes") for pair in pairs)
 
 
+def takes_content_as_text(takes: Type, mapping: Mapping[str, str | int]) -> bool:
+    return {pair.type.kind for pair in _pairs(takes, mapping) if pair.source == ("content",)} == {"str"}
+
+
 def _pairs(takes: Type, mapping: Mapping[str, str | int]) -> list[Pair]:
     return match(source_table(COLUMNS, CALLED), takes, mapping).pairs

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from broker_runtime.api.plugin import Context
 from broker_runtime.api.types import ANY, Type
+from broker_runtime.builtin.brokers.bytes import BytesBroker
 from broker_runtime.builtin.files.file_columns import columns_taken, takes_content_as_it_is
 from broker_runtime.data.schema.annotations import type_of
 
@@ -28,3 +30,10 @@ def record(**fields):
 def test_a_receiver_gets_a_path_only_if_it_asks(takes, mapping, columns, as_it_is):
     assert columns_taken(takes, mapping) == columns.split()
     assert takes_content_as_it_is(takes, mapping) == as_it_is
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_content_as_text_is_the_same_however_it_was_saved(project, encoding):
+    file = project.write("a.md", "caf\u00e9".encode(encoding))
+    broker = BytesBroker(BytesBroker.SETTINGS.read({"path": str(file)}), Context("docs", record(content=str)))
+    assert [chunk.packets for chunk in broker.read(None)] == [{"content": ["caf\u00e9"]}]
