@@ -9,7 +9,9 @@ import msgspec
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.arrays import values_of
+from broker_runtime.data.codec.rounding import TIMES, rounding_test
 from broker_runtime.data.convert import LINK, Unreadable, converter
+from broker_runtime.data.convert.notation import Malformed
 from broker_runtime.data.schema.records import RecordField, is_instance, positional_of
 
 _UNSET = msgspec.UNSET
@@ -61,11 +63,14 @@ def custom(build: Callable[[Any], Any], record: IndirectRecord | None = None) ->
     return Custom("Custom", (), {"build": staticmethod(build), "record": record})
 
 
-def careful_list(fast: Any, careful: Any) -> Custom:
-    """Takes an array too. Its items are judged one by one only where msgspec refuses one."""
+def careful_list(fast: Any, careful: Any, type_: Type) -> Custom:
+    """Takes an array too. Its items are judged one by one only where msgspec refuses one, or may round one."""
+    may_round = rounding_test(type_)
 
     def build(value: Any) -> Any:
         items = values_of(value) if is_instance(value, "numpy", "ndarray") else value
+        if may_round and may_round([items]):
+            return convert(items, careful)
         try:
             return convert(items, fast)
         except msgspec.ValidationError:
@@ -83,8 +88,11 @@ def careful_scalar(target: Any, type_: Type) -> Any:
     def build(value: Any) -> Any:
         try:
             return read(value)
-        except Unreadable:
-            return convert(value, target)  # so that a cause reads the same, whichever target found it
+        except Unreadable as error:
+            taken = convert(value, target)  # so that a cause reads the same, whichever target found it
+            if type_.kind in ("float", *TIMES) and not isinstance(error, Malformed):
+                raise ValueError(str(error)) from None
+            return taken
 
     return custom(build)
 

@@ -27,7 +27,7 @@ def _target(type: Type, careful: bool) -> Any:
         key, item = (declared_target(part or ANY, careful) for part in (type.key, type.item))
         if type.kind == "map":
             return dict[key, item]  # type: ignore[valid-type]
-        return careful_list(_target(type, careful=False), list[item]) if careful else list[item]  # type: ignore[valid-type]
+        return careful_list(_target(type, careful=False), list[item], type) if careful else list[item]  # type: ignore[valid-type]
     if type.kind == "enum":
         values = enum_values(type)
         accepted = Literal[tuple(values)]  # type: ignore[valid-type]

@@ -15,6 +15,7 @@ from broker_runtime.data.codec.columns import row_maker, to_rows
 from broker_runtime.data.codec.converting import Custom, build_custom, cause_of, convert
 from broker_runtime.data.codec.declared import declared_target
 from broker_runtime.data.codec.extensions import restore
+from broker_runtime.data.codec.rounding import NANOSECONDS_IN_FRAME, has_times, rounding_test
 from broker_runtime.data.codec.targets import packet_target, target_of
 from broker_runtime.data.codec.values import decode
 from broker_runtime.data.schema.annotations import type_of
@@ -31,6 +32,9 @@ class Reader:
         # `declared` checks the packets of a brick whose annotation does not.
         self._declared = declared if declared != ANY and type_of(annotation, batch=False) == ANY else None
         self._target = self._make_target(careful=False)
+        self._type = self._declared or type_of(annotation, batch=False)
+        self._may_round, self._has_times = rounding_test(self._type), has_times(self._type)
+        self._column_tests = {field.name: test for field in self._type.fields if (test := rounding_test(field.type))}
         self._finish: Callable[[list[Any]], list[Any]] | None = None
         item = self._target
         if isinstance(item, Custom) and item.record:
@@ -40,38 +44,45 @@ class Reader:
         self._plan = functools.lru_cache(maxsize=64)(self._make_plan)
 
     def rows(self, body: bytes | memoryview) -> Read:
-        try:
-            return self._finished(self._decode(body)), []
-        except Exception:
-            # The typed decoder knows no extension types, so a frame with a date in it comes here too.
-            return self.values(decode(body))
+        with suppress(Exception):
+            packets = self._finished(self._decode(body))
+            if not (self._is_delicate(packets) or (self._has_times and NANOSECONDS_IN_FRAME.search(body))):
+                return packets, []
+        # The typed decoder knows no extension types, so a frame with a date in it comes here too.
+        return self.values(decode(body))
 
     def columns(self, columns: Columns) -> Read:
         if plan := self._plan(tuple(columns)):
             targets, make = plan
             with suppress(Exception):
-                return make(*[convert(to_list(columns[name]), target) for name, target in targets]), []
+                lists = {name: to_list(columns[name]) for name, _ in targets}
+                if not any(may_round(lists.get(name, [])) for name, may_round in self._column_tests.items()):
+                    return make(*[convert(lists[name], target) for name, target in targets]), []
         return self.values(to_rows(columns))
 
     def values(self, packets: list[Any]) -> Read:
         """The same, from plain values."""
         if self._target is Any:
             return packets, []
-        with suppress(Exception):
-            return self._finished(convert(packets, self._list)), []
+        if not (is_delicate := self._is_delicate(packets)):
+            with suppress(Exception):
+                return self._finished(convert(packets, self._list)), []
         read, rejected = [], []
         for packet in packets:
             try:
-                read.append(self._one(packet))
+                read.append(self._one(packet, careful=is_delicate and self._is_delicate([packet])))
             except Exception as error:
                 rejected.append(Rejected(packet, cause_of(error)))
         return read, rejected
 
-    def _one(self, packet: Any) -> Any:
-        try:
-            return convert(packet, self._target)
-        except msgspec.ValidationError:
-            return convert(packet, self._careful_target)
+    def _is_delicate(self, packets: list[Any]) -> bool:
+        return self._may_round is not None and self._may_round(packets)
+
+    def _one(self, packet: Any, careful: bool) -> Any:
+        if not careful:
+            with suppress(msgspec.ValidationError):
+                return convert(packet, self._target)
+        return convert(packet, self._careful_target)
 
     @functools.cached_property
     def _careful_target(self) -> Any:

@@ -117,11 +117,24 @@ def cast(array: Any, dtype: Any) -> Any:
     numpy = sys.modules["numpy"]
     if dtype is None or array.dtype.type is dtype:
         return array
-    with numpy.errstate(invalid="ignore"):
-        converted = array.astype(dtype)
+    try:
+        with numpy.errstate(invalid="ignore", over="raise"):
+            converted = array.astype(dtype)
+    except FloatingPointError:
+        raise ValueError(f"A value is too large for {numpy.dtype(dtype)}") from None
+    if converted.dtype == numpy.float64 and _has_rounded_integers(array, converted):
+        raise ValueError("An integer would be rounded as a float64")
     if converted.dtype.kind in "biu" and not numpy.array_equal(converted, array):
         raise ValueError(f"Expected {converted.dtype} values, got others")
     return converted
+
+
+def _has_rounded_integers(array: Any, floats: Any) -> bool:
+    if array.dtype.kind not in "iuO":
+        return False
+    large = abs(floats) >= _EXACT_IN_FLOAT
+    pairs = zip(array[large].tolist(), floats[large].tolist(), strict=True)
+    return any(type(given) is int and given != made for given, made in pairs)
 
 
 def _number_dtype(values: list[Any], kinds: set[type]) -> str | None:

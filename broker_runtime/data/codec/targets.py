@@ -49,20 +49,22 @@ class _Rewriter:
     def target(self, annotation: Any) -> Any:
         if get_origin(annotation) is Annotated:
             return self._constrained(annotation.__origin__, annotation.__metadata__)
-        members = alternatives(annotation)
-        targets = [self._single(member) for member in members]
+        members = alternatives(annotation, constrained=True)
+        targets = [self.target(it) if get_origin(it) is Annotated else self._single(it) for it in members]
         union = functools.reduce(operator.or_, targets)
         if len(members) == 1 or _is_supported(union):
             return union
         if self.careful:  # a member that takes the value as it is comes before one that would convert it
             members, targets = members * 2, [*map(_Rewriter(False, self.containers).target, members), *targets]
-        names = [{field.name for field in members_of(member) or ()} for member in members]
+        names = [{field.name for field in members_of(records.bare(member)) or ()} for member in members]
         return custom(functools.partial(_best_fitting, targets, names))
 
     def _constrained(self, annotation: Any, metadata: tuple[Any, ...]) -> Any:
         target = self.target(annotation)
         if _is_supported(constrained := Annotated[(target, *metadata)]):
             return constrained
+        if len(members := alternatives(annotation, constrained=True)) > 1:  # msgspec constrains no union
+            return self.target(functools.reduce(operator.or_, [Annotated[(it, *metadata)] for it in members]))
         # msgspec constrains no Custom class, so what that builds is checked afterwards.
         outer = get_origin(annotation) if get_origin(annotation) in _NATIVE_CONTAINERS else annotation
         outline = Annotated[(outer, *metadata)]  # type: ignore[valid-type]
@@ -101,7 +103,8 @@ class _Rewriter:
         cls: Any = get_origin(annotation) or annotation
         target = self._native_container(annotation)
         if self.careful and not issubclass(cls, abc.Mapping):
-            target = careful_list(_Rewriter(False, self.containers)._native_container(annotation), target)
+            fast = _Rewriter(False, self.containers)._native_container(annotation)
+            target = careful_list(fast, target, type_of(annotation, batch=False))
         if cls in _NATIVE_CONTAINERS or cls.__module__ == "collections.abc":
             return target
         make = functools.partial(cls, None) if cls.__name__ == "defaultdict" else cls

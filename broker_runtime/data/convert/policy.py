@@ -17,7 +17,6 @@ class Policy(NamedTuple):
     text_keys: bool = True  # a map's keys are read as cells, since JSON has no keys but text
     absent_is_null: bool = True  # for a nullable field that has no default
     arrays_of_floats: bool = True  # or else an array stays as it was sent, for the receiver's dtype to judge
-    rounds: bool = False  # an integer above 2^53 becomes the nearest float, as msgspec's decoder cannot tell
 
 
 _NUMBER = (int, float, Decimal)
@@ -35,4 +34,4 @@ _IN_JSON |= dict.fromkeys(("bytes", "uuid", "date", "time", "datetime", "duratio
 CELL = Policy(None)  # from a file, a table or a topic, whose writer knew nothing of the receiver
 REQUEST = Policy(_SENT | _IN_JSON)  # JSON from a caller, who has the contract
 # From a brick, the test kit or gRPC, all of which have types of their own.
-LINK = Policy(_SENT, names_members=False, text_keys=False, absent_is_null=False, arrays_of_floats=False, rounds=True)
+LINK = Policy(_SENT, names_members=False, text_keys=False, absent_is_null=False, arrays_of_floats=False)

@@ -27,9 +27,8 @@ CLASSES: dict[str, type] = {kind: cls for cls, kind in reversed(SCALARS.items())
 def scalar_reader(type_: Type, policy: Policy, notation: Notation) -> Converter:
     if type_.kind == "enum":
         return _enum_reader(type_, policy)
-    if type_.kind == "float" and policy.rounds:
-        return numbers.nearest_float
-    bounds = {"proto": type_.proto} if type_.kind in ("int", "float") else {}
+    proto = "float" if (type_.kind, type_.bits) == ("float", 32) else type_.proto
+    bounds = {"proto": proto} if type_.kind in ("int", "float") else {}
     read = partial(_READERS[type_.kind], notation=notation, **bounds)
     may_be_iso = type_.kind in ("date", "time", "datetime", "duration") and not notation.date_format
     return partial(_iso_first, CLASSES[type_.kind], read) if may_be_iso else read

@@ -32,7 +32,8 @@ def _unchanged(value: Any) -> Any:
 
 
 def _from_classes(classes: tuple[type, ...], read: Converter, type_: Type, policy: Policy, required: bool) -> Converter:
-    ready = {cls for cls in classes if not type_.proto and issubclass(cls, CLASSES.get(type_.kind, ()))}
+    is_bounded = type_.proto or (type_.kind == "float" and type_.bits)
+    ready = {cls for cls in classes if not is_bounded and issubclass(cls, CLASSES.get(type_.kind, ()))}
 
     def convert(value: Any) -> Any:
         if type(value) in ready or (value is None and type_.nullable):

@@ -51,24 +51,24 @@ def is_named_tuple(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-def bare(annotation: Any) -> Any:
-    """The annotation without aliases and qualifiers."""
+def bare(annotation: Any, constrained: bool = False) -> Any:
+    """The annotation without aliases and qualifiers. With `constrained`, an `Annotated` stays."""
     origin = get_origin(annotation)
-    if origin in (Annotated, Required, NotRequired, typing.Final):
-        return bare(get_args(annotation)[0])
+    if origin in (Required, NotRequired, typing.Final) or (origin is Annotated and not constrained):
+        return bare(get_args(annotation)[0], constrained)
     if isinstance(annotation, typing.NewType):
-        return bare(annotation.__supertype__)
+        return bare(annotation.__supertype__, constrained)
     if type(origin or annotation).__name__ == "TypeAliasType":
         value = (origin or annotation).__value__
-        return bare(value[get_args(annotation)] if origin else value)
+        return bare(value[get_args(annotation)] if origin else value, constrained)
     return type(None) if annotation is None else annotation
 
 
-def alternatives(annotation: Any) -> list[Any]:
+def alternatives(annotation: Any, constrained: bool = False) -> list[Any]:
     """The members of a union, or else the annotation alone."""
-    annotation = bare(annotation)
+    annotation = bare(annotation, constrained)
     if get_origin(annotation) in (Union, types.UnionType):
-        return [member for argument in get_args(annotation) for member in alternatives(argument)]
+        return [member for argument in get_args(annotation) for member in alternatives(argument, constrained)]
     return [annotation]
 
 

@@ -5,7 +5,7 @@ import enum
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -16,6 +16,7 @@ from broker_runtime.api.plugin import Context
 from broker_runtime.data.codec.packets import Reader, decode, encode
 from broker_runtime.data.convert import CELL, LINK, REQUEST
 from broker_runtime.data.schema.annotations import type_of
+from broker_runtime.data.schema.nanoseconds import with_nanosecond
 from broker_runtime.engine.plugins import load_plugin
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
@@ -107,8 +108,20 @@ CASES = [
     Case(Point, {"label": "a"}, REFUSED),
     Case(list[Point], [{"x": 1}, {"x": 1.5}], REFUSED),
     Case(numpy.ndarray, [[1.5], 2.5], REFUSED),
-    Case(float, BIG, REFUSED, (lambda policy: policy.rounds, 2.0**53)),
-    Case(list[float], [0.5, BIG], REFUSED, (lambda policy: policy.rounds, [0.5, 2.0**53])),
+    Case(float, BIG, REFUSED),
+    Case(float, 2**60, 2.0**60),
+    Case(float, 1e300, 1e300),
+    Case(float | None, -BIG, REFUSED),
+    Case(list[float], [0.5, BIG], REFUSED),
+    Case(dict[str, float], {"a": BIG}, REFUSED),
+    Case(numpy.float32, 1e39, REFUSED),
+    Case(datetime, "2024-05-17T08:30:00.123456789", with_nanosecond(datetime(2024, 5, 17, 8, 30, 0, 123456), 789)),
+    Case(time, "08:30:00.123456789", REFUSED),
+    Case(Annotated[int, msgspec.Meta(ge=0)] | None, -1, REFUSED),
+    Case(Annotated[int, msgspec.Meta(ge=0)] | None, 5.0, 5),
+    Case(Annotated[int, msgspec.Meta(ge=0)] | None, None, None),
+    Case(Annotated[int | None, msgspec.Meta(ge=0)], -1, REFUSED),
+    Case(Annotated[int | None, msgspec.Meta(ge=0)], None, None),
     Case(int, "5", REFUSED, (takes_text_for("int"), 5)),
     Case(bytes, "AP8=", REFUSED, (takes_text_for("bytes"), b"\0\xff")),
     Case(Sky, "clear", REFUSED, (lambda policy: policy.names_members, Sky.CLEAR)),
