@@ -22,6 +22,7 @@ POSITION_PATIENCE = 1.0
 STOP_PATIENCE = 10.0  # for the position that covers what it has sent
 RETURN_PATIENCE = 2.0
 NEXT_PACKET_PATIENCE = 0.02
+THREAD_PATIENCE = 0.25  # for a packet from a thread that has outlived `process`
 
 # How it comes to a position:
 #   never    it starts anew each time
@@ -48,6 +49,7 @@ class Inlet(HostedBrick, Source):
         self._positioning: Positioning = "hosted" if hosted else "never"
         self._positions = Positions(self.step, self._held, outlets, saves_each=self.node.live and not hosted)
         self._ended = self._stopping = self._warned = False
+        self._saved_late: int | None = None  # packets from after the pause that a stop's snapshot holds
         if self.node.poll is not None or self.node.checkpoints:
             self._hold_for_positions()
 
@@ -83,7 +85,7 @@ class Inlet(HostedBrick, Source):
     def pause(self, stopping: bool) -> None:
         if stopping and self.node.live:
             self._bring_to_rest()
-            return self.outbox.pause(NEXT_PACKET_PATIENCE)
+            return self.outbox.pause(self._last_packet_patience())
         self.outbox.pause(patience=0)
         if self._positions.overrun:
             self.outbox.resume()
@@ -122,10 +124,28 @@ class Inlet(HostedBrick, Source):
         self.step.terminate()
         self.step.producer.wake()
 
+    def close(self) -> None:
+        super().close()
+        if self._saved_late is None or self.host:
+            return
+        if (lost := self.outbox.stranded - self._saved_late) > 0:
+            raise RunError(
+                f"The stop gave up {lost} packets, which it sent after the last checkpoint. "
+                "Have it take nothing in once adapter.terminated is true, or give it a position with "
+                '"poll" or adapter.checkpoint().'
+            )
+
+    def _last_packet_patience(self) -> float:
+        """With no position, a packet is safe only if the inlet is held at it before the last snapshot."""
+        if self._positioning != "never" or self.host:
+            return NEXT_PACKET_PATIENCE
+        return THREAD_PATIENCE if self._positions.returned else RETURN_PATIENCE
+
     def _own_part(self) -> dict[str, object]:
         if self._positioning != "never":
             return {"says_position": self._positioning == "says"}
         late = self.outbox.buffered() if self._stopping else []  # came after the pause, and leaves at the next start
+        self._saved_late = len(late) if self._stopping else None
         return {"document": self.host.document() if self.host else b"", "unsent": self.step.unsent() + late}
 
     def _hold_for_positions(self) -> None:

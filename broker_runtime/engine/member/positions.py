@@ -51,6 +51,10 @@ class Positions:
     def come_often(self) -> bool:
         return time.monotonic() < self._reached_at + OFTEN
 
+    @property
+    def returned(self) -> bool:
+        return self._returned
+
     def start_from(self, saved: SavedBrick) -> None:
         self.last = Position(saved)
 

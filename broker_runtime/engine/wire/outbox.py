@@ -87,6 +87,7 @@ class Outbox:
         self.generation = ""
         self.packets_sent = 0
         self.blocked = False
+        self.stranded = 0  # packets that were still in the buffers when it was shut
         self._owner = owner
         self._phase: Phase = "flowing"
         self._lanes_are: Lanes = "sending"
@@ -227,6 +228,7 @@ class Outbox:
 
     def shut(self) -> None:
         with self._lock:
+            self.stranded = self.stranded if self._phase == "shut" else len(self.buffered())
             self._enter("shut")
             self._changed.notify_all()
 

@@ -8,18 +8,19 @@ import pytest
 
 from broker_runtime import BrickBase
 from broker_runtime.data.blueprint import OnError
-from broker_runtime.engine.member import hosted_inlet
+from broker_runtime.engine.member import hosted_brick, hosted_inlet
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.pyleus.storm import Spout
 from broker_runtime.foreign.titanfe.brick import InletBrickBase
 from composer.errors import UsageError
 from composer.testing import run_brick
 from tests.broker_runtime.engine.member.source_bench import SourceBench, stand_still
+from tests.support import wait_until
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for name in ("STOP_PATIENCE", "RETURN_PATIENCE", "POSITION_PATIENCE"):
+    for name in ("THREAD_PATIENCE", "STOP_PATIENCE", "RETURN_PATIENCE", "POSITION_PATIENCE"):
         monkeypatch.setattr(hosted_inlet, name, 0.01)
 
 
@@ -182,11 +183,32 @@ def test_a_flag_that_stopping_sets_is_not_saved_at_the_last_position():
     assert (bench.published, brick.listening) == (["heard", "heard"], False)
 
 
-def test_a_packet_that_comes_during_the_last_checkpoint_leaves_at_the_next_start(monkeypatch):
-    def doorbell():
-        stand_still()
-        yield "ring"
+def doorbell():
+    stand_still()
+    yield "ring"
 
+
+def test_a_stop_waits_for_the_packet_that_an_inlet_with_no_position_is_taking_in(monkeypatch):
+    monkeypatch.setattr(hosted_inlet, "RETURN_PATIENCE", 60)
+    bench = SourceBench(doorbell)
+    threading.Timer(0.2, bench.process.verdicts.put, ["go on"]).start()
+    bench.stop()
+    assert bench.published == ["ring"]
+
+
+def test_a_packet_that_comes_after_the_last_checkpoint_fails_the_stop(monkeypatch, impatient):
+    monkeypatch.setattr(hosted_brick, "wind_down", lambda: None)  # it would close the files of the tests
+    bench = SourceBench(doorbell)
+    member = bench.process.member
+    bench.stop()
+    bench.process.verdicts.put("go on")
+    wait_until(lambda: member.outbox.blocked)
+    member.outbox.shut()
+    with pytest.raises(RunError, match="The stop gave up 1 packets, which it sent after the last checkpoint"):
+        member.role.close()
+
+
+def test_a_packet_that_comes_during_the_last_checkpoint_leaves_at_the_next_start(monkeypatch, impatient):
     bench = SourceBench(doorbell)
     receive, outbox = bench.process.receive, bench.process.member.outbox
 
