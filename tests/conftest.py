@@ -13,8 +13,15 @@ REPOSITORY = Path(__file__).parent.parent
 SAMPLES = REPOSITORY.parent / "shared" / "samples"
 INPUTS = REPOSITORY / "tests" / "inputs"
 AT_THE_END = "composer/commands"  # in pytest's cache, which the workers share
-SLOW_FIXTURES = {"require", "samples", "postgresql", "mariadb", "mysql", "pgbouncer", "flow", "installed"}
-SLOW_FOLDERS = ("tests/containers/", "tests/composer/build/images/")
+SLOW_FIXTURES = {"require", "samples", "postgresql", "mariadb", "mysql", "pgbouncer", "s3", "flow", "installed"}
+SLOW_PATHS = (
+    "tests/containers/",
+    "tests/released/",
+    "tests/composer/build/images/",
+    "tests/broker_runtime/builtin/net/test_kafka",
+    "tests/broker_runtime/engine/state/test_generated",
+    "tests/broker_runtime/engine/state/test_libraries",
+)
 QUICK_WITH_A_PROJECT = (  # elsewhere, a test with a project starts whole runs
     "tests/composer/spec/",
     "tests/composer/check/",
@@ -32,7 +39,7 @@ def is_quick(item):
     """It needs no server, container or outside file, and starts few runs or none."""
     parameters = getattr(item, "callspec", None)
     fixtures = {*item.fixturenames, *(parameters.id.split("-") if parameters else ())}
-    if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_FOLDERS):
+    if fixtures & SLOW_FIXTURES or item.nodeid.startswith(SLOW_PATHS):
         return False
     return "project" not in fixtures or item.nodeid.startswith(QUICK_WITH_A_PROJECT)
 
