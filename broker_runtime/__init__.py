@@ -1,5 +1,6 @@
 """The run-time half of Composer: the only part that goes into images."""
 
 from broker_runtime.api.brick import Adapter, BrickBase, InletBrickBase, Retry
+from broker_runtime.api.keyed import KeyedState
 
-__all__ = ["Adapter", "BrickBase", "InletBrickBase", "Retry"]
+__all__ = ["Adapter", "BrickBase", "InletBrickBase", "KeyedState", "Retry"]

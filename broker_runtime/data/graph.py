@@ -19,6 +19,11 @@ def feeders_of_loop(blueprint: Blueprint, name: str) -> set[str]:
     return {connection.source for connection in blueprint.connections if connection.target in loop} - loop
 
 
+def key_fields(blueprint: Blueprint, name: str) -> tuple[str, ...]:
+    """Those by which its packets are grouped, as the first such connection names them."""
+    return next((each.fields for each in blueprint.inputs(name) if each.grouping == "fields"), ())
+
+
 def carries_time(blueprint: Blueprint, name: str) -> bool:
     return any(blueprint.node(source).event_time for source in upstream(blueprint, name) | {name})
 

@@ -10,6 +10,7 @@ from broker_runtime.data.blueprint import GRPC_PORT, Mount, Node
 from broker_runtime.system.variables import fill
 
 PREFIX = "COMPOSER_"
+WORKING_COPIES = "working"  # of keyed state, by member: within `state` in a local run, and else within `scratch`
 
 
 class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -78,6 +78,11 @@ def progress_line(status: Status) -> str:
     return " ".join([f"So far: {counts}.{unpublished}", *_stall_notes(status)])
 
 
+def _saved(member: MemberStatus, name: str) -> str:
+    table = member.keyed.get(name)
+    return f"{name} ({table.keys:,} keys, {table.size:,} bytes)" if table else name
+
+
 def status_table(status: Status) -> str:
     state = state_of(status)
     rows = [
@@ -89,7 +94,7 @@ def status_table(status: Status) -> str:
         numbers = [beat.counts.received, beat.counts.sent, round(member.rate), beat.backlog]
         aside = f"{status.set_aside.get(member.component, 0):,}" if first else ""
         row = [name, _doing(member, state), *(f"{number:,}" for number in numbers), _watermark(beat.watermark)]
-        rows.append([*row, aside, str(member.restarts), ", ".join(member.saved)])
+        rows.append([*row, aside, str(member.restarts), ", ".join(_saved(member, it) for it in member.saved)])
     ago = f"{time.time() - status.checkpoint_at:.0f} s ago" if status.checkpoint_at else "none yet"
     title = f"{status.name}: {state} ({'endless' if status.endless else 'finite'}); last checkpoint: {ago}"
     with_hits = dict.fromkeys(member.component for member in status.members.values() if member.beat.counts.cached)

@@ -46,6 +46,11 @@ READY_MADE = {
         inputs=("left", "right"),
         ports=("unmatched", "late"),
     ),
+    "distinct": ReadyMade(
+        "Passes on the first packet with each key, and drops the others.",
+        options.DistinctOptions,
+        _entry("distinct", "Distinct"),
+    ),
     "splitter": ReadyMade(
         "Gives each port a copy of a packet or some of its fields, or picks a port by a field.",
         options.SplitterOptions,

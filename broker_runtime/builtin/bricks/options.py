@@ -12,7 +12,7 @@ from broker_runtime.units import Duration
 
 MOST_PANES = 100_000
 MICROS = 1_000_000
-DURATIONS = ("size", "slide", "offset", "gap", "within")
+DURATIONS = ("size", "slide", "offset", "gap", "within", "expire_after")
 
 Name = Annotated[str, Meta(min_length=1)]
 Key = Annotated[Name | list[Name], Meta(description="The field or fields that group packets; dots reach into records.")]
@@ -107,6 +107,17 @@ class JoinOptions(Settings, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         if not self.key or len(names(self.right_key or self.key)) != len(names(self.key)):
             raise ValueError('Name at least one field in "key", and just as many in any "right_key".')
+
+
+class DistinctOptions(Settings, kw_only=True, frozen=True):
+    key: Key
+    expire_after: Annotated[Duration | None, Meta(description="The silence after which a key counts as new.")] = None
+
+    def __post_init__(self) -> None:
+        if not self.key:
+            raise ValueError('Name at least one field in "key".')
+        if self.expire_after is not None and self.expire_after <= 0:
+            raise ValueError('"expire_after" must be a duration above zero, such as "1h".')
 
 
 class SplitterOptions(Settings, kw_only=True, frozen=True):

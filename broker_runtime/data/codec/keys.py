@@ -20,6 +20,7 @@ from broker_runtime.data.schema.records import is_instance
 
 _MISSING: Any = msgspec.UNSET
 _BITS, _ODD = 2**64 - 1, 0x9E3779B97F4A7C15
+PLACES = 1 << 32
 _CACHED_KEYS = 50_000
 _LONGEST_CACHED = 200  # characters; with the count, this bounds the cache
 
@@ -102,6 +103,12 @@ class Partitioner:
     def _rejected(self, packet: Any) -> Rejected:
         field = next(field for field in self._fields if _dig(packet, field) is _MISSING)
         return Rejected(packet, f'The field "{field}" is missing, and the connection groups by it.')
+
+
+def place_of(key: Any) -> int:
+    """One of PLACES. However many replicas there are, each gets the keys of one range of them."""
+    place: int = _spread(_hash(key), PLACES)
+    return place
 
 
 def field_values(packets: list[bytes], field: str) -> list[Any]:

@@ -174,6 +174,8 @@ class Coordinator:
                 own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
                 own.secrets, own.anew = self.roster.secrets_before(node.name), node.name in ledger.anew
                 own.unfinished, own.deaths = unfinished[member], run.restarts.get(member, 0)
+                own.keys_moved = node.name in reshared
+                own.keyed = ledger.keyed_state_of(member, own.keys_moved)
                 self.world.send(member, own, ledger.state_of(member))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False

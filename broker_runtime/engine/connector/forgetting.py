@@ -28,7 +28,8 @@ def forgetting(
         # The rest of a finite run would give another result than a whole one.
         return replace(run, resumable=run.resumable and checkpoint.final), checkpoint
     states, saved = without(names, checkpoint.states), without(names, checkpoint.saved)
-    return run, replace(checkpoint, states=states, saved=saved, sharing=without(names, checkpoint.sharing))
+    sharing, keyed = without(names, checkpoint.sharing), without(names, checkpoint.keyed)
+    return run, replace(checkpoint, states=states, saved=saved, sharing=sharing, keyed=keyed)
 
 
 def without(names: Collection[str], by_member: dict[str, T]) -> dict[str, T]:

@@ -14,6 +14,7 @@ from broker_runtime.engine.connector.resumption import resumes, sharing_of
 from broker_runtime.engine.connector.roster import Seat
 from broker_runtime.engine.connector.unfinished import gathered
 from broker_runtime.engine.connector.world import Launch, World
+from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.control import Snapshot, digest, layout_of
 
 VERDICT_LIFE = 60.0
@@ -64,6 +65,8 @@ class Ledger:
                 self._forget_removed_letters()
             self.forgiven = Counter(self.checkpoint.set_aside if self.endless else {})
         self._compare_sources(origins)
+        for member, manifest in self.checkpoint.keyed.items():
+            self._world.check_parts(member, manifest)
         self.started = True
 
     def begin_generation(self) -> None:
@@ -75,6 +78,13 @@ class Ledger:
 
     def state_of(self, member: str) -> bytes:
         return (self.checkpoint.states if self.checkpoint.number else self.run.carried).get(member, b"")
+
+    def keyed_state_of(self, member: str, moved: bool) -> list[Manifest]:
+        """Its own manifest; or, where the keys have `moved`, those of all the replicas that its component had."""
+        component, kept = member.partition(".")[0], self.checkpoint.keyed.items()
+        if component in self.anew:
+            return []
+        return [it for owner, it in kept if (owner.partition(".")[0] == component if moved else owner == member)]
 
     def store_checkpoint(self, number: int, snapshots: dict[str, Snapshot], seats: dict[str, Seat]) -> None:
         final = all(snapshot.finished for snapshot in snapshots.values())
@@ -91,6 +101,7 @@ class Ledger:
             notes=[snapshot.note for snapshot in snapshots.values() if snapshot.note],
             origins=self._origins,
             unfinished=gathered(snapshots),
+            keyed={member: snapshot.keyed for member, snapshot in snapshots.items() if snapshot.keyed},
         )
         self._world.save(checkpoint)
         before, self.checkpoint, self.anew = self.checkpoint, checkpoint, set()

@@ -100,4 +100,5 @@ class Observer:
             packets = now.received - then.received if run.blueprint.inputs(component) else now.sent - then.sent
             rate = max(0.0, packets / max(run.world.now() - before.updated, 0.1))
         restarts, saved = run.ledger.run.restarts.get(member, 0), run.ledger.checkpoint.saved.get(member, [])
-        return MemberStatus(component, bool(seat), bool(seat and seat.fingerprint), beat, restarts, saved, rate)
+        keyed = manifest.tables if (manifest := run.ledger.checkpoint.keyed.get(member)) else {}
+        return MemberStatus(component, bool(seat), bool(seat and seat.fingerprint), beat, restarts, saved, rate, keyed)

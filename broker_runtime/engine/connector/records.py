@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from broker_runtime.engine.keyed.manifest import Manifest, TableSize
 from broker_runtime.engine.wire.control import Beat, Origin, Unfinished
 
 Outcome = Literal["finished", "stopped", "failed", "refused"]
@@ -50,6 +51,7 @@ class Checkpoint(Struct):
     notes: list[bytes] = []  # from members, for all members
     origins: dict[str, Origin] = {}  # of the positions, by component
     unfinished: list[Unfinished] = []
+    keyed: dict[str, Manifest] = {}  # by member
 
 
 class MemberStatus(Struct):
@@ -60,6 +62,7 @@ class MemberStatus(Struct):
     restarts: int
     saved: list[str]
     rate: float = 0.0  # packets a second: received, or sent for a source
+    keyed: dict[str, TableSize] = {}  # at the last checkpoint
 
 
 class Status(Struct):

@@ -1,6 +1,7 @@
 """Whether a start goes on with the stored run, begins a new one, or is refused."""
 
 from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.graph import key_fields
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.errors import RunError
 
@@ -57,7 +58,16 @@ def _unfit_changes(checkpoint: Checkpoint, blueprint: Blueprint, endless: bool) 
         if name not in now:
             changes += [f"{name} has state, and is gone"] if name in stateful else []
         elif now[name] != before and (
-            name in stateful or not (before.startswith("a brick") and now[name].startswith("a brick"))
+            (name in stateful and not _can_move(name, checkpoint, blueprint)) or not (before.startswith("a brick") and now[name].startswith("a brick"))
         ):
             changes.append(f"{name} was {before}, and is now {now[name]}")
     return changes
+
+
+def _can_move(name: str, checkpoint: Checkpoint, blueprint: Blueprint) -> bool:
+    """All its state is keyed, and each key had one replica, and will have one."""
+    for member, names in checkpoint.saved.items():
+        manifest = checkpoint.keyed.get(member)
+        if member.partition(".")[0] == name and not (manifest and manifest.share and {*names} <= {*manifest.tables}):
+            return False
+    return blueprint.node(name).replicas == 1 or bool(key_fields(blueprint, name))

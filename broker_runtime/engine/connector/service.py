@@ -12,6 +12,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import grpc
+import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
@@ -19,12 +20,14 @@ from broker_runtime.data.letter_files import LetterFiles
 from broker_runtime.engine.connector.coordinator import Coordinator
 from broker_runtime.engine.connector.letter_box import FileLetterBox
 from broker_runtime.engine.connector.observer import Observer
+from broker_runtime.engine.connector.parts import PartFiles
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.connector.store import Store
 from broker_runtime.engine.connector.world import Launch
+from broker_runtime.engine.keyed.manifest import Manifest, Part
 from broker_runtime.engine.placement import Placement
-from broker_runtime.engine.wire.channels import JOIN, start_server, stream_handler
-from broker_runtime.engine.wire.control import REPORTS, Hello, Order, Report, Restart
+from broker_runtime.engine.wire.channels import FETCH, JOIN, start_server, stream_handler
+from broker_runtime.engine.wire.control import REPORTS, Block, Hello, Order, Report, Restart
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.errors import RunError
 from broker_runtime.system.process import leave
@@ -45,6 +48,7 @@ class ConnectorServer:
         self._state = Store(Path(placement.state))
         # A replay must leave an endless run's state as it is.
         self._store = Store(self._state.folder / "replay") if placement.replay else self._state
+        self._parts = PartFiles(self._store.folder)
         # On a cluster, a connector that holds the lock is the one that this one replaces.
         self._owns_state = self._state.lock(wait=placement.evictable)
         self.letters = FileLetterBox(
@@ -75,12 +79,20 @@ class ConnectorServer:
                 del self._streams[member]
 
     def save(self, record: Run | Checkpoint) -> None:
+        self._parts.make_durable()
         self._store.save(record)
+        if isinstance(record, Checkpoint):
+            self._parts.keep_only(record.keyed.values())
+            self._parts.keep_working_copies(self.coordinator.roster.component_of)
+
+    def check_parts(self, member: str, manifest: Manifest) -> None:
+        self._parts.check(member, manifest)
 
     def run(self) -> None:
         coordinator = self.coordinator
         members = len(coordinator.roster.component_of)
-        _server = start_server(self._placement, [stream_handler(JOIN, self._attend)], threads=3 * members + 8)
+        handlers = [stream_handler(JOIN, self._attend), stream_handler(FETCH, self._fetch)]
+        _server = start_server(self._placement, handlers, threads=4 * members + 8)
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, self._on_signal)
         if port := coordinator.blueprint.metrics_port:
@@ -149,6 +161,13 @@ class ConnectorServer:
         threading.Thread(target=self._listen, args=(requests, orders), daemon=True).start()
         return iter(orders.get, None)
 
+    def _fetch(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        """On a thread of gRPC's. The part is one of the last checkpoint, which stands until the member has read it."""
+        try:
+            yield from self._parts.read(*msgspec.msgpack.decode(next(requests), type=tuple[str, Part, int]))
+        except RunError as error:
+            context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+
     def _listen(self, requests: Iterator[bytes], orders: Orders) -> None:
         member = ""
         try:
@@ -172,6 +191,8 @@ class ConnectorServer:
                 self._part(member, earlier)
             self._streams[member], self._hosts[member] = orders, report.host
             self.coordinator.joined(report)
+        elif self._streams.get(member) is orders and isinstance(report, Block):
+            self._parts.append(report.part, body)
         elif self._streams.get(member) is orders:
             self.coordinator.heard(member, report, body)
 

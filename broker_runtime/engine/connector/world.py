@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.control import Order
 
 
@@ -49,3 +50,6 @@ class World(Protocol):
     def send(self, member: str, order: Order, body: bytes = b"") -> None: ...
 
     def save(self, record: Run | Checkpoint) -> None: ...
+
+    def check_parts(self, member: str, manifest: Manifest) -> None:
+        """Raises RunError where one is missing."""

@@ -328,6 +328,7 @@ class ConsumerMember(Member[Consumer]):
         if level(joint) - self.role.lag > level(self._mark):
             with self._working():
                 self.role.watermark(time_of(level(joint), joint.kind))
+                self.role.expire(level(joint))
                 self._mark = Mark(level(joint) - self.role.lag, joint.kind, joint.idle)
         elif joint.idle != self._mark.idle:
             self._mark = Mark(self._mark.watermark, self._mark.kind, joint.idle)

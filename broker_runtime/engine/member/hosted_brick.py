@@ -1,6 +1,7 @@
 """A brick as a member's role: its step, joined to the run."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,8 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from broker_runtime.data.graph import time_fields
+from broker_runtime.engine.keyed.manifest import refuse_without_place
+from broker_runtime.engine.member.archive import ConnectorArchive
+from broker_runtime.engine.member.keying import latest_time
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets, Role
 from broker_runtime.engine.member.tracking import tracking_of
+from broker_runtime.engine.state.secrets import Secrets
 from broker_runtime.engine.step.blame import Blame
 from broker_runtime.engine.step.brick_state import CannotUndo
 from broker_runtime.engine.step.failure import failing_the_run
@@ -23,8 +29,10 @@ from broker_runtime.system.process import start_over, wind_down
 
 if TYPE_CHECKING:
     from broker_runtime.engine.cache.results import Results
+    from broker_runtime.engine.keyed.keyspace import Keyspace
 
 GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # outlives `start_over`
+SWEEP_EVERY = 0.1  # seconds, where keys expire by the clock
 
 
 class HostedBrick(Role):
@@ -44,6 +52,7 @@ class HostedBrick(Role):
             output or outlets.output, tracking=tracking, cache=self._cache, blame=blame, now=outlets.now
         )
         self.host = self.step.brick.host
+        self._secrets = Secrets(tracking.secrets if tracking else ())
 
     @property
     def cache_hits(self) -> int:
@@ -95,13 +104,32 @@ class Processor(HostedBrick, Consumer):
         self._reporter, self._scheduler = outlets.reporter, self.step.scheduler
         self.pace = self._pace(shares_batches=outlets.output.takes_tables or self.step.shape.aligned)
         self.lag = getattr(self.step.instance.object, "watermark_lag", 0.0) if self.step.brick.is_set_up else 0.0
+        self._keyed: Keyspace | None = None
+        self._time_fields: dict[str, set[str]] = {}  # by port, where keys expire by event time
+        self._now, self._sweep_at = outlets.now, math.inf
+        self._is_finished = False
 
     def restore(self, saved: bytes, start: Start) -> None:
         if self._blame and self._blame.judge(start.run_id, start.deaths):
             self._reporter.report(Blamed())
         super().restore(saved, start)
+        self._open_keyed_state(start)
+
+    def snapshot(self, finished: bool) -> bytes:
+        saved, self._is_finished = super().snapshot(finished), finished
+        if self._keyed:
+            self._keyed.check()
+            self.manifest = None if finished else self._keyed.snapshot()
+        return saved
+
+    def close(self) -> None:
+        super().close()
+        if self._keyed and self._is_finished:
+            self._keyed.discard()
 
     def consume(self, parcel: Parcel) -> None:
+        if self._keyed and self._time_fields:
+            self._keyed.note_event_time(latest_time(parcel, self._time_fields.get(parcel.port, set())))
         self._scheduler.intake.accept(parcel)
 
     @property
@@ -126,9 +154,10 @@ class Processor(HostedBrick, Consumer):
         except CannotUndo as error:
             logging.info("A batch raised in a brick that keeps state; going back to the last checkpoint to undo it.")
             start_over(**{GUARDED_STATE: " ".join(error.names)})
+        self._sweep()
 
     def wait_time(self, closing: bool) -> float:
-        return self._scheduler.wait_time(closing)
+        return min(self._scheduler.wait_time(closing), math.inf if self._sweep_at == math.inf else SWEEP_EVERY)
 
     def hand_in(self) -> Iterator[Unfinished]:
         own = self.node.name, self.assignment.placement.replica
@@ -142,18 +171,42 @@ class Processor(HostedBrick, Consumer):
     def commit(self, publish: bool) -> None:
         if self._blame:
             self._blame.checkpointed()
+        if self._keyed:
+            self._keyed.commit()
 
     def progress(self) -> int:
         return self._scheduler.progress()
 
     def release(self) -> bool:
-        return self.step.release()
+        return self._sweep() | self.step.release()
 
     def tick(self) -> None:
         self.step.run_hook("on_tick")
 
     def watermark(self, time: Any) -> None:
         self.step.run_hook("on_watermark", time)
+
+    def expire(self, watermark: float) -> None:
+        self.step.expire(watermark)
+
+    def _open_keyed_state(self, start: Start) -> None:
+        if start.keyed:
+            self.step.brick.set_up()
+        keyed = self._keyed = self.step.brick.state.keyed if self.step.brick.state else None
+        if keyed is None:
+            return refuse_without_place(start.keyed, [])
+        blueprint, name = self.assignment.blueprint, f"{self.assignment.member}-{start.run_id}-{start.generation}"
+        keyed.open(ConnectorArchive(self.assignment, self._reporter, self._secrets), name, start.keyed, start.keys_moved)
+        if keyed.expires and not keyed.by_event_time:
+            self._sweep_at = self._now()
+        for way in blueprint.inputs(self.node.name) if keyed.expires and keyed.by_event_time else ():
+            self._time_fields.setdefault(way.target_port, set()).update(time_fields(blueprint, way.source))
+
+    def _sweep(self) -> bool:
+        if self._now() < self._sweep_at:
+            return False
+        self._sweep_at = self._now() + SWEEP_EVERY
+        return self.step.expire()
 
     def _pace(self, shares_batches: bool) -> Pace:
         node, batcher = self.node, self._scheduler.batcher

@@ -228,6 +228,7 @@ class Member(ABC, Generic[R]):
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self._mark.end), report.counts, self._mark))
             report.saved, report.left_out = self.role.saved_names, self._left_out()
             report.unfinished, report.remade = self._unfinished(), self.role.remade
+            report.keyed = self.role.manifest
         except Declined:
             report.declined = True
         except Unsaveable as error:

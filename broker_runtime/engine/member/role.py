@@ -13,6 +13,7 @@ from broker_runtime.api.plugin import Context, Outage, Plugin
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.codec.loads import Load
+from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import load_plugin
@@ -95,6 +96,7 @@ class Role(ABC):
 
     saved_names: list[str] = []
     remade = ""  # names the objects that its last snapshot has left out, though they may hold data
+    manifest: Manifest | None = None  # of the keyed state in its last snapshot
 
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         self.assignment = assignment
@@ -256,3 +258,6 @@ class Consumer(Role):
 
     def watermark(self, time: Any) -> None:
         pass
+
+    def expire(self, watermark: float) -> None:
+        """After each `watermark` but the last, in seconds."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 
 from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.engine.member.keying import keying_of
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.step.brick_state import Tracking
 from broker_runtime.system.secrets import secrets_in
@@ -26,6 +27,7 @@ def tracking_of(assignment: Assignment, guarded: Collection[str] | None) -> Trac
         options=fill(node.settings, os.environ),
         secrets=list(secrets_in([node.settings, node.env], os.environ)),
         launch=launch if blueprint.endless else "",
+        keying=keying_of(assignment),
     )
 
 

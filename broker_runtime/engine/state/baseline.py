@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from broker_runtime.api.keyed import KeyedState
 from broker_runtime.engine.state import kinds
 from broker_runtime.engine.state.code.source import LOCAL
 from broker_runtime.engine.state.code.users_code import UsersCode
@@ -117,6 +118,8 @@ class Baseline:
             return self._opened(value, place, forms_of(kind), ".", RUNNERS_OWN | {*self._transient})
         if kind in (CellType, ContextVar):
             return self._opened(value, place, (CONTENT,))
+        if issubclass(kind, KeyedState):
+            return self._keyed(value, place)
         if self.code.owns(kind):
             return self._users_object(value, place)
         return self._librarys_object(value, place)
@@ -146,6 +149,13 @@ class Baseline:
         is_cache = name_of(type(value)) == "functools._lru_cache_wrapper" and isinstance(function, FunctionType)
         if is_cache and self.code.owns(function) and not self.code.caching.gives_alike(function.__name__):
             node.before[RESULTS] = None
+        return node
+
+    def _keyed(self, value: Any, place: Place) -> Node:
+        """Its entries are saved apart. What its functions close over is plain state."""
+        node = self._opened(value, place, (ATTRIBUTES,), hidden={"entries"})
+        if place.late:
+            node.watch = Watch(lambda: "is a KeyedState in a module that `setup` has not imported", is_state=True)
         return node
 
     def _users_object(self, value: Any, place: Place) -> Node:

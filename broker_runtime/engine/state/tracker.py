@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from broker_runtime.api.keyed import KeyedState
 from broker_runtime.engine.state import formats
 from broker_runtime.engine.state.baseline import BRICK, FIXTURE, MODULE, OTHER, Baseline, Root
 from broker_runtime.engine.state.changes import Changes, Surveyor
@@ -18,7 +19,7 @@ from broker_runtime.engine.state.forms import Keyed
 from broker_runtime.engine.state.interpreter import Generators
 from broker_runtime.engine.state.kinds import is_random_generator, lineage
 from broker_runtime.engine.state.migration import Migration
-from broker_runtime.engine.state.nodes import OpenNode, WholeNode
+from broker_runtime.engine.state.nodes import OpenNode, Place, WholeNode
 from broker_runtime.engine.state.pickling import Loader, Memo
 from broker_runtime.engine.state.restoring import ALL_FORMS, Restoration, fitting, outline_of
 from broker_runtime.engine.state.secrets import Secrets
@@ -77,6 +78,11 @@ class StateTracker:
         """Of the state that depends on the packets. Random generators and caches are saved, but are not named."""
         self._survey()
         return sorted(self._surveyor.counted)
+
+    def keyed(self) -> dict[str, KeyedState[Any, Any]]:
+        """By a name that each `setup` gives it again. Their entries are no concern of the tracker's."""
+        found = [node for node in self._baseline.nodes.values() if issubclass(type(node.value), KeyedState)]
+        return {_full_address(node.place): node.value for node in found}
 
     def check_saveable(self) -> None:
         """Raises Unsaveable for an object that may hold state, and would be in no savepoint."""
@@ -301,6 +307,14 @@ def _installed_package(subject: Subject) -> str:
     file = Path(getattr(sys.modules.get(subject.module), "__file__", None) or subject.folder).resolve()
     is_elsewhere = subject.folder.is_dir() and not file.is_relative_to(subject.folder.resolve())
     return subject.module.partition(".")[0] if is_elsewhere else ""
+
+
+def _full_address(place: Place) -> str:
+    """With the way through containers too."""
+    within = "".join(f"[{step!r}]" for step in place.inner)
+    if place.owner and place.owner.place.address == place.address:
+        return f"{_full_address(place.owner.place)}[{place.key!r}]{within}"
+    return place.address + within
 
 
 def cannot_be_saved(troubles: Collection[str]) -> str:

@@ -4,13 +4,18 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from broker_runtime.engine.keyed.manifest import Keying
 from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.state.files import OpenFiles
 from broker_runtime.engine.state.tracker import StateTracker, Subject, Undoing, cannot_be_saved
 from broker_runtime.engine.step.instance import Instance
 from broker_runtime.errors import RunError
+
+if TYPE_CHECKING:
+    from broker_runtime.engine.keyed.keyspace import Keyspace
+    from broker_runtime.engine.keyed.table import Journal
 
 WORK_PATIENCE = 600.0  # seconds for which a checkpoint waits for the brick's own threads
 GUARD_SHARE = 0.02  # of the time may go to savepoints before any has proved needed
@@ -34,12 +39,14 @@ class Tracking:
     options: Mapping[str, Any] = field(default_factory=dict)
     secrets: Collection[tuple[str, str]] = ()  # by variable
     launch: str = ""  # differs with each start of an endless run
+    keying: Keying = field(default_factory=Keying)
 
 
 @dataclass(frozen=True)
 class Savepoint:
     undoing: Undoing | None = None
     trouble: str = ""  # what could not be saved
+    journals: "list[Journal] | None" = None  # of the keyed state
 
 
 class BrickState:
@@ -61,12 +68,14 @@ class BrickState:
             remakes_unknown=tracking.remakes_unknown,
         )
         self._tracker = StateTracker(subject)
+        self.keyed = _keyspace(self._tracker.keyed(), tracking)
+        self._keyed_names = self.keyed.names if self.keyed else []
         self._files = OpenFiles()
         self._next_check = self._next_guard = 0.0
 
     def names(self) -> list[str]:
         """Of the state that depends on the packets, which random generators and caches do not."""
-        return self._tracker.names()
+        return self._tracker.names() + self._keyed_names
 
     @property
     def remade(self) -> str:
@@ -83,6 +92,7 @@ class BrickState:
                 self.refuse_if_split()
                 raise
             return self.names(), b"", []
+        names = names + self._keyed_names
         if not finished:
             self._refuse_split(names)
         return names, data, []
@@ -108,7 +118,8 @@ class BrickState:
         started = time.monotonic()
         try:
             self.await_work()
-            return Savepoint(self._tracker.savepoint(self._tracking.guarded))
+            undoing = self._tracker.savepoint(self._tracking.guarded)
+            return Savepoint(undoing, journals=self.keyed.savepoint() if self.keyed else None)
         except Unsaveable as error:
             return Savepoint(trouble=str(error))
         finally:
@@ -130,8 +141,12 @@ class BrickState:
             ) from None
         if unguarded := self._tracker.undo(savepoint.undoing) if savepoint.undoing else self.names():
             raise CannotUndo({*unguarded, *(self._tracking.guarded or ())})
+        if self.keyed and savepoint.journals:
+            self.keyed.undo(savepoint.journals)
 
     def check_now_and_then(self) -> None:
+        if self.keyed:
+            self.keyed.tidy()
         if self._tracking.shared_blindly_by > 1 and (started := time.monotonic()) > self._next_check:
             self.refuse_if_split()
             self._next_check = time.monotonic() + max(1.0, 100 * (time.monotonic() - started))
@@ -148,6 +163,16 @@ class BrickState:
                 'of a key\'s packets. Give its connection "grouping": {"fields": ["KEY"]}; or list a mere cache in '
                 'TRANSIENT; or state "grouping": "shuffle" if each replica is meant to keep its own.'
             )
+
+
+def _keyspace(states: dict[str, Any], tracking: Tracking) -> "Keyspace | None":
+    if not states:
+        return None
+    if tracking.is_inlet:
+        raise RunError(f"An inlet cannot keep a KeyedState ({', '.join(states)}). Keep it in a brick after this one.")
+    from broker_runtime.engine.keyed.keyspace import Keyspace
+
+    return Keyspace(states, tracking.keying)
 
 
 def _is_plain_function(instance: Instance) -> bool:

@@ -68,7 +68,7 @@ class Instance:
         method = getattr(self.host or self.object, name, None)
         if method is None or getattr(method, "__func__", None) is getattr(BrickBase, name, NotImplemented):
             return None
-        return self._synchronous(method)
+        return self.synchronous(method)
 
     def call_hook(self, name: str, *arguments: Any) -> Any:
         hook = self.hook(name)
@@ -89,12 +89,12 @@ class Instance:
         if not self._told_to_stop:
             self._told_to_stop = self.adapter.terminated = True
             if self.adapter.stop_processing:
-                self._synchronous(self.adapter.stop_processing)()
+                self.synchronous(self.adapter.stop_processing)()
             self.call_hook("stop_processing")
 
     @cached_property
     def _awaited(self) -> Callable[..., Any]:
-        return self._synchronous(self.process)
+        return self.synchronous(self.process)
 
     @property
     def started_loop(self) -> "Loop | None":
@@ -106,7 +106,7 @@ class Instance:
 
         return Loop()
 
-    def _synchronous(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def synchronous(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if inspect.iscoroutinefunction(function):
             return lambda *arguments, run=self.loop.run: run(function(*arguments))
         if inspect.isasyncgenfunction(function):

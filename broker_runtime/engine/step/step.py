@@ -123,6 +123,19 @@ class Step:
             for value, port in hook_results(self.instance.call_hook(name, *arguments), self.shape.batch):
                 self._emitter.emit(value, port)
 
+    def expire(self, watermark: float | None = None) -> bool:
+        """Remove the keys whose time has come, by the clock or by a watermark. Returns whether anything changed."""
+        keyed = self.brick.state.keyed if self.brick.state else None
+        if not (keyed and keyed.expires):
+            return False
+        writes = keyed.writes
+        with self.outside_packets(), failing_the_run("on_expire"):
+            for on_expire, key, expired in keyed.expire(watermark):
+                for value, port in hook_results(self.instance.synchronous(on_expire)(key, expired), self.shape.batch):
+                    self._emitter.emit(value, port)
+        keyed.tidy()
+        return keyed.writes != writes
+
     @contextmanager
     def outside_packets(self) -> Iterator[None]:
         """A call that has no packet. What it emits is sent at once."""

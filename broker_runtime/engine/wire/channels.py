@@ -15,6 +15,7 @@ from broker_runtime.system.process import RUNNERS_POOL
 CERTIFIED_NAME = "member.composer"
 LINK = "/composer.Link/Pull"
 JOIN = "/composer.Connector/Join"
+FETCH = "/composer.Connector/Fetch"
 
 Stream = Callable[[Iterator[bytes], grpc.ServicerContext], Iterator[bytes]]
 

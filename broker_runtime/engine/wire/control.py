@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.system.secrets import Mask
 
 SAMPLES_SWITCH = "COMPOSER_SAMPLES"
@@ -96,6 +97,13 @@ class Snapshot(Struct, tag=True):
     left_out: int = 0  # packets that an inlet has sent since its position
     note: bytes = b""  # for all members, once the checkpoint is durable
     unfinished: list[Unfinished] = []
+    keyed: Manifest | None = None
+
+
+class Block(Struct, tag=True):
+    """The body is to be added to a part of the member's keyed state."""
+
+    part: str
 
 
 class Overflowing(Struct, tag=True):
@@ -160,6 +168,8 @@ class Start(Struct, tag=True):
     notes: list[bytes] = []
     unfinished: list[Unfinished] = []
     deaths: int = 0  # of this member, in this run
+    keyed: list[Manifest] = []  # its own; or those of all earlier replicas, if
+    keys_moved: bool = False
 
 
 class Pause(Struct, tag=True):
@@ -217,6 +227,7 @@ Report = (
     | Farewell
     | Overflowing
     | Blamed
+    | Block
     | HoldBack
 )
 Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss | Repause | HoldBack

@@ -63,6 +63,9 @@ class ReadyDraft:
         elif isinstance(self.options, declared.JoinOptions) and self.options.within is not None:
             for port in self.kind.inputs:
                 self._find_time(self._links_to(port))
+        elif isinstance(self.options, declared.DistinctOptions) and self.options.expire_after is not None:
+            if carries_time(self._graph(), self.draft.name):
+                self._find_time(self.draft.inputs)
 
     def settle(self) -> None:
         """Once replicas and live sources are known."""

@@ -1,0 +1,36 @@
+"""Drops packets whose key has been seen."""
+
+import time
+from typing import Any
+
+from broker_runtime.api.keyed import KeyedState
+from broker_runtime.builtin.bricks.base import ReadyBrick
+from broker_runtime.builtin.bricks.fields import key_reader, read_time
+from broker_runtime.builtin.bricks.options import MICROS, DistinctOptions, names
+
+
+class Distinct(ReadyBrick[DistinctOptions]):
+    SETTINGS = DistinctOptions
+
+    def prepare(self) -> None:
+        fields = names(self.settings.key)
+        self.key_of = key_reader(fields)
+        # When each key was last seen. The saved state is named by the fields, and so is refused under another key.
+        self.seen = {", ".join(fields): KeyedState[Any, float](expire_after=self.settings.expire_after)}
+
+    def setup(self) -> None:
+        super().setup()
+        self.TRANSIENT = [name for name in self.TRANSIENT if name != "seen"]
+
+    def process(self, packet: Any, port: str) -> Any:
+        [seen], key, span = self.seen.values(), self.key_of(packet), self.settings.expire_after
+        now, last = self._time_of(packet, port) if span else 0, seen.get(key)
+        seen[key] = now if last is None else max(now, last)
+        return packet if last is None or (span and now - last > span) else None
+
+    def _time_of(self, packet: Any, port: str) -> float:
+        if (field := self.wiring.times.get(port)) is None:
+            return time.time()
+        seconds, _ = read_time(packet, field)
+        self.refuse_other_unit(round(seconds * MICROS))
+        return seconds
