@@ -19,6 +19,7 @@ PROTOS = _DATA / "protos"
 
 # What the runtime needs in every component's environment.
 RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.23", "ormsgpack>=1.10", "protobuf>=3.20")
+KEYED_REQUIREMENTS = ("rocksdict>=0.3.29",)  # beside those, for a brick that has a KeyedState
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 
 

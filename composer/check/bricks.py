@@ -65,6 +65,8 @@ def _gather(draft: Draft, root: Path, report: Report) -> _Brick | None:
             files.add(on_host(root, keys.proto.replace("${", "$${")))
         sources = dict(sorted((staged_name(root, file), file) for file in files))
         draft.node.code_digest = _digest(sources, requirements)
+        has_keyed_state = any(b"KeyedState" in file.read_bytes() for file in files if file.suffix == ".py")
+        draft.part = dataclasses.replace(draft.part, has_keyed_state=has_keyed_state)
     except NotABrick as error:
         report.refuse(draft.at / "brick", str(error) + meant_ready_made(keys.brick))
         return None

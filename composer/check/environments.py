@@ -12,7 +12,7 @@ from pathlib import Path
 from broker_runtime.system.files import file_digest
 from composer.check.plan import Part
 from composer.errors import ComposerError
-from composer.folders import RUNTIME, RUNTIME_REQUIREMENTS, cache_folder
+from composer.folders import RUNTIME, cache_folder
 
 _NOT_SOURCE = ("build", "dist", "__pycache__")
 
@@ -26,7 +26,7 @@ def interpreter_for(part: Part) -> Path:
     if uses_own_python(part):
         return Path(sys.executable)
     key = hashlib.sha256(f"{requirements_digest(part.requirements)} {_python(part)} {RUNTIME}".encode())
-    key.update(repr(RUNTIME_REQUIREMENTS).encode())
+    key.update(repr(part.runtime_requirements).encode())
     folder = cache_folder("environments") / key.hexdigest()[:24]
     if not _is_ready(folder):
         with folder.with_suffix(".lock").open("w") as lock:
@@ -101,9 +101,9 @@ def _create(folder: Path, part: Part) -> None:
     _uv(failure, "venv", "--no-project", "--python", _python(part), folder)
 
     listing = folder / "requirements.txt"
-    listing.write_text("\n".join((*part.requirements, *RUNTIME_REQUIREMENTS)) + "\n", encoding="utf-8")
+    listing.write_text("\n".join((*part.requirements, *part.runtime_requirements)) + "\n", encoding="utf-8")
     local = [line for line in part.requirements if line.startswith("/")]
-    failure = f"The requirements of {part.name} cannot be installed beside {', '.join(RUNTIME_REQUIREMENTS)}."
+    failure = f"The requirements of {part.name} cannot be installed beside {', '.join(part.runtime_requirements)}."
     _uv(failure, "pip", "install", "--python", folder, "-r", listing, *(["--refresh"] if local else []))
 
     # The runtime's parent may be Composer's site-packages, so the link is to the package alone.

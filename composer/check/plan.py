@@ -6,7 +6,7 @@ from pathlib import Path
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.engine.step.loading import Entry
 from composer.check.hub import HubFiles
-from composer.folders import home_of
+from composer.folders import KEYED_REQUIREMENTS, RUNTIME_REQUIREMENTS, home_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class Part:
     bake_files: bool = False
     models: dict[str, HubFiles] = field(default_factory=dict)  # by option; they always go into the image
     finishes: bool = False  # a brick that has work to do when its inputs have ended
+    has_keyed_state: bool = False
+
+    @property
+    def runtime_requirements(self) -> tuple[str, ...]:
+        return RUNTIME_REQUIREMENTS + (KEYED_REQUIREMENTS if self.has_keyed_state else ())
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def _imported(brick: Any) -> Iterator[Any]:
 
 def _polled(setting: Setting, brick: Any) -> Setting:
     node = msgspec.structs.replace(setting.node, live=True, poll=0.0)
-    return replace(setting, node=node, tracking=_tracking(brick))
+    return replace(setting, node=node, tracking=replace(_tracking(brick), is_inlet=True))
 
 
 def _cached(setting: Setting, brick: Any, folder: Path) -> Setting:

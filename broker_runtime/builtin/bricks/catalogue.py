@@ -14,6 +14,7 @@ class ReadyMade:
     entry: Entry
     inputs: tuple[str, ...] = ()  # the input ports that it needs; with none, any will do
     ports: tuple[str, ...] = ()  # output ports beside the default one
+    has_keyed_state: bool = False
 
 
 def _entry(module: str, name: str) -> Entry:
@@ -50,6 +51,7 @@ READY_MADE = {
         "Passes on the first packet with each key, and drops the others.",
         options.DistinctOptions,
         _entry("distinct", "Distinct"),
+        has_keyed_state=True,
     ),
     "splitter": ReadyMade(
         "Gives each port a copy of a packet or some of its fields, or picks a port by a field.",

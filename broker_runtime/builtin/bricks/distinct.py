@@ -5,7 +5,7 @@ from typing import Any
 
 from broker_runtime.api.keyed import KeyedState
 from broker_runtime.builtin.bricks.base import ReadyBrick
-from broker_runtime.builtin.bricks.fields import key_reader, read_time
+from broker_runtime.builtin.bricks.fields import PLAIN_KEYS, hashable, read, read_time
 from broker_runtime.builtin.bricks.options import MICROS, DistinctOptions, names
 
 
@@ -13,20 +13,28 @@ class Distinct(ReadyBrick[DistinctOptions]):
     SETTINGS = DistinctOptions
 
     def prepare(self) -> None:
-        fields = names(self.settings.key)
-        self.key_of = key_reader(fields)
+        self.fields = names(self.settings.key)
         # When each key was last seen. The saved state is named by the fields, and so is refused under another key.
-        self.seen = {", ".join(fields): KeyedState[Any, float](expire_after=self.settings.expire_after)}
+        self.seen = {", ".join(self.fields): KeyedState[Any, float](expire_after=self.settings.expire_after)}
 
     def setup(self) -> None:
         super().setup()
         self.TRANSIENT = [name for name in self.TRANSIENT if name != "seen"]
 
     def process(self, packet: Any, port: str) -> Any:
-        [seen], key, span = self.seen.values(), self.key_of(packet), self.settings.expire_after
+        [seen], key, span = self.seen.values(), self._key_of(packet), self.settings.expire_after
         now, last = self._time_of(packet, port) if span else 0, seen.get(key)
         seen[key] = now if last is None else max(now, last)
         return packet if last is None or (span and now - last > span) else None
+
+    def _key_of(self, packet: Any) -> Any:
+        """It must begin with the values by which the packet was routed, where NaN goes with 0."""
+        values = [read(packet, field) for field in self.fields]
+        if len(values) == 1 and values[0].__class__ in PLAIN_KEYS:
+            return values[0]
+        parts = [hashable(value, packet, field) for value, field in zip(values, self.fields, strict=True)]
+        nans = [at for at, part in enumerate(parts) if part is None and values[at] is not None]
+        return (*(0 if at in nans else part for at, part in enumerate(parts)), *nans)
 
     def _time_of(self, packet: Any, port: str) -> float:
         if (field := self.wiring.times.get(port)) is None:

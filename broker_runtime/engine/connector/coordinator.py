@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.ledger import Ledger
+from broker_runtime.engine.connector.pacing import INTERVAL, Pacing
 from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
 from broker_runtime.engine.connector.resumption import sharing_of
 from broker_runtime.engine.connector.roster import Roster, Seat
@@ -24,9 +25,6 @@ from broker_runtime.errors import RunError
 
 Phase = Literal["gathering", "running", "draining", "snapshotting", "publishing", "closed"]
 
-INTERVAL = 1.0
-LONGEST_INTERVAL = 30.0
-PAUSE_SHARE = 0.04
 MOST_CRASHES = 5  # of one member, with no checkpoint between them
 STOP_PATIENCE = 25.0
 LINGER = 10.0
@@ -50,7 +48,8 @@ class Coordinator:
         self._unsaved: dict[str, int] = {}  # by live source, the packets that no checkpoint holds
         self._given_up: Counter[str] = Counter()
         self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
-        self._since = self._due = self._frozen_at = world.monotonic()
+        self._since = self._frozen_at = world.monotonic()
+        self._pacing = Pacing(self.roster, self._since)
         self._absent_since = world.monotonic() + 4 * launch.patience
 
     @property
@@ -179,7 +178,8 @@ class Coordinator:
                 self.world.send(member, own, ledger.state_of(member))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
-        self.phase, self._due = "publishing" if start.publish else "running", self.world.monotonic() + INTERVAL
+        self.phase = "publishing" if start.publish else "running"
+        self._pacing.start(self.world.monotonic())
 
     def _consider_checkpoint(self, now: float) -> None:
         beats = self.roster.beats
@@ -189,7 +189,7 @@ class Coordinator:
                 self._close_stopped()
             return
         pressing = self._stop or all(beat.finished for beat in beats) or any(beat.urgent for beat in beats)
-        due = now >= self._due and saveable and any(beat.changed for beat in beats)
+        due = self._pacing.is_due(now) and saveable and any(beat.changed for beat in beats)
         if possible and (pressing or due or self.roster.loops_to_close()):
             self._number += 1
             self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
@@ -233,8 +233,7 @@ class Coordinator:
         """Draining is work that had to be done anyway; only from then on does everything stand still."""
         now = self.world.monotonic()
         self.paused_seconds += now - self._frozen_at
-        rest = max((now - self._frozen_at) / PAUSE_SHARE, self._handing_in.rest(self._frozen_at))
-        self._due = max(self._since + INTERVAL, now + min(rest, LONGEST_INTERVAL))
+        self._pacing.note_checkpoint(self._since, now, now - self._frozen_at, self._handing_in.rest(self._frozen_at))
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final

@@ -58,7 +58,8 @@ def _unfit_changes(checkpoint: Checkpoint, blueprint: Blueprint, endless: bool) 
         if name not in now:
             changes += [f"{name} has state, and is gone"] if name in stateful else []
         elif now[name] != before and (
-            (name in stateful and not _can_move(name, checkpoint, blueprint)) or not (before.startswith("a brick") and now[name].startswith("a brick"))
+            (name in stateful and not _can_move(name, checkpoint, blueprint))
+            or not (before.startswith("a brick") and now[name].startswith("a brick"))
         ):
             changes.append(f"{name} was {before}, and is now {now[name]}")
     return changes

@@ -15,7 +15,16 @@ from msgspec.structs import replace
 
 from broker_runtime.api.keyed import KeyedState
 from broker_runtime.engine.keyed.log import Archive, Log
-from broker_runtime.engine.keyed.manifest import ALL_KEYS, Clock, Keying, Manifest, Part, TableSize, inherited, refuse_without_place
+from broker_runtime.engine.keyed.manifest import (
+    ALL_KEYS,
+    Clock,
+    Keying,
+    Manifest,
+    Part,
+    TableSize,
+    inherited,
+    refuse_without_place,
+)
 from broker_runtime.engine.keyed.records import UNDATED, stamp_at
 from broker_runtime.engine.keyed.store import Store
 from broker_runtime.engine.keyed.table import Common, Journal, Table

@@ -60,7 +60,7 @@ class Part(Struct, frozen=True, array_like=True):
     share: Share  # its other keys have gone to other replicas, and may have changed or been removed there
 
 
-class TableSize(Struct, array_like=True):
+class TableSize(Struct):
     keys: int = 0
     size: int = 0  # bytes
     clock: Clock = ""

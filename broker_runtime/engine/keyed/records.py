@@ -1,8 +1,8 @@
 """Keys and values as they are stored. Checkpoints depend on these forms.
 
-    stored key   the table (4 bytes), the key's spelling, its place (4 bytes)
-    record       the stamp of its last use, where keys expire, and a pickle of the key and the value
-    timer        TIMER, the table, the stamp, and the rest of the stored key; so timers sort by time
+stored key   the table (4 bytes), the key's spelling, its place (4 bytes)
+record       the stamp of its last use, where keys expire, and a pickle of the key and the value
+timer        TIMER, the table, the stamp, and the rest of the stored key; so timers sort by time
 """
 
 import enum
@@ -12,7 +12,6 @@ import struct
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 from zlib import crc32
@@ -73,7 +72,7 @@ def spelling(key: Any) -> bytes:
     for kind, spell in _SPELLINGS:
         if isinstance(key, kind):
             return spell(key)
-    if is_instance(key, "numpy", "generic"):
+    if is_instance(key, "numpy", "generic") and key.dtype.kind in "bf":
         return spelling(key.item())
     raise TypeError(f"a {type(key).__name__} cannot be a key. Use text, a number, a date or time, or a tuple of those")
 
@@ -102,13 +101,11 @@ _SPELLINGS: list[tuple[Any, Callable[[Any], bytes]]] = [
     (bytes, lambda key: b"b" + key),
     (str, lambda key: spelling(str.__str__(key))),
     (numbers.Integral, lambda key: spelling(int(key))),
-    (numbers.Real | Decimal, _number),
+    (float | Decimal, _number),
     (datetime, _moment),
     (date, lambda key: b"d%x" % key.toordinal()),
     (time, lambda key: b"c" + _moment(datetime.combine(date(1970, 1, 1), key))),
     (timedelta, lambda key: b"p%x" % nanoseconds_of(key)),
     (UUID, lambda key: b"u" + key.bytes),
-    (PurePath, lambda key: b"/" + spelling(str(key))),
     (enum.Enum, lambda key: b"e" + _joined([spelling(type(key).__name__), spelling(key.name)])),
-    (frozenset, lambda key: b"{" + _joined(sorted(map(spelling, key)))),
 ]

@@ -73,7 +73,11 @@ def recipes(
         code = {path: context / path for path in listed_files(context)}
         baked = _baked(plan, plan.blueprint.node(name))
         volumes = (Placement().cache[1:],) if plan.blueprint.node(name).cache else ()
-        found[name] = ImageRecipe(plan.parts[name], context, labelled(name), code=code, baked=baked, volumes=volumes)
+        part = plan.parts[name]
+        needs = part.runtime_requirements
+        found[name] = ImageRecipe(
+            part, context, labelled(name), runtime_requirements=needs, code=code, baked=baked, volumes=volumes
+        )
     found[CONNECTOR] = connector_recipe(list(plan.parts.values()), folder / CONNECTOR, labelled(CONNECTOR))
     return found
 

@@ -40,7 +40,7 @@ class ReadyDraft:
     def check(self) -> None:
         """Before types are compared."""
         draft = self.draft
-        draft.part = dataclasses.replace(draft.part, entry=self.kind.entry)
+        draft.part = dataclasses.replace(draft.part, entry=self.kind.entry, has_keyed_state=self.kind.has_keyed_state)
         draft.used_ports = None if draft.node.uses == "splitter" else set(self.kind.ports)
         self.options = self._read_options()
         if not (draft.inputs or draft.miswired):
@@ -63,9 +63,8 @@ class ReadyDraft:
         elif isinstance(self.options, declared.JoinOptions) and self.options.within is not None:
             for port in self.kind.inputs:
                 self._find_time(self._links_to(port))
-        elif isinstance(self.options, declared.DistinctOptions) and self.options.expire_after is not None:
-            if carries_time(self._graph(), self.draft.name):
-                self._find_time(self.draft.inputs)
+        elif getattr(self.options, "expire_after", None) and carries_time(self._graph(), self.draft.name):
+            self._find_time(self.draft.inputs)
 
     def settle(self) -> None:
         """Once replicas and live sources are known."""

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
-from broker_runtime.engine.connector.coordinator import LONGEST_INTERVAL, MOST_CRASHES, Coordinator
+from broker_runtime.engine.connector.coordinator import MOST_CRASHES, Coordinator
+from broker_runtime.engine.connector.pacing import LONGEST_INTERVAL, Pacing
+from broker_runtime.engine.connector.roster import Roster, Seat
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.connector.store import FORMAT_VERSION, Store
 from broker_runtime.engine.connector.world import Launch
@@ -220,6 +222,20 @@ def test_one_stalled_snapshot_does_not_put_off_the_next_checkpoint_for_long():
             simulation.say(name, control.Published(simulation.coordinator.ledger.checkpoint.number))
         simulation.coordinator.advance()
     assert simulation.time - stalled_until == pytest.approx(LONGEST_INTERVAL, abs=0.5)
+
+
+def test_a_run_that_falls_idle_does_not_wait_out_a_stretched_interval(caplog):
+    caplog.set_level("INFO")
+    roster = Roster(Simulation(endless=True).blueprint)
+    seat = roster.seats["sink"] = Seat("", snapshot=control.Snapshot(1, saved=["counts"]), state=bytes(8 << 20))
+    pacing = Pacing(roster, 0)
+    pacing.note_checkpoint(began=0, now=2, stood_still=2, least_rest=0)
+    assert "sink saves all 8 MiB of counts" in caplog.text and "30 s apart" in caplog.text
+    assert not pacing.is_due(5)
+    for now in range(6, 12):
+        seat.beat.counts.received += 1
+        assert not pacing.is_due(now)
+    assert pacing.is_due(12.1)
 
 
 def stopping_with(unsaved):
