@@ -55,7 +55,7 @@ class KeyedState(MutableMapping[K, V]):
         if on_expire and expire_after is None:
             raise TypeError('KeyedState\'s on_expire needs expire_after, such as "1h".')
         given = expire_after.total_seconds() if isinstance(expire_after, timedelta) else expire_after
-        self.expire_after = None if given is None else float(Duration.parse(given))
+        self.expire_after = None if given is None else Duration.parse(given if isinstance(given, str) else float(given))
         if self.expire_after is not None and self.expire_after <= 0:
             raise ValueError('KeyedState\'s expire_after must be a duration above zero, such as "1h".')
         self.default, self.on_expire = default, on_expire

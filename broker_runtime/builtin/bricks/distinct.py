@@ -15,7 +15,8 @@ class Distinct(ReadyBrick[DistinctOptions]):
     def prepare(self) -> None:
         self.fields = names(self.settings.key)
         # When each key was last seen. The saved state is named by the fields, and so is refused under another key.
-        self.seen = {", ".join(self.fields): KeyedState[Any, float](expire_after=self.settings.expire_after)}
+        name = ", ".join(self.fields) + (" with expiry" if self.settings.expire_after else "")
+        self.seen = {name: KeyedState[Any, float](expire_after=self.settings.expire_after)}
 
     def setup(self) -> None:
         super().setup()

@@ -73,7 +73,7 @@ class Table(Entries):
             if (value := self.fetch(key)) is ABSENT:
                 return ABSENT
             del self.touched[key]
-            stored_key, record = self._found.pop(key, None) or self._look_up(key)
+            stored_key, record = self._found.pop(key) if key in self._found else self._look_up(key)
             self._new -= not record
             self._write([(stored_key, record, b"")])
             return value
