@@ -67,7 +67,7 @@ class Keyspace:
     def writes(self) -> int:
         return self._store.writes
 
-    def open(self, archive: Archive, name: str, manifests: list[Manifest], moved: bool) -> None:
+    def open(self, archive: Archive, member: str, manifests: list[Manifest], moved: bool) -> None:
         """Go on from this replica's manifest; or from those of all, if the keys have `moved`. Raises RunError."""
         common = self._common
         refuse_without_place(manifests, self.names)
@@ -80,6 +80,7 @@ class Keyspace:
         parts = own.parts if own else inherited(manifests, common.share)
         self._lineage = own.lineage if own else self._lineage
         self._time = max([self._time, *(it.time for it in manifests if self._keying.by_event_time)])
+        name = f"{member}-{secrets.token_hex(6)}"  # no earlier process has begun a part with it
         common.log = Log(archive, self._store, name, common.share, parts, self._keying.memory // 256)
         if (reached := self._reached(own)) is None:
             self._store.discard()

@@ -195,10 +195,8 @@ class Processor(HostedBrick, Consumer):
         keyed = self._keyed = self.step.brick.state.keyed if self.step.brick.state else None
         if keyed is None:
             return refuse_without_place(start.keyed, [])
-        blueprint, name = self.assignment.blueprint, f"{self.assignment.member}-{start.run_id}-{start.generation}"
-        keyed.open(
-            ConnectorArchive(self.assignment, self._reporter, self._secrets), name, start.keyed, start.keys_moved
-        )
+        blueprint, archive = self.assignment.blueprint, ConnectorArchive(self.assignment, self._reporter, self._secrets)
+        keyed.open(archive, self.assignment.member, start.keyed, start.keys_moved)
         if keyed.expires and not keyed.by_event_time:
             self._sweep_at = self._now()
         for way in blueprint.inputs(self.node.name) if keyed.expires and keyed.by_event_time else ():

@@ -31,7 +31,7 @@ class Replicas:
     def __init__(self, folder, replicas=1, memory=SMALL, fields=("key",), timed=True, **settings):
         self.folder, self.memory, self.fields, self.timed, self.settings = folder, memory, fields, timed, settings
         self.files, self.manifests, self.spaces = defaultdict(bytes), [], []
-        self.generation = self.fetched = self.sent = self.clock = 0
+        self.fetched = self.sent = self.clock = 0
         self.start(replicas)
 
     def append(self, name, block):
@@ -47,14 +47,14 @@ class Replicas:
     def start(self, replicas=None):
         for disk in filter(None, (space._store._disk for space in self.spaces)):
             disk.close()
-        replicas, self.generation = replicas or len(self.spaces), self.generation + 1
+        replicas = replicas or len(self.spaces)
         moved = replicas != len(self.manifests)
         self.states, self.spaces = [KeyedState(**self.settings) for _ in range(replicas)], []
         for at, state in enumerate(self.states):
             share, folder = Share.of(at, replicas), self.folder / str(at)
             keying = Keying(share, self.fields, self.timed, folder, self.memory, lambda: self.clock)
             self.spaces.append(space := Keyspace({"state": state}, keying))
-            space.open(self, f"{at}-{self.generation}", self.manifests if moved else [self.manifests[at]], moved)
+            space.open(self, str(at), self.manifests if moved else [self.manifests[at]], moved)
 
     def checkpoint(self):
         self.manifests = [space.snapshot() for space in self.spaces]

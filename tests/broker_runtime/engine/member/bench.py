@@ -36,7 +36,7 @@ class Bench:
         blueprint = Blueprint(name="test", nodes=nodes, connections=connections)
         self.assignment = Assignment(blueprint, nodes[1], Placement(), Path("no-such-folder"), lambda: brick)
         self.time, self.number, self.saved, self.unfinished = 0.0, 0, b"", []
-        self.keyed, self.generation = [], 0
+        self.keyed = []
         self.published, self.published_letters, self.since_checkpoint = [], [], []
         self.start()
 
@@ -44,12 +44,9 @@ class Bench:
         self.reports, self.sent, self.letters, self.marks = [], [], [], []
         self.member = ConsumerMember(self.assignment, self, Processor, now=lambda: self.time)
         self.member.set_up()
-        self.generation += 1
-        start = control.Start(
-            "run", self.generation, self.number, False, {}, unfinished=self.unfinished, keyed=self.keyed
-        )
+        start = control.Start("run", 1, self.number, False, {}, unfinished=self.unfinished, keyed=self.keyed)
         self.member.begin(start, self.saved)
-        self.link = self.member.outbox.claim(f"run/{self.generation}", "1/brick/sink", 0)
+        self.link = self.member.outbox.claim("run/1", "1/brick/sink", 0)
         self.link.ack = Ack(limit=1 << 20)
 
     def report(self, report, body=()):
@@ -97,7 +94,7 @@ class Bench:
         while self.member.inputs.waiting(False) and self.member.role.has_room and self.member._phase != "frozen":
             self.member.step()
         while not self.link.lane.empty:
-            frame, load = self.member.outbox.next_frame(f"run/{self.generation}", self.link)
+            frame, load = self.member.outbox.next_frame("run/1", self.link)
             self.sent += load.plain() if load.packets else []
             self.marks += [frame.mark] if frame.mark else []
 
