@@ -35,6 +35,8 @@ class Distinct(ReadyBrick[DistinctOptions]):
             return values[0]
         parts = [hashable(value, packet, field) for value, field in zip(values, self.fields, strict=True)]
         nans = [at for at, part in enumerate(parts) if part is None and values[at] is not None]
+        if len(parts) == 1 and not (nans or isinstance(parts[0], tuple)):
+            return parts[0]
         return (*(0 if at in nans else part for at, part in enumerate(parts)), *nans)
 
     def _time_of(self, packet: Any, port: str) -> float:
