@@ -13,8 +13,8 @@ from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.engine.connector.coordinator import MOST_CRASHES, Coordinator
 from broker_runtime.engine.connector.pacing import LONGEST_INTERVAL, Pacing
-from broker_runtime.engine.connector.roster import Roster, Seat
 from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.connector.roster import Roster, Seat
 from broker_runtime.engine.connector.store import FORMAT_VERSION, Store
 from broker_runtime.engine.connector.world import Launch
 from broker_runtime.engine.wire import control
