@@ -1,6 +1,8 @@
 """The brick's own threads and pools. A packet that waits in one of them is not done, so no checkpoint may cover it."""
 
 import ast
+import logging
+import math
 import os
 import sys
 import threading
@@ -21,6 +23,7 @@ from broker_runtime.engine.state.kinds import lineage
 from broker_runtime.system.process import RUNNERS_POOL
 
 GLANCE = 0.002  # seconds
+TELL_AFTER = 10.0
 LOCK_PATIENCE = 0.1
 _RUNTIME = f"{Path(__file__).parents[2]}{os.sep}"
 _POOLS = os.path.join("concurrent", "futures", "thread.py")  # noqa: PTH118
@@ -45,11 +48,15 @@ class Threads:
     def await_work(self, patience: float) -> str:
         """Returns what is still at work when the patience ends."""
         deadline, timers, calm = time.monotonic() + patience, set(threading.enumerate()), 0
+        tell_at = time.monotonic() + TELL_AFTER
         # A thread may be seen just between taking a job and beginning it, but hardly twice.
         while calm < 2 and (threads := list(self._others())):
             busy = next(filter(None, (self._work_of(*each, timers) for each in threads)), "")
             if busy and time.monotonic() > deadline:
                 return busy
+            if busy and time.monotonic() > tell_at:
+                logging.info("Waiting for %s to finish its work.", busy)
+                tell_at = math.inf
             calm = 0 if busy else calm + 1
             time.sleep(GLANCE * (calm < 2))
         return ""
@@ -110,12 +117,16 @@ class Threads:
         return "" if thread in self._from_setup else f"the thread {thread.name}"
 
     def _takes(self, frames: list[FrameType]) -> Iterator[tuple[FrameType, Any, Take]]:
+        """Once it has a job, a queue that it waits on is a store of tools, such as connections."""
+        has_job = False
         for frame, function in self._functions(frames):
             for take in takes_in(function):
                 with suppress(KeyError, AttributeError):
                     queue = reduce(getattr, take.queue[1:], (frame.f_globals | frame.f_locals)[take.queue[0]])
                     is_list = isinstance(queue, deque | list) and "pop" in take.method
-                    if is_list or not _QUEUES.isdisjoint(lineage(type(queue))):
+                    is_queue = not _QUEUES.isdisjoint(lineage(type(queue)))
+                    if (is_list or is_queue) and not (has_job and take.method != "get_nowait"):
+                        has_job = True
                         yield frame, queue, take
 
     def _functions(self, frames: list[FrameType]) -> Iterator[tuple[FrameType, Function]]:

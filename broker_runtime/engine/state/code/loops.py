@@ -24,8 +24,9 @@ class Take(NamedTuple):
 def takes_in(function: Function) -> list[Take]:
     takes = []
     loops = [node for node in own_nodes(function) if isinstance(node, ast.While | ast.For)]
-    for node in own_nodes(function):
-        if isinstance(node, ast.Attribute) and node.attr in _TAKES and (queue := _dotted(node.value)):
+    attributes = [node for node in own_nodes(function) if isinstance(node, ast.Attribute)]
+    for node in sorted(attributes, key=lambda it: it.lineno):
+        if node.attr in _TAKES and (queue := _dotted(node.value)):
             around = sorted((it for it in loops if node.lineno in _lines(it)), key=lambda it: it.lineno)
             if around:
                 after = {line for line in _lines(around[0]) if line > (node.end_lineno or node.lineno)}

@@ -3,6 +3,7 @@
 A piece of state is a value, within some wrappers, in a home. In the templates, `{it}` stands for what is wrapped.
 """
 
+import re
 import textwrap
 from dataclasses import dataclass, field
 from random import Random
@@ -240,7 +241,7 @@ class Program:
         methods = [_block("def setup(self):", [*self.setup, "pass"]), _block("def process(self, n):", process)]
         own = ["import helpers", "from common import *", *self.module, _block("class Brick:", self.body + methods)]
         helpers = ["from common import *", *self.helper]
-        return {"common": COMMON, "own": "\n".join(own) + "\n", "helpers": "\n".join(helpers) + "\n"}
+        return {"common": _common_for("".join(own + helpers)), "own": "\n".join(own) + "\n", "helpers": "\n".join(helpers) + "\n"}
 
     def place(self, random, name, make, rebinds):
         """Gives a value wrappers and a home. Returns how to reach it, twice."""
@@ -281,6 +282,12 @@ def program(seed):
         made.setup.append("random.seed(3); numpy.random.seed(3)")
         made.shown += ["random.random()", "numpy.random.random()"]
     return made
+
+
+def _common_for(text):
+    imports, constants, *definitions = COMMON.split("\n\n")
+    used = [it for it in definitions if re.search(r"(?:def|class) (\w+)", it)[1] in text]
+    return "\n".join([imports, constants, *used])
 
 
 def _block(head, parts):

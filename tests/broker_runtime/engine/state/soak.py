@@ -3,6 +3,8 @@
 Each life of a brick is a forked process that drives a `Step`. Prints the count of each outcome as JSON.
 """
 
+import faulthandler
+import gc
 import json
 import os
 import pickle
@@ -21,6 +23,7 @@ from tests.broker_runtime.engine.state.lives import Life
 from tests.broker_runtime.engine.state.programs import COMMON, program
 
 PACKETS = 16
+PATIENCE = 100  # seconds
 RETRYING = {"on_error": OnError(retries=1, backoff=0)}
 
 
@@ -28,6 +31,7 @@ def forked(work):
     """What `work` yields, in a process that ends as if it were killed."""
     reading, writing = os.pipe()
     if not (pid := os.fork()):
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
         events = []
         try:
             events.extend(work())
@@ -42,9 +46,9 @@ def forked(work):
         os._exit(0)
     os.close(writing)
     with os.fdopen(reading, "rb") as pipe:
-        events = pickle.load(pipe)
+        told = pipe.read()
     os.waitpid(pid, 0)
-    return events
+    return pickle.loads(told) if told else [("broken", "it hung")]
 
 
 def one_life(folder, files, saved, guarded, plan):
@@ -106,6 +110,10 @@ def outcome_of(seed):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    exec(COMMON, {})  # its imports are then made once
+    exec(COMMON, {})
+    with tempfile.TemporaryDirectory() as first_folder:  # so that each import is made once
+        list(one_life(Path(first_folder), {"own": "def process(n, a=[]): a.append(n)"}, None, (), ([[1]], "stop")))
+    os.chdir("/")
+    gc.freeze()
     first, count = map(int, sys.argv[1:])
     print(json.dumps(Counter(map(outcome_of, range(first, first + count)))))

@@ -82,7 +82,7 @@ NO_DATA = {
         f"onnxruntime.InferenceSession({ONNX!r}, providers=['CPUExecutionProvider'])",
         "self.it.run(None, {'x': [1.0]})",
     ),
-    "tokenizers": ("tokenizers.Tokenizer(tokenizers.models.WordLevel({'a': 0}, 'a'))", "self.it.encode('a')"),
+    "tokenizers": ("tokenizers.Tokenizer(tokenizers.models.WordLevel({'a': 0}, 'a')).compile()", "self.it.encode('a')"),
 }
 
 
