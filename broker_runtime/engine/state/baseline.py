@@ -24,7 +24,7 @@ from broker_runtime.engine.state.forms import (
     forms_of,
 )
 from broker_runtime.engine.state.kinds import CONTAINERS, SCALARS, is_value, lineage, name_of, package_of
-from broker_runtime.engine.state.lru import RESULTS
+from broker_runtime.engine.state.lru import CHANGEABLE_RESULTS, RESULTS, Results
 from broker_runtime.engine.state.nodes import Node, OpenNode, Place, WholeNode
 from broker_runtime.engine.state.pickling import Memo
 from broker_runtime.engine.state.watches import Watch, is_read_file, watch_for
@@ -147,8 +147,11 @@ class Baseline:
         node.shown = {"__wrapped__", *self.code.source.stored}
         function = value.__wrapped__
         is_cache = name_of(type(value)) == "functools._lru_cache_wrapper" and isinstance(function, FunctionType)
-        if is_cache and self.code.owns(function) and not self.code.caching.gives_alike(function.__name__):
-            node.before[RESULTS] = None
+        if is_cache and self.code.owns(function):
+            if not self.code.caching.gives_alike(function.__name__):
+                node.before[RESULTS] = None
+            elif self.code.writing.may_change(function.__name__):
+                node.before[CHANGEABLE_RESULTS] = None
         return node
 
     def _keyed(self, value: Any, place: Place) -> Node:
@@ -256,7 +259,9 @@ class Baseline:
             if form.has_names and (key in node.hidden or is_librarys):
                 if not (is_value(type(value)) or isinstance(value, ModuleType | type | FunctionType | tuple)):
                     self._left_out[id(value)] = value, self.place_in(node, form, key)
-            elif not (form.has_names and node.hides(key, value)) and (form is not RESULTS or _are_plain_keys([key])):
+            elif not (form.has_names and node.hides(key, value)) and (
+                not isinstance(form, Results) or _are_plain_keys([key])
+            ):
                 yield key, value
 
     def _is_from_library(self, dotted: str) -> bool:
@@ -267,7 +272,8 @@ class Baseline:
         assert place.form
         if place.late and node.is_users and place.name in self.code.writing.rebound:
             node.always.add(place.key)
-        if place.form is not RESULTS and _are_plain_keys([value]) and (recipe := self.code.drawing.recipe(place.name)):
+        is_plain = not isinstance(place.form, Results) and _are_plain_keys([value])
+        if is_plain and (recipe := self.code.drawing.recipe(place.name)):
             is_small = sys.getsizeof(value) < LIKELY_DRAWN_LIMIT
             if recipe.certain or (is_small and not place.foreign):
                 node.drawn[place.form, place.key] = place.name
@@ -330,7 +336,7 @@ def _is_plain_data(container: Any) -> bool:
     while level:
         level = [it for it in gc.get_referents(*level) if not is_value(type(it)) and id(it) not in seen]
         seen.update(map(id, level))
-        level = [it for it in level if name_of(type(it)) != "numpy.ndarray" and not callable(it)]
+        level = [it for it in level if name_of(type(it)) != "numpy.ndarray" and not isinstance(it, type | FunctionType)]
         if not all(type(it) in (*CONTAINERS, tuple) for it in level):
             return False
     return True

@@ -11,7 +11,7 @@ from typing import Any
 from broker_runtime.engine.state import kinds
 from broker_runtime.engine.state.baseline import Baseline
 from broker_runtime.engine.state.forms import CONTENT, Form, Keyed
-from broker_runtime.engine.state.lru import RESULTS
+from broker_runtime.engine.state.lru import Results
 from broker_runtime.engine.state.nodes import LARGE, Node, OpenNode, Place, WholeNode
 from broker_runtime.engine.state.watches import PERHAPS_CHANGED, Watch, default_database_trouble, watch_for
 
@@ -100,7 +100,7 @@ class Surveyor:
                 if key not in replaced:
                     self._count_entry(node, form, key, changed.get(key))
         elif removed or order or len(changed) > len(replaced):
-            is_memo = form is RESULTS and not self.baseline.code.writing.surely_changes(node.place.name)
+            is_memo = isinstance(form, Results) and not self.baseline.code.writing.surely_changes(node.place.name)
             if not is_memo and not _are_generators(changed):
                 self._count(node, node.place)
         return (changed, removed, order) if changed or removed or order else None

@@ -4,12 +4,13 @@ import gc
 from typing import Any
 
 from broker_runtime.engine.state.forms import Keyed
+from broker_runtime.engine.state.kinds import is_value
 
 Arguments = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...]]
 
 
 class Results(Keyed):
-    """Only for a function whose results a second call would not give again."""
+    """For a function whose results a second call would not give again."""
 
     name = "results"
 
@@ -24,7 +25,7 @@ class Results(Keyed):
     def apply(self, owner: Any, delta: Any) -> None:
         """The cache is filled as ever, by calls, while the function's body only returns the result."""
         changed, removed, _ = delta
-        results = {key: it for key, it in self.read(owner).items() if key not in removed} | changed
+        results = {key: it for key, it in RESULTS.read(owner).items() if key not in removed} | changed
         function = owner.__wrapped__
         body, defaults = function.__code__, function.__kwdefaults__
         owner.cache_clear()
@@ -40,7 +41,16 @@ class Results(Keyed):
         self.apply(owner, ({key: value}, [], None))
 
 
-RESULTS = Results()
+class ChangeableResults(Results):
+    """For one that would give them again, but whose callers may have changed them since."""
+
+    name = "changeable results"
+
+    def read(self, owner: Any) -> dict[Arguments, Any]:
+        return {key: result for key, result in super().read(owner).items() if not is_value(type(result))}
+
+
+RESULTS, CHANGEABLE_RESULTS = Results(), ChangeableResults()
 
 
 def _give(*_: Any, _result: Any, **__: Any) -> Any:

@@ -16,14 +16,14 @@ from broker_runtime.engine.state.formats import Outline, Saved, Way
 from broker_runtime.engine.state.forms import ATTRIBUTES, FORMS, QUEUED, QUEUES, SEQUENCE, Form, fixed_parts, forms_of
 from broker_runtime.engine.state.interpreter import restore_generators
 from broker_runtime.engine.state.kinds import CONTAINERS, is_plain, is_value, lineage, name_of
-from broker_runtime.engine.state.lru import RESULTS
+from broker_runtime.engine.state.lru import CHANGEABLE_RESULTS, RESULTS
 from broker_runtime.engine.state.migration import DROP, Migration
 from broker_runtime.engine.state.nodes import OpenNode, WholeNode
 from broker_runtime.engine.state.pickling import Loader
 from broker_runtime.engine.state.wholes import FILLINGS
 from broker_runtime.errors import RunError
 
-ALL_FORMS: dict[str, Form] = FORMS | {RESULTS.name: RESULTS}
+ALL_FORMS: dict[str, Form] = FORMS | {form.name: form for form in (RESULTS, CHANGEABLE_RESULTS)}
 _GONE: Any = object()
 _BLANKS = {"items": dict, "sequence": list, "queued": list, "members": set}
 

@@ -53,6 +53,7 @@ class Writing:
                         self.sites.setdefault(scope.variable_of(changed), []).append(node)
                 if isinstance(getattr(node, "ctx", None), ast.Store):
                     self.rebound.add(as_asked(scope.variable_of(node)))
+        maybe |= {name for name, each in bindings.items() if any(_grows_when_read(it.value) for it in each)}
         self._surely, self._maybe = self._with_origins(surely), self._with_origins(surely | maybe)
 
     def surely_changes(self, name: str) -> bool:
@@ -110,6 +111,10 @@ class Writing:
                 found |= origins
                 pending += origins
         return set(map(as_asked, found))
+
+
+def _grows_when_read(value: ast.expr) -> bool:
+    return any(isinstance(node, ast.Call) and callee(node) == "defaultdict" for node in ast.walk(value))
 
 
 def _changes_self(method: Scope) -> bool:

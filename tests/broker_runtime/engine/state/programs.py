@@ -241,7 +241,11 @@ class Program:
         methods = [_block("def setup(self):", [*self.setup, "pass"]), _block("def process(self, n):", process)]
         own = ["import helpers", "from common import *", *self.module, _block("class Brick:", self.body + methods)]
         helpers = ["from common import *", *self.helper]
-        return {"common": _common_for("".join(own + helpers)), "own": "\n".join(own) + "\n", "helpers": "\n".join(helpers) + "\n"}
+        return {
+            "common": _common_for("".join(own + helpers)),
+            "own": "\n".join(own) + "\n",
+            "helpers": "\n".join(helpers) + "\n",
+        }
 
     def place(self, random, name, make, rebinds):
         """Gives a value wrappers and a home. Returns how to reach it, twice."""
@@ -287,6 +291,7 @@ def program(seed):
 def _common_for(text):
     imports, constants, *definitions = COMMON.split("\n\n")
     used = [it for it in definitions if re.search(r"(?:def|class) (\w+)", it)[1] in text]
+    imports = imports if "numpy" in text else imports.replace("import numpy", "")
     return "\n".join([imports, constants, *used])
 
 

@@ -93,6 +93,14 @@ def disturbed(folder, files, random):
     return "broken", "it never ended"
 
 
+def differences(made, got, expected):
+    pairs = (
+        zip(made.shown, one["state"], other["state"], strict=True) for one, other in zip(got, expected, strict=False)
+    )
+    shown = {shown for pieces in pairs for shown, one, other in pieces if one != other}
+    return shown | {made.drawn[0] for it in got if it["drawn"] != got[0]["drawn"]}
+
+
 def outcome_of(seed):
     made, random = program(seed), Random(f"fate {seed}")
     failing = random.sample(range(1, PACKETS), 2) if random.random() < 0.3 and not made.draws_in_calls else ()
@@ -104,7 +112,7 @@ def outcome_of(seed):
         same_state = [(it["n"], it["state"]) for it in got] == [(it["n"], it["state"]) for it in expected]
         outcome = outcome if same_state and all(it["drawn"] == got[0]["drawn"] for it in got) else "wrong"
     if outcome in ("wrong", "broken") or (made.picklable and outcome != "resumed"):
-        print(f"{seed}: {outcome}", got if isinstance(got, str) else "", file=sys.stderr)
+        print(f"{seed}: {outcome}", got if isinstance(got, str) else differences(made, got, expected), file=sys.stderr)
     return f"{'picklable' if made.picklable else 'unpicklable'}: {outcome}"
 
 

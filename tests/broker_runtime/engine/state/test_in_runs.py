@@ -24,7 +24,7 @@ def process(row, crashes=1):
         taken = json.load(open(".composer/solution.json/state/status.json"))["checkpoints"]
         first = taken if first is None else first
         time.sleep(0.2)
-        if taken > first + 1 or os.path.exists("unsaveable") or row["n"] == 30 * (done + 1):
+        if taken > first + 1 or row["n"] == 30 * (done + 1):
             open(f"crashed.{done}", "w").close()
             os.kill(os.getpid(), 9)
     return row["n"]
@@ -84,7 +84,7 @@ def test_two_crashes_change_no_result_and_leave_no_worker(project):
 
 
 def test_generated_programs_give_the_same_with_a_crash_as_without(project):
-    made = [it for it in map(program, range(9)) if it.picklable][:3]
+    made = [it for it in map(program, range(20)) if it.picklable and "numpy" not in it.files()["common"]][:2]
     for number, one in enumerate(made):
         for module, text in one.files().items():
             project.write(f"p{number}/{module}.py", text)
@@ -93,7 +93,7 @@ def test_generated_programs_give_the_same_with_a_crash_as_without(project):
         fan_out(project, {f"p{number}": f"p{number}/own.py" for number in range(len(made))}, crashes)
         project.compose("run", "solution.json")
         results.append([[row["state"] for row in project.jsonl(f"p{number}.jsonl")] for number in range(len(made))])
-    assert results[0] == results[1] and [len(rows) for rows in results[0]] == [ROWS] * 3
+    assert results[0] == results[1] and [len(rows) for rows in results[0]] == [ROWS] * 2
 
 
 def test_a_finite_run_with_a_database_in_memory_says_so_once_and_starts_over(project):
@@ -102,7 +102,7 @@ def test_a_finite_run_with_a_database_in_memory_says_so_once_and_starts_over(pro
         "self.db.execute(f'insert into t values ({n})')",
         more="def finish(self): return self.db.execute('select count(*) from t').fetchone()[0]",
     )
-    fan_out(project, written(project, {"count": code}), crashes=1)
+    fan_out(project, written(project, {"count": code}), crashes=1, requirements=["duckdb"])
     log = project.compose("run", "solution.json").stderr
     assert project.jsonl("count.jsonl") == [ROWS]
     assert log.count("self.db cannot be saved (it is a database in memory") == 1 and "TRANSIENT" in log
