@@ -42,6 +42,7 @@ _SERVICES = _words(
     "openai.BaseClient anthropic.BaseClient redis.Redis redis.RedisCluster boto3.ServiceResource "
     "fsspec.AbstractFileSystem pyarrow.FileSystem elasticsearch.Elasticsearch minio.Minio smtplib.SMTP ftplib.FTP "
     "imaplib.IMAP4 pymongo.Database pymongo.Collection neo4j.Driver cassandra.Cluster sqlalchemy.sessionmaker "
+    "re.Match posix.DirEntry posix.ScandirIterator _csv.Dialect "
     "cryptography.Fernet openai.SyncAPIResource openai.AsyncAPIResource anthropic.SyncAPIResource "
     "anthropic.AsyncAPIResource"
 )

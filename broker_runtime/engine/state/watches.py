@@ -1,6 +1,7 @@
 """Objects that cannot be saved, and that hold data at some times and none at others."""
 
 import fcntl
+import gc
 import io
 import os
 import stat
@@ -62,16 +63,14 @@ def _unchanged(token: Callable[[], object], trouble: str, new: bool) -> Watch:
 
 def _sqlite(connection: Any, new: bool) -> Watch | None:
     try:
-        in_memory = not connection.execute("PRAGMA database_list").fetchone()["file" if _by_name(connection) else 2]
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        in_memory = not cursor.execute("PRAGMA database_list").fetchone()[2]
     except Exception:  # it is closed, or belongs to another thread
         in_memory = False
     if in_memory:
         return _unchanged(lambda: connection.total_changes, IN_MEMORY, new)
     return _whenever(lambda: connection.in_transaction, _UNCOMMITTED)
-
-
-def _by_name(connection: Any) -> bool:
-    return connection.row_factory is not None
 
 
 def _duckdb(connection: Any, _: bool) -> Watch | None:
@@ -101,7 +100,16 @@ def _sqlalchemy(value: Any, _: bool) -> Watch:
     url = getattr(getattr(bound, "engine", None), "url", None)
     if url and url.get_backend_name() in ("sqlite", "duckdb") and url.database in (None, "", ":memory:"):
         return Watch(lambda: PERHAPS_CHANGED, is_state=True)
-    return _whenever(lambda: value.new or value.dirty or value.deleted, _UNCOMMITTED)
+
+    def has_written() -> bool:
+        is_session = hasattr(value, "dirty")
+        if is_session and (value.new or value.dirty or value.deleted):
+            return True
+        connection = value.in_transaction() and (value.connection() if is_session else value)
+        watch = connection and watch_for(connection.connection.driver_connection)
+        return bool(watch and watch.trouble())
+
+    return _whenever(has_written, _UNCOMMITTED)
 
 
 def _producer(producer: Any, _: bool) -> Watch:
@@ -123,8 +131,6 @@ def _file(file: Any, new: bool) -> Watch | None:
 
 
 def _csv_writer(writer: Any, new: bool) -> Watch | None:
-    import gc
-
     inner = getattr(writer, "writer", writer)
     files = [getattr(part, "__self__", None) for part in gc.get_referents(inner)]
     return next((watch_for(file, new) for file in files if isinstance(file, io.IOBase)), None)

@@ -39,7 +39,7 @@ def finish(self):
     return len(open(f"/proc/self/task/{os.getpid()}/children").read().split())
 """
 BRICKS = {
-    "hashes": "def process(n, seen=set()):\n    if (h := hash(f'n {n % 5}')) not in seen:\n        return seen.add(h) or n",
+    "hashes": "def process(n, a=set()):\n    if (h := hash(f'n {n % 5}')) not in a:\n        return a.add(h) or n",
     "drawn": brick("self.id = uuid.uuid4().hex", "return self.id"),
     "pool": brick(
         "from concurrent.futures import ThreadPoolExecutor; self.pool = ThreadPoolExecutor(99)",

@@ -153,6 +153,11 @@ def test_what_a_client_has_answered_is_data(live, url):
         ("duckdb", "duckdb.connect()", "self.it.execute('create table t(a int)')"),
         ("duckdb", "None", "duckdb.execute('create table t(a int)')"),
         ("sqlalchemy", "sqlalchemy.create_engine('sqlite://')", "self.it.connect()"),
+        (
+            "sqlalchemy",
+            "sqlalchemy.create_engine('sqlite:///a.db').connect(); self.it.exec_driver_sql('create table t(a)')",
+            "self.it.exec_driver_sql('insert into t values (1)')",
+        ),
         ("pyarrow.parquet", "pyarrow.parquet.ParquetWriter('a.parquet', pyarrow.schema([('a', 'int8')]))", "pass"),
     ],
 )

@@ -175,6 +175,9 @@ SEEDED = {
     "own": brick("self.rng = random.Random(1); self.draw = self.rng.random", "return self.draw()"),
     "numpy": brick("numpy.random.seed(1)", "return numpy.random.rand()", NUMPY),
     "numpy's own": brick("self.rng = numpy.random.default_rng(1)", "return self.rng.random()", NUMPY),
+    "cached object": brick(
+        "pass", "return get().__next__()", "@functools.lru_cache\ndef get(): return itertools.count(1)"
+    ),
     "a file's position": brick("self.file = open(__file__)", "return self.file.readline()"),
 }
 
@@ -204,6 +207,7 @@ NO_STATE = {
     "scratch list": brick("self.a = []", "self.a.append(n); self.a = []; return n"),
     "new generator": brick("pass", "self.rng = random.Random(n); return self.rng.random()"),
     "late constants": {"own": "def process(n):\n    import late\n    return late.A[0]", "late": "A = [1]"},
+    "leftovers": brick("pass", "return n", "import re\nwith open(__file__) as f: found = re.match('', f.read())"),
     "drawn": brick("self.id = uuid.uuid4().hex", "return self.id"),
     "lazy connection": brick(
         "self.ok = False",
@@ -326,6 +330,10 @@ UNSAVEABLE = {
     "database": (
         "self.it = sqlite3.connect(':memory:'); self.it.execute('create table t(a)')",
         "self.it.execute('insert into t values (1)')",
+    ),
+    "database with named rows": (
+        "self.it = sqlite3.connect(':memory:'); self.it.row_factory = lambda *_: {}",
+        "self.it.execute('create table t(a)'); self.it.execute('insert into t values (1)'); self.it.commit()",
     ),
     "new database": ("pass", "self.it = sqlite3.connect(':memory:')"),
     "uncommitted": (
