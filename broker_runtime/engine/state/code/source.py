@@ -83,9 +83,13 @@ class Source:
             node, scope = pending.pop()
             self.nodes.append((node, scope))
             if isinstance(node, Function | ast.Lambda):
-                scope = self._scopes[node] = Scope(scope.imports, node, scope, _locals_of(node))
-                self.functions[scope.name].append(scope)
-            elif isinstance(node, ast.ClassDef):
+                own = self._scopes[node] = Scope(scope.imports, node, scope, _locals_of(node))
+                self.functions[own.name].append(own)
+                # Defaults and decorators are worked out where the function is defined.
+                pending += [(part, scope) for part in (node.args, *getattr(node, "decorator_list", ()))]
+                pending += [(part, own) for part in (node.body if isinstance(node.body, list) else [node.body])]
+                continue
+            if isinstance(node, ast.ClassDef):
                 self.classes[node.name].append(node)
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 scope.imports.update(_imported(node))

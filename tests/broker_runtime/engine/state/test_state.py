@@ -261,6 +261,7 @@ DRAWN = {
         "return str(self.it.id)",
         "@dataclass\nclass It:\n    limit: int\n    id: object",
     ),
+    "default": brick("pass", "return f()", "@dataclass\nclass A: a: float\ndef f(b=A(random.random())): return b.a"),
     "closure": brick("salt = random.random(); self.f = lambda: salt", "return self.f()"),
 }
 
