@@ -272,7 +272,7 @@ class Baseline:
         assert place.form
         if place.late and node.is_users and place.name in self.code.writing.rebound:
             node.always.add(place.key)
-        is_plain = not isinstance(place.form, Results) and _are_plain_keys([value])
+        is_plain = not isinstance(place.form, Results) and _holds_a_value(value)
         if is_plain and (recipe := self.code.drawing.recipe(place.name)):
             is_small = sys.getsizeof(value) < LIKELY_DRAWN_LIMIT
             if recipe.certain or (is_small and not place.foreign):
@@ -329,6 +329,12 @@ def _are_plain_keys(keys: Collection[Any]) -> bool:
     if not all(issubclass(kind, tuple | frozenset) for kind in others):
         return False
     return not others or _are_plain_keys([part for key in keys if type(key) in others for part in key])
+
+
+def _holds_a_value(held: Any) -> bool:
+    """Itself, or for good, as a tuple or a partial does. The objects in it answer for themselves."""
+    parts = (part for _, part in fixed_parts(held) or () if part is not None)
+    return is_value(type(held)) or type(held) is frozenset or any(map(_holds_a_value, parts))
 
 
 def _is_plain_data(container: Any) -> bool:

@@ -262,6 +262,7 @@ DRAWN = {
         "@dataclass\nclass It:\n    limit: int\n    id: object",
     ),
     "default": brick("pass", "return f()", "@dataclass\nclass A: a: float\ndef f(b=A(random.random())): return b.a"),
+    "partial": brick("self.f = functools.partial(max, random.random())", "return self.f(0)"),
     "closure": brick("salt = random.random(); self.f = lambda: salt", "return self.f()"),
 }
 
