@@ -7,7 +7,8 @@ The tests here take a whole column at once, of plain values or of what was decod
 import math
 import re
 from collections.abc import Callable
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, starmap
 from operator import attrgetter
 from typing import Any
 
@@ -53,6 +54,8 @@ def _test(type_: Type | None) -> MayRound | None:
         tests = [(field.name, test) for field in type_.fields if (test := _test(field.type))]
         return (lambda records: any(test(_column(records, name)) for name, test in tests)) if tests else None
     item, key = _test(type_.item), _test(type_.key)
+    if type_.kind == "list" and item is _has_large_number:
+        return _has_large_item
     if type_.kind == "list" and item:
         return lambda lists: item(_joined(lists))
     if type_.kind == "map" and (item or key):
@@ -61,12 +64,18 @@ def _test(type_: Type | None) -> MayRound | None:
 
 
 def _has_large_number(values: list[Any]) -> bool:
-    try:
+    with suppress(TypeError, OverflowError):
         if math.hypot(*values) < EXACT_IN_FLOAT:
             return False
-    except (TypeError, OverflowError):
-        pass
     return any(EXACT_IN_FLOAT <= abs(value) < math.inf for value in filter(None, values))
+
+
+def _has_large_item(lists: list[Any]) -> bool:
+    """An embedding has hundreds of floats, so they are not copied into one list unless that is needed."""
+    with suppress(TypeError, OverflowError):
+        if sum(starmap(math.hypot, lists)) < EXACT_IN_FLOAT:
+            return False
+    return _has_large_number(_joined(lists))
 
 
 def _has_fine_text(values: list[Any]) -> bool:
