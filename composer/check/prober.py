@@ -159,9 +159,12 @@ def _names_used(value: Any, folder: str, seen: set[int]) -> Iterator[str]:
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for owner, attribute in itertools.pairwise(dis.get_instructions(code) if "checkpoint" in code.co_names else ()):
-        if attribute.argval == "checkpoint" and attribute.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+    by_getattr = "getattr" in code.co_names and "checkpoint" in code.co_consts
+    names = (*code.co_names, "checkpoint") if by_getattr else code.co_names
+    lookups = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST") if by_getattr else ("LOAD_ATTR", "LOAD_METHOD")
+    yield from names
+    for owner, attribute in itertools.pairwise(dis.get_instructions(code) if "checkpoint" in names else ()):
+        if attribute.argval == "checkpoint" and attribute.opname in lookups:
             yield from [_CHECKPOINT] if "adapter" in str(owner.argval) else []
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

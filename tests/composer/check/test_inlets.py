@@ -52,6 +52,12 @@ FEEDS = dedent("""
         misses += 1
         adapter.emit_new_packet(1)
 
+    def portable(adapter):
+        global cursor
+        cursor += 1
+        adapter.emit_new_packet(cursor)
+        getattr(adapter, "checkpoint", lambda: None)()
+
     def other(model):
         yield model.checkpoint
 
@@ -82,10 +88,17 @@ def test_how_each_inlet_names_its_position_is_in_the_blueprint(bench):
         "forgetful": {"brick": "feeds.py:forgetful"},
         "other": {"brick": "feeds.py:other", "live": True, "options": {"model": 1}},
         "finite": {"brick": "feeds.py:Mended"},
+        "portable": {"brick": "feeds.py:portable"},
     }
     blueprint = bench.plan(inlets | {"out": OUT}, [f"{name} -> out" for name in inlets]).blueprint
     found = [(node.live, node.poll, node.checkpoints) for node in map(blueprint.node, inlets)]
-    assert found == [(True, 2.0, False), (True, None, False), (True, None, False), (False, None, True)]
+    assert found == [
+        (True, 2.0, False),
+        (True, None, False),
+        (True, None, False),
+        (False, None, True),
+        (True, None, True),
+    ]
 
 
 def test_only_a_live_inlet_is_polled(bench):
