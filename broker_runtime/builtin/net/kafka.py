@@ -14,7 +14,7 @@ from broker_runtime.units import Duration
 
 T = TypeVar("T")
 
-REQUIREMENTS = ["confluent-kafka>=2.6"]
+REQUIREMENTS = ["confluent-kafka>=2.10"]
 ANSWER_SECONDS = 5
 
 _LOGIN = 'Check "sasl.username", "sasl.password" and "sasl.mechanism" in "config".'

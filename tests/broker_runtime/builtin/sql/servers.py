@@ -115,6 +115,7 @@ def pgbouncer(behind):
 def mariadb(host="127.0.0.1", durable=False, tls=False):
     with _folder("mysql") as (folder, options):
         common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=32M"]
+        common += [f"--tmpdir={folder}"]  # a server that starts removes every temporary table there, others' too
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True, **options)
         authority = _certify(folder, host, options) if tls else None
         common += [f"--ssl-cert={authority}", f"--ssl-key={folder}/key.pem"] * tls
@@ -128,7 +129,7 @@ def mysql(host="127.0.0.1"):
     with _folder("mysql") as (folder, options):
         command = [mysql_programs() / "mysqld", "--no-defaults", f"--datadir={folder}/data"]
         command += ["--innodb-redo-log-capacity=16M", "--innodb-doublewrite=OFF", "--performance-schema=OFF"]
-        command += ["--innodb-flush-method=nosync"]
+        command += ["--innodb-flush-method=nosync", f"--tmpdir={folder}"]
         subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True, **options)
         with _serving_shop([*command, "--mysqlx=OFF", "--skip-log-bin"], folder, host, False, options) as url:
             yield Server(url, folder / "data/ca.pem")

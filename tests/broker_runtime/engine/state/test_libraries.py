@@ -1,6 +1,7 @@
 """Usual bricks need no change. Each client is real, has dummy credentials, and knows only a server on loopback."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -97,6 +98,8 @@ def counts_on(live, code):
 @pytest.mark.parametrize("when", ["in setup", "at first use"])
 @pytest.mark.parametrize("module", NO_DATA)
 def test_a_client_is_made_anew_beside_the_state(live, url, module, when):
+    if module == "onnxruntime" and sys.version_info >= (3, 15):
+        pytest.skip("onnxruntime has no wheel for this Python")
     make, use = NO_DATA[module]
     setup = f"self.n, self.it = 0, {make if when == 'in setup' else None}"
     process = f"if self.it is None:\n    self.it = {make}\n{use}\nself.n += 1\nreturn self.n"
