@@ -19,7 +19,8 @@ PROTOS = _DATA / "protos"
 
 # What the runtime needs in every component's environment.
 RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.23", "ormsgpack>=1.10", "protobuf>=3.20")
-KEYED_REQUIREMENTS = ("rocksdict>=0.3.29",)  # beside those, for a brick that has a KeyedState
+# Beside those, for a brick that has a KeyedState. It has no wheel for later Pythons, and only large state needs it.
+KEYED_REQUIREMENTS = ("rocksdict>=0.3.29; python_version < '3.15'",)
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
 
 

@@ -16,7 +16,8 @@ class Disk:
         try:
             import rocksdict
         except ImportError:
-            raise RunError('Its KeyedState has outgrown memory. Add "rocksdict" to its requirements.') from None
+            mend = 'Add "rocksdict" to its requirements; that has wheels up to "python": "3.14".'
+            raise RunError(f"Its KeyedState has outgrown memory. {mend}") from None
         blocks = rocksdict.BlockBasedOptions()
         blocks.set_bloom_filter(10, False)
         blocks.set_block_cache(rocksdict.Cache(memory // 4))

@@ -15,6 +15,8 @@ from broker_runtime.errors import RunError
 from composer.testing import run_brick
 from tests.broker_runtime.engine.member.bench import CHECKPOINT, CRASH, END, HAND_IN, Bench
 
+pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+
 
 @pytest.fixture(autouse=True)
 def _archive_in_memory(monkeypatch):

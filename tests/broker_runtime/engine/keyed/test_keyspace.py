@@ -22,6 +22,8 @@ from broker_runtime.engine.keyed.records import spelling
 from broker_runtime.engine.keyed.store import Store
 from broker_runtime.errors import RunError
 
+pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+
 SMALL = 64 << 10
 
 

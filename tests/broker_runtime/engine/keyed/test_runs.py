@@ -11,6 +11,8 @@ from tests.broker_runtime.engine.recovery.chaos import status_of
 from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.support import wait_until
 
+pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+
 BRICKS = """
     import time
     from broker_runtime import BrickBase, KeyedState
