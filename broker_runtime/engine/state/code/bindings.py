@@ -100,7 +100,7 @@ def _passed(call: ast.Call, scope: Scope, source: Source) -> Iterator[tuple[str,
 def _signatures(call: ast.Call, source: Source) -> Iterator[dict[str, str]]:
     """Of all that it may call, the variable of each parameter."""
     name = callee(call)
-    functions = list(source.functions.get(name, ())) if name else []
+    functions = list(source.functions.get(name, ()))
     for kind in source.classes.get(name, ()):
         functions += [source.scope_of(each) for each in kind.body if getattr(each, "name", "") == "__init__"]
         fields = [each.target for each in kind.body if isinstance(each, ast.AnnAssign)]

@@ -84,7 +84,8 @@ class Source:
             self.nodes.append((node, scope))
             if isinstance(node, Function | ast.Lambda):
                 own = self._scopes[node] = Scope(scope.imports, node, scope, _locals_of(node))
-                self.functions[own.name].append(own)
+                if own.name:
+                    self.functions[own.name].append(own)
                 # Defaults and decorators are worked out where the function is defined.
                 pending += [(part, scope) for part in (node.args, *getattr(node, "decorator_list", ()))]
                 pending += [(part, own) for part in (node.body if isinstance(node.body, list) else [node.body])]

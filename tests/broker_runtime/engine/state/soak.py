@@ -1,6 +1,7 @@
 """`python -m tests.broker_runtime.engine.state.soak FIRST COUNT`: runs those programs with and without kills and stops.
 
-Each life of a brick is a forked process that drives a `Step`. Prints the count of each outcome as JSON.
+Each life of a brick imports it afresh and drives a `Step`, in a forked process if it has threads. Prints the count
+of each outcome as JSON.
 """
 
 import faulthandler
@@ -14,6 +15,9 @@ import traceback
 from collections import Counter
 from pathlib import Path
 from random import Random
+from random import seed as seed_random
+
+import numpy
 
 from broker_runtime.data.blueprint import OnError
 from broker_runtime.engine.state.errors import Unsaveable
@@ -27,20 +31,33 @@ PATIENCE = 100  # seconds
 RETRYING = {"on_error": OnError(retries=1, backoff=0)}
 
 
-def forked(work):
-    """What `work` yields, in a process that ends as if it were killed."""
+def events_of(work):
+    reseed_module_generators()
+    events = []
+    try:
+        events.extend(work())
+    except CannotUndo as error:
+        events.append(("guard", list(error.names)))
+    except RunError as error:
+        events.append(("refused", str(error)))
+    except Exception:
+        events.append(("broken", traceback.format_exc()))
+    return events
+
+
+def reseed_module_generators():
+    seed_random()
+    numpy.random.seed()
+
+
+def lived(files, work):
+    """What `work` yields. Only a process that ends takes a program's threads with it."""
+    if "Thread" not in files["own"]:
+        return events_of(work)
     reading, writing = os.pipe()
     if not (pid := os.fork()):
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        events = []
-        try:
-            events.extend(work())
-        except CannotUndo as error:
-            events.append(("guard", list(error.names)))
-        except RunError as error:
-            events.append(("refused", str(error)))
-        except BaseException:
-            events.append(("broken", traceback.format_exc()))
+        events = events_of(work)
         with os.fdopen(writing, "wb") as pipe:
             pickle.dump(events, pipe)
         os._exit(0)
@@ -53,7 +70,6 @@ def forked(work):
 
 def one_life(folder, files, saved, guarded, plan):
     """`plan` has the packets between checkpoints, and what ends the life."""
-    os.chdir(folder)
     life = Life(folder, files, saved, node=RETRYING, guarded=guarded)
     parts, ending = plan
     results = []
@@ -78,7 +94,7 @@ def disturbed(folder, files, random):
         rest = list(range(len(published) + 1, PACKETS + 1))
         cuts = sorted(random.sample(range(1, 6), 2)) + [len(rest)] * (ending == "end")
         parts = [part for start, stop in zip([0, *cuts], cuts, strict=False) if (part := rest[start:stop])]
-        for event, body in forked(lambda: one_life(folder, files, saved, guarded, (parts, ending))):  # noqa: B023
+        for event, body in lived(files, lambda: one_life(folder, files, saved, guarded, (parts, ending))):  # noqa: B023
             match event:
                 case "checkpoint":
                     saved, published = body[0], published + body[1]
@@ -104,10 +120,11 @@ def differences(made, got, expected):
 def outcome_of(seed):
     made, random = program(seed), Random(f"fate {seed}")
     failing = random.sample(range(1, PACKETS), 2) if random.random() < 0.3 and not made.draws_in_calls else ()
-    with tempfile.TemporaryDirectory() as name:
-        folder, whole = Path(name), ([range(1, PACKETS + 1)], "end")
-        ((event, expected),) = forked(lambda: one_life(folder, made.files(), None, (), whole))
-        outcome, got = disturbed(folder, made.files(failing), random) if event == "end" else ("broken", expected)
+    folder, whole = Path.cwd(), ([range(1, PACKETS + 1)], "end")
+    for marker in folder.glob("failed-*"):
+        marker.unlink()
+    ((event, expected),) = lived(made.files(), lambda: one_life(folder, made.files(), None, (), whole))
+    outcome, got = disturbed(folder, made.files(failing), random) if event == "end" else ("broken", expected)
     if outcome in ("resumed", "started over"):
         same_state = [(it["n"], it["state"]) for it in got] == [(it["n"], it["state"]) for it in expected]
         outcome = outcome if same_state and all(it["drawn"] == got[0]["drawn"] for it in got) else "wrong"
@@ -118,10 +135,9 @@ def outcome_of(seed):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    exec(COMMON, {})
-    with tempfile.TemporaryDirectory() as first_folder:  # so that each import is made once
-        list(one_life(Path(first_folder), {"own": "def process(n, a=[]): a.append(n)"}, None, (), ([[1]], "stop")))
-    os.chdir("/")
-    gc.freeze()
+    exec(COMMON, {})  # so that each import is made once
     first, count = map(int, sys.argv[1:])
-    print(json.dumps(Counter(map(outcome_of, range(first, first + count)))))
+    with tempfile.TemporaryDirectory() as workplace:
+        os.chdir(workplace)
+        gc.freeze()
+        print(json.dumps(Counter(map(outcome_of, range(first, first + count)))))
