@@ -121,9 +121,9 @@ def small(folder):
         assert all(run["keys"] == keys for run in runs)
         return min(run["wall"] for run in runs)
 
-    hot = {"brick": "keyed.py:hot_keys", "options": {"count": 10_000_000}}
+    hot = {"brick": "keyed.py:hot_keys", "options": {"count": 3_000_000}}
     plain, keyed = best(hot, False, 1000), best(hot, True, 1000)
-    print(f"10 million packets over 1,000 keys: dict {plain:.2f} s, KeyedState {keyed:.2f} s ({plain / keyed:.0%})")
+    print(f"3 million packets over 1,000 keys: dict {plain:.2f} s, KeyedState {keyed:.2f} s ({plain / keyed:.0%})")
     (folder / "rows.csv").write_text("key\n" + "".join(f"user-{row % 300_000}\n" for row in range(400_000)))
     rows = {"broker": "csv", "path": "rows.csv"}
     plain, keyed = best(rows, False, 300_000), best(rows, True, 300_000)

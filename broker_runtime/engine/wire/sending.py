@@ -8,16 +8,17 @@ from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.values import array_header
 from broker_runtime.engine.wire.channels import LINK, stream_handler
 from broker_runtime.engine.wire.envelope import seal, unseal
-from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Frame
+from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Frame, Subscribe
+from broker_runtime.engine.wire.lane import OutgoingLink
 from broker_runtime.engine.wire.outbox import Outbox
 
-START_PATIENCE = 30.0
+LOOK_AGAIN = 1.0  # seconds
 
 
 def link_handler(outbox: Outbox, fail: Callable[[Exception], None]) -> grpc.GenericRpcHandler:
     def pull(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            yield from _frames(outbox, requests)
+            yield from _frames(outbox, requests, context.is_active)
         except grpc.RpcError:
             pass  # the receiver, or the connector, reports a broken stream
         except Exception as error:
@@ -26,11 +27,20 @@ def link_handler(outbox: Outbox, fail: Callable[[Exception], None]) -> grpc.Gene
     return stream_handler(LINK, pull)
 
 
-def _frames(outbox: Outbox, requests: Iterator[bytes]) -> Iterator[bytes]:
+def _claim(outbox: Outbox, subscribe: Subscribe, is_wanted: Callable[[], bool]) -> OutgoingLink | None:
+    """Waits for as long as the receiver does, as putting large state back may take minutes."""
+    while is_wanted():
+        was_open = outbox.generation == subscribe.generation
+        if (link := outbox.claim(subscribe.generation, subscribe.link, LOOK_AGAIN)) or was_open:
+            return link
+    return None
+
+
+def _frames(outbox: Outbox, requests: Iterator[bytes], is_wanted: Callable[[], bool]) -> Iterator[bytes]:
     if (first := next(requests, None)) is None:
         return
     subscribe, _ = unseal(first, SUBSCRIBES)
-    link = outbox.claim(subscribe.generation, subscribe.link, START_PATIENCE)
+    link = _claim(outbox, subscribe, is_wanted)
     while link and (taken := outbox.next_frame(subscribe.generation, link)):
         mark = taken[0].mark
         sealed, taken = _seal(*taken), None
