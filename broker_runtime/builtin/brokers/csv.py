@@ -14,7 +14,7 @@ class CsvBroker(FileBroker[CsvSettings]):
 
     @classmethod
     def arrow_requirements(cls, settings: CsvSettings) -> list[str]:
-        return ["pyarrow>=21"]
+        return ["pyarrow>=27"]
 
 
 PLUGIN = CsvBroker

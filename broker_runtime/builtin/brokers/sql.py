@@ -90,7 +90,7 @@ class SqlBroker(Broker[SqlSettings]):
     @classmethod
     def arrow_requirements(cls, settings: SqlSettings) -> list[str]:
         is_table = not (settings.query or settings.script)
-        return ["pyarrow>=21"] if is_table and dialect_of(settings.url) in ("postgresql", None) else []
+        return ["pyarrow>=27"] if is_table and dialect_of(settings.url) in ("postgresql", None) else []
 
     @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:

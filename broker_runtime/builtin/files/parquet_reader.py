@@ -23,7 +23,7 @@ class ParquetReader(FileReader[TableSettings]):
     """A position is a count of rows."""
 
     SUFFIXES = (".parquet", ".parq", ".pq")
-    REQUIREMENTS = ("pyarrow>=21", "tzdata")
+    REQUIREMENTS = ("pyarrow>=27", "tzdata")
 
     def describe(self, file: DataFile) -> Type | None:
         if not find_spec("pyarrow"):  # only the broker's own environment has to have it

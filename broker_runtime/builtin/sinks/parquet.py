@@ -24,7 +24,7 @@ class ParquetSink(Sink[ParquetSettings]):
 
     @classmethod
     def requirements(cls, settings: ParquetSettings) -> list[str]:
-        return ["pyarrow>=21", *settings.requirements()]
+        return ["pyarrow>=27", *settings.requirements()]
 
     @classmethod
     def replaces(cls, settings: ParquetSettings, endless: bool) -> bool:

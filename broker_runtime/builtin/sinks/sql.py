@@ -70,12 +70,12 @@ class SqlSink(Sink[SqlSinkSettings]):
     @classmethod
     def requirements(cls, settings: SqlSinkSettings) -> list[str]:
         # Without NumPy an embedding would arrive as a list, which is not known to fit a vector.
-        return drivers_for(settings.url) + ["numpy>=1.26"] * (dialect_of(settings.url) in ("postgresql", None))
+        return drivers_for(settings.url) + ["numpy>=2.0"] * (dialect_of(settings.url) in ("postgresql", None))
 
     @classmethod
     def arrow_requirements(cls, settings: SqlSinkSettings) -> list[str]:
         is_copied = dialect_of(settings.url) in ("postgresql", None) and settings.mode in ("append", "replace")
-        return ["pyarrow>=21"] * is_copied
+        return ["pyarrow>=27"] * is_copied
 
     @classmethod
     def locate(cls, setting: str, value: str) -> Located | None:

@@ -145,7 +145,7 @@ class Store:
             database.close()
 
     def _connect(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self.path, PATIENCE, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
         database.execute("PRAGMA synchronous = NORMAL")
         return database
 
