@@ -30,6 +30,7 @@ class ZipBroker(FileBroker[ZipSettings]):
     """Reads the members of zip archives as CSV, JSON, JSON Lines, Parquet or bytes, without unpacking them to disk."""
 
     SETTINGS = ZipSettings
+    described_from = None  # the members that are asked for may be in any archive
 
     def __init__(self, settings: ZipSettings, context: Context) -> None:
         super().__init__(settings, context)

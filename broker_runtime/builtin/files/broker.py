@@ -31,6 +31,7 @@ class FileBroker(Broker[S]):
 
     PATHS = ("path",)
     READER: ClassVar[type[FileReader[Any]]]
+    described_from: int | None = 1000  # the source table is looked for in so many of the first files
     takes_empty_files = False  # where only new files are taken; an empty table is more likely yet to be written
 
     @classmethod
@@ -74,9 +75,9 @@ class FileBroker(Broker[S]):
         return by_content or self.fingerprint()
 
     def discover(self) -> Type | None:
-        found = self.found
+        found = self._find(most=self.described_from)
         if self.settings.takes_only_new:  # the last files may be half written
-            first = [file for file in found[:MOST_TOGETHER] if file.size]
+            first = [file for file in found[: self.described_from] if file.size]
             unsettled = Intake(self.settings, None, self.context.log).unsettled(first)
             found = [file for file in first if file.name not in unsettled]
         files = self.contents(found)
@@ -166,12 +167,12 @@ class FileBroker(Broker[S]):
             )
         return RemoteStore(self.settings.path, self.settings, self.context, "read")
 
-    def _find(self) -> list[DataFile]:
+    def _find(self, most: int | None = None) -> list[DataFile]:
         path = self.settings.path
         try:
             if is_remote(path):
                 return remote_files(self._store, self.suffixes())
-            return local_files(path, self.suffixes())
+            return local_files(path, self.suffixes(), most)
         except NoFiles:
             if not self.settings.takes_only_new:
                 raise

@@ -18,7 +18,7 @@ from broker_runtime.builtin.files.csv_rows import Cells, Rows, split_letter
 from broker_runtime.builtin.files.files import DataFile, MemoryFile
 from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import CsvSettings
-from broker_runtime.builtin.files.text import Text, at_lines, lines_of_each, open_text
+from broker_runtime.builtin.files.text import Text, at_lines, open_text, plain_texts
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
 from broker_runtime.data.convert.notation import NULL_WORDS, Holds
 from broker_runtime.data.schema.fit import describe
@@ -96,17 +96,11 @@ class CsvReader(FileReader[CsvSettings]):
         """Files that begin with the same header, where none has a notation that could rub off on the others."""
         with open_text(files[0], self.settings.encoding) as text:
             layout = find_layout(text, self.settings, self._wanted)
-        contents = lines_of_each(files, self.settings.encoding)
-        if not (layout and contents and layout.lines_above == 1):
+        texts = plain_texts(files, self.settings.encoding) if layout and layout.lines_above == 1 else None
+        if not (layout and texts and (joined := _under_one_header(texts, self.settings.quote))):
             return None
-        header = contents[0][: contents[0].index(b"\n") + 1]
-        quote = self.settings.quote.encode()
-        if b"\r" in header[:-2]:  # lines end in a bare carriage return
-            return None
-        if not all(each.startswith(header) and not (quote and each.count(quote) % 2) for each in contents):
-            return None
-        whole = MemoryFile("", header + b"".join(each[len(header) :] for each in contents))
-        with open_text(whole, self.settings.encoding) as text:
+        whole = MemoryFile("", joined.encode())
+        with open_text(whole, "") as text:
             survey = self._survey_of(whole, text)
             if not survey or survey.leans_on_values or not survey.layout.is_like(layout):
                 return None
@@ -195,6 +189,16 @@ class CsvReader(FileReader[CsvSettings]):
             places = {column: f"{name}:{sample.lines[row]}, column {column}" for column, (row, _) in doubted.items()}
             raise RunError("\n".join(f"{places[column]}: {error}" for column, (_, error) in doubted.items()))
         return found
+
+
+def _under_one_header(texts: list[str], quote: str) -> str:
+    """Empty, unless all begin with the same line, and none leaves a quote open."""
+    header = texts[0][: texts[0].find("\n") + 1]
+    if not header or "\r" in header[:-2] or not all(text.startswith(header) for text in texts):
+        return ""
+    if quote and any(text.count(quote) % 2 for text in texts):
+        return ""
+    return header + "".join(text[len(header) :] + "\n" * (text[-1] != "\n") for text in texts)
 
 
 def _which_are_text(row: Rejected) -> list[tuple[str, bool]]:

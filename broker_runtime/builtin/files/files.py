@@ -3,7 +3,7 @@
 import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -141,10 +141,18 @@ def fixed_part(pattern: str) -> str:
     return pattern[: pattern.rfind("/", 0, len(WILDCARD.split(pattern)[0])) + 1]
 
 
-def of_kind(files: list[DataFile], suffixes: tuple[str, ...], folder: str) -> list[DataFile]:
+def of_kind(
+    files: Iterable[DataFile], suffixes: tuple[str, ...], folder: str, most: int | None = None
+) -> list[DataFile]:
     """A folder's files of one format. Those without a suffix count too, as Hadoop writes part-00000."""
-    chosen = [file for file in files if not suffixes or file.name.endswith(suffixes) or file.suffix in suffixes]
-    chosen = chosen or [file for file in files if _HADOOP_PART.search(file.name)]
+    chosen: list[DataFile] = []
+    others: list[DataFile] = []
+    for file in files:
+        fits = not suffixes or file.name.endswith(suffixes) or file.suffix in suffixes
+        (chosen if fits else others).append(file)
+        if len(chosen) == most:
+            break
+    chosen = chosen or [file for file in others if _HADOOP_PART.search(file.name)]
     if not chosen:
         kind = f"{suffixes[0]} " if suffixes else ""
         raise NoFiles(f'The folder {folder} holds no {kind}files. For other names, give a pattern: "{folder}/*.dat".')

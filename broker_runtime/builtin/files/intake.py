@@ -4,6 +4,8 @@ import logging
 import time
 import zlib
 from collections.abc import Iterator
+from heapq import nlargest
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ from broker_runtime.system.wording import listed
 
 FORMAT_VERSION = 1
 REMEMBERED_FOR = 30 * 86400  # a file that is gone: its folder may only have been away
+NEWEST = 2000  # files of which it is asked whether they are open for writing; that costs as much as reading them
 UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 
 
@@ -56,10 +59,10 @@ class Intake:
         taken, settle = self._taken.versions | dict(self._batch), self._settings.settle
         seen, self._first_seen = self._first_seen, {}
         now, clock, waits = time.time(), time.monotonic(), {}
-        for file in files:
-            if taken.get(file.name) == file.version:
-                continue
-            if file.name.endswith(UNFINISHED) or file.has_writer():
+        new = [file for file in files if taken.get(file.name) != file.version]
+        open_for_writing = set(filter(methodcaller("has_writer"), nlargest(NEWEST, new, key=attrgetter("modified"))))
+        for file in new:
+            if file.name.endswith(UNFINISHED) or file in open_for_writing:
                 waits[file.name] = 0.0
             elif (age := now - file.modified) < settle:
                 # The file's clock may be another machine's, so the time for which we saw no change counts too.

@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from broker_runtime.builtin.files.files import MAX_RECORD, too_large
 from broker_runtime.builtin.files.json_records import JsonRecordReader, Texts
 from broker_runtime.builtin.files.settings import JsonSettings
@@ -18,6 +20,7 @@ from broker_runtime.system.wording import did_you_mean, listed
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COMMA_BEFORE_MORE = re.compile(r"[ \t\r\n]*,[ \t\r\n]*+(?=[^\]])")
 _LONGEST_TOKEN = 16  # an error this near the end of what was read may just mean that more is to come
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _SCAN = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode  # only to find where a value ends
 
 
@@ -39,6 +42,22 @@ class JsonReader(JsonRecordReader[JsonSettings]):
                 records, lines, size = [], [], 0
         if records:
             yield Texts(records, lines, count + len(records))
+
+    def split_whole(self, texts: list[str]) -> list[str] | None:
+        if self.settings.records:
+            return None
+        records: list[str] = []
+        for text in texts:
+            if text.lstrip().startswith("{"):
+                if "[" in text:
+                    self._refuse_wrapper("", text)
+                records.append(text)
+                continue
+            try:
+                records += [str(item, "utf-8") for item in _ITEMS(text)]
+            except (ValueError, RecursionError):
+                return None
+        return records
 
     def _records(self, scanner: "_Scanner") -> Iterator[tuple[str, int]]:
         """Several documents may follow one another."""

@@ -21,6 +21,7 @@ from broker_runtime.builtin.files.text import (
     at_lines,
     has_undecoded,
     open_text,
+    plain_texts,
     refuse_undecoded,
     undecoded_record,
 )
@@ -44,6 +45,10 @@ class JsonRecordReader(FileReader[S]):
     @abstractmethod
     def split(self, text: Text, position: Any) -> Iterator[Texts]:
         """The records' texts, a block at a time."""
+
+    @abstractmethod
+    def split_whole(self, texts: list[str]) -> list[str] | None:
+        """The records' texts of small files, or None where `split` might give others."""
 
     def describe(self, file: DataFile) -> Type | None:
         with open_text(file, self.settings.encoding) as text:
@@ -75,10 +80,9 @@ class JsonRecordReader(FileReader[S]):
         yield Chunk(chunk.packets, rejected=rejected + chunk.rejected)
 
     def read_as_one(self, files: list[DataFile]) -> Chunk | None:
-        records: list[str] = []
-        for file in files:
-            with open_text(file, self.settings.encoding) as text:
-                records += [record for block in self.split(text, None) for record in block.records]
+        texts = plain_texts(files, self.settings.encoding)
+        if texts is None or (records := self.split_whole(texts)) is None:
+            return None
         decoded, _, rejected = self._decoded(files[0], Texts(records, range(len(records)), None))
         return None if rejected else self._mapper.records(decoded)
 

@@ -27,3 +27,8 @@ class JsonLinesReader(JsonRecordReader[TextSettings]):
             if not block.isspace():
                 records = block.removesuffix("\n").split("\n")
                 yield Texts(records, range(first, first + len(records)), text.position)
+
+    def split_whole(self, texts: list[str]) -> list[str] | None:
+        if any(map(_ONE_DOCUMENT.match, texts)):
+            return None
+        return list(filter(None, "\n".join(texts).replace("\r", "\n").split("\n")))

@@ -9,6 +9,7 @@ import signal
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
@@ -52,22 +53,29 @@ class LocalFile(DataFile):
 
     def open(self) -> IO[bytes]:
         """A file that is renamed or replaced once it is open is still read whole. One written in place raises."""
-        version, size = self.version, self.size
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise FileChanged(self.name) from None
-        if not 0 < size <= SMALL:
-            return io.BufferedReader(_Unchanging(self.name, version, io.FileIO(descriptor)))
+        if 0 < self.size <= SMALL:
+            return io.BytesIO(self.content())
+        return io.BufferedReader(_Unchanging(self.name, self.version, io.FileIO(self._descriptor())))
+
+    def content(self) -> bytes:
+        if not 0 < (size := self.size) <= SMALL:
+            return super().content()
+        descriptor = self._descriptor()
         try:
             content = os.read(descriptor, size + 1)
             if len(content) != size:  # a read may be short, and not every file system states true sizes
                 content += io.FileIO(descriptor, closefd=False).readall()
-            if _version_of(os.fstat(descriptor)) != version:
+            if _version_of(os.fstat(descriptor)) != self._version:
                 raise FileChanged(self.name)
-            return io.BytesIO(content)
+            return content
         finally:
             os.close(descriptor)
+
+    def is_plain(self) -> bool:
+        try:
+            return stat.S_ISREG(self._note_status().st_mode)
+        except OSError:
+            return False
 
     def has_writer(self) -> bool:
         """Linux grants a lease only on a file that nobody has open for writing. It tells the owner, or root."""
@@ -79,13 +87,23 @@ class LocalFile(DataFile):
                 return not _is_on_network(os.fstat(file.fileno()).st_dev)
         return False
 
+    def _descriptor(self) -> int:
+        try:
+            return os.open(self.path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise FileChanged(self.name) from None
+
     def _look(self) -> "LocalFile":
         try:
-            status = os.stat(self.path)  # noqa: PTH116 (a Path costs more than the call)
-            self._version, self._size, self._modified = _version_of(status), status.st_size, status.st_mtime
+            self._note_status()
         except FileNotFoundError:
             self._version, self._size, self._modified = "gone", 0, float("inf")
         return self
+
+    def _note_status(self) -> os.stat_result:
+        status = os.stat(self.path)  # noqa: PTH116 (a Path costs more than the call)
+        self._version, self._size, self._modified = _version_of(status), status.st_size, status.st_mtime
+        return status
 
 
 class _Unchanging(Wrapped):
@@ -99,10 +117,11 @@ class _Unchanging(Wrapped):
         return count
 
 
-def local_files(path: str, suffixes: tuple[str, ...]) -> list[DataFile]:
+def local_files(path: str, suffixes: tuple[str, ...], most: int | None = None) -> list[DataFile]:
+    """With `most`, only the first files."""
     given = Path(path)
     if given.is_dir():
-        return of_kind(list(_walk(path, "", set())), suffixes, given.name)
+        return of_kind(_walk(path, "", set()), suffixes, given.name, most)
     if given.is_file():
         return [LocalFile(given.name, path)]
     # A folder above the pattern may have brackets in its own name.
@@ -111,18 +130,12 @@ def local_files(path: str, suffixes: tuple[str, ...]) -> list[DataFile]:
     names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
     names = [name for name in names if pattern.startswith((".", "_")) or not is_hidden(name)]
     names.sort(key=lambda name: name.split("/"))
-    files: list[DataFile] = [LocalFile(name, place) for name in names if _is_file(place := f"{root}/{name}")]
+    matches = (LocalFile(name, f"{root}/{name}") for name in names)
+    files: list[DataFile] = list(islice(filter(LocalFile.is_plain, matches), most))
     if not files:
         problem = "No file matches" if WILDCARD.search(pattern) else "There is no file"
         raise NoFiles(f'{problem} {pattern}. Check the broker\'s "path".')
     return files
-
-
-def _is_file(path: str) -> bool:
-    try:
-        return stat.S_ISREG(os.stat(path).st_mode)  # noqa: PTH116
-    except OSError:
-        return False
 
 
 def _walk(folder: str, within: str, seen: set[str]) -> Iterator[DataFile]:

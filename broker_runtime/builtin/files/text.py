@@ -75,13 +75,13 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
             raise RunError(f"{file.name} is not {encoding} text. {_ENCODING_MEND}") from None
 
 
-def lines_of_each(files: list[DataFile], encoding: str) -> list[bytes] | None:
-    """The files' contents, each ending with a line; or None where they cannot simply be laid end to end."""
-    contents = [file.content() for file in files]
-    is_wide = "\n".encode(encoding or "utf-8") != b"\n" or any(b"\0" in content for content in contents)
-    if is_wide:
+def plain_texts(files: list[DataFile], encoding: str) -> list[str] | None:
+    """The whole text of each small file; or None, where one needs the closer look of `open_text`."""
+    try:
+        texts = [file.content().decode(encoding or "utf-8").removeprefix("\ufeff") for file in files]
+    except UnicodeError:
         return None
-    return [content if content.endswith(b"\n") else content + b"\n" for content in contents]
+    return None if any("\0" in text for text in texts) else texts
 
 
 def count_lines(text: str) -> int:
