@@ -86,6 +86,7 @@ class XlsxReader(FileReader[XlsxSettings]):
         first = list(islice(rows, SAMPLED_ROWS))
         if settings.skip_rows is None and settings.header is not False:
             first = list(dropwhile(lambda row: row.filled == 1, first)) if _has_title(first) else first
+            first = first[1:] if _has_group_names(first) else first
         if not first:
             return [], rows
         width = max(len(row.cells) for row in first)
@@ -106,6 +107,12 @@ class XlsxReader(FileReader[XlsxSettings]):
 def _has_title(rows: list[Row]) -> bool:
     """Lone cells above a wider table. In a table of one column, a remark beside a row does not make it wider."""
     return 2 * sum(row.filled > 1 for row in rows[len(rows) // 2 :]) > len(rows) - len(rows) // 2
+
+
+def _has_group_names(rows: list[Row]) -> bool:
+    """A row of a few names, each for several columns, above the row that names them all."""
+    is_text = [all(isinstance(cell, str | None) for cell in row.cells) for row in rows[:3]]
+    return is_text == [True, True, False] and rows[0].filled < rows[1].filled == max(row.filled for row in rows)
 
 
 def _without_margin(row: Row, margin: int) -> Row:

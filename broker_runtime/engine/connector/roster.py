@@ -31,8 +31,8 @@ class Seat:
             case Snapshot():
                 self.snapshot, self.state = report, bytes(body)
                 self.beat = replace(self.beat, counts=report.counts, urgent=False)
-            case Published(checkpoint):
-                self.published = checkpoint
+            case Published(checkpoint, counts):
+                self.published, self.beat = checkpoint, replace(self.beat, counts=counts or self.beat.counts)
 
 
 class Roster:

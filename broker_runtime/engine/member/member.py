@@ -211,7 +211,7 @@ class Member(ABC, Generic[R]):
         self._output.open(start)
         self.outbox.open(f"{start.run_id}/{start.generation}", resent)
         if start.publish:
-            self._reporter.report(control.Published(start.checkpoint))
+            self._reporter.report(control.Published(start.checkpoint, self._counts()))
 
     def _report_quiet(self, done: dict[str, int]) -> None:
         pausing = self._phase in ("draining", "handing in")

@@ -124,6 +124,7 @@ class HoldBack(Struct, tag=True):
 
 class Published(Struct, tag=True):
     checkpoint: int
+    counts: Counts | None = None  # after a start, as the run may end before the member's first beat
 
 
 class SetAside(Struct, tag=True):

@@ -55,7 +55,15 @@ def test_cells_keep_their_types_and_what_their_format_shows(file):
 
 
 def test_a_title_a_margin_and_empty_rows_are_passed_over(file):
-    rows = [[None, "Stock"], [], [None, "name", "n", "n"], [None, "bolt", 1, 2], [], [None, "nut", 3]]
+    rows = [
+        [None, "Stock"],
+        [],
+        [None, "What", "How many"],
+        [None, "name", "n", "n"],
+        [None, "bolt", 1, 2],
+        [],
+        [None, "nut", 3],
+    ]
     assert packets("xlsx", workbook(file, items=rows)) == [
         {"name": "bolt", "n_1": 1, "n_2": 2},
         {"name": "nut", "n_1": 3, "n_2": None},

@@ -50,19 +50,21 @@ def _type(dice, depth):
     return dice.choice(dice.choice([INTEGERS, TIMES, OTHERS, OTHERS]))
 
 
-def _array(dice, field, count, extremes):
+def _array(dice, field, count, extremes, hidden=()):
+    """Lists are empty in the `hidden` rows, whose record is null, as older versions of pyarrow need."""
     type_ = field.type
     nulls = [field.nullable and dice.random() < 0.25 for _ in range(count)]
     mask = pa.array(nulls, pa.bool_())
     if pa.types.is_struct(type_):
-        children = [_array(dice, child, count, extremes) for child in type_]
+        hidden = {*hidden, *(row for row in range(count) if nulls[row])}
+        children = [_array(dice, child, count, extremes, hidden) for child in type_]
         return pa.StructArray.from_arrays(children, fields=list(type_), mask=mask)
     if pa.types.is_fixed_size_list(type_):
         items = _array(dice, type_.value_field, 2 * count, extremes)
         return pa.FixedSizeListArray.from_arrays(items, type=type_, mask=mask)
     if not pa.types.is_nested(type_):
         return _leaves(dice, type_, nulls, extremes)
-    lengths = [0 if null else dice.randint(0, 3) for null in nulls]
+    lengths = [0 if null or row in hidden else dice.randint(0, 3) for row, null in enumerate(nulls)]
     offsets = [sum(lengths[:row]) for row in range(count + 1)]
     if pa.types.is_map(type_):
         keys = pa.array([key for length in lengths for key in range(length)], pa.int16()).cast(type_.key_type)

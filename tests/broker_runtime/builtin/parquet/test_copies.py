@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from itertools import count
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -85,3 +86,15 @@ def test_files_with_other_columns_and_layouts_make_one_table(tmp_path):
         {"n": 1, "word": "a", "v": [None], "new": None},
         {"n": 2**40, "word": "b", "v": [1.5], "new": True},
     ]
+
+
+def test_a_run_copies_what_python_cannot_hold(project):
+    table = next(each for seed in count() if len(each := random_table(seed, extremes=True)) > 9)
+    table = table.append_column("far", pa.array([2**31 - 1] * len(table), pa.date32()))
+    pq.write_table(table, project.root / "in.parquet")
+    components = {"a": {"broker": "parquet", "path": "in.parquet"}, "b": {"sink": "parquet", "path": "out.parquet"}}
+    project.solution(components, ["a -> b"])
+    project.compose("run", "solution.json")
+    before, after = (pq.read_table(project.root / f"{name}.parquet") for name in ("in", "out"))
+    assert len(after) and after.schema == before.schema
+    assert list(map(exactly, after.columns)) == list(map(exactly, before.columns))

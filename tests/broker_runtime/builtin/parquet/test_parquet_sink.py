@@ -118,7 +118,7 @@ def test_nulls_and_empty_records_may_be_anywhere(at):
     assert store("parquet", at, packets) == []
     assert pq.read_table(at["path"]).to_pylist(maps_as_pydicts="strict") == packets
     assert store("parquet", at | {"mode": "append"}, [{"meta": {"a": 1}, "gaps": [1]}], run_id="next") == []
-    assert [row["meta"] for row in rows(at)] == [{"a": None}, {"a": None}, {"a": 1}]
+    assert [dict(row["meta"]).get("a") for row in rows(at)] == [None, None, 1]
 
 
 @pytest.mark.parametrize(
