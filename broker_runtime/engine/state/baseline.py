@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from broker_runtime.api.keyed import KeyedState
@@ -71,11 +71,12 @@ class Baseline:
     def place_in(self, node: OpenNode, form: Form, key: Any) -> Place:
         around = node.place
         label, address, name = around.label, around.address, around.name
+        is_record = not around.foreign or type(node.value) in (dict, SimpleNamespace)
         if form is VARIABLES or (form.has_names and node.is_users):
             separator = ":" if form is VARIABLES else "."
             label = f"{label}{separator}{key}" if node.separator else label
             address, name = f"{address}{separator}{key}", key + LOCAL * (form is VARIABLES)
-        elif isinstance(key, str) and not around.foreign and self.code.drawing.knows(key):
+        elif isinstance(key, str) and is_record and self.code.drawing.knows(key):
             name = key
         foreign = not node.is_users and (around.foreign or _is_librarys(node.value))
         return Place(node, form, key, (), label, address, name, foreign, around.late)
