@@ -18,6 +18,11 @@ def document_of(value: Any, source: Type) -> str:
     return json_text.encode(value if hasattr(value, "dtype") else _spelled(value, source)).decode()
 
 
+def holds_documents(source: Type) -> bool:
+    inner = [field.type for field in source.fields] + ([source.item] if source.item else [])
+    return source.json or any(map(holds_documents, inner))
+
+
 def refuse_rounded_numbers(document: str) -> None:
     """For MySQL, which keeps a number as a 64-bit integer or as a float."""
     for text in filter(None, _STRING_OR_NUMBER.findall(document)) if _MAY_BE_ROUNDED.search(document) else ():

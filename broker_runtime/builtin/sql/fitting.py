@@ -16,7 +16,7 @@ import msgspec
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.builtin.sql.columns import TableColumn, kind_of
 from broker_runtime.builtin.sql.database import Database
-from broker_runtime.builtin.sql.documents import document_of, refuse_rounded_numbers
+from broker_runtime.builtin.sql.documents import document_of, holds_documents, refuse_rounded_numbers
 from broker_runtime.builtin.sql.values import nearest_float32
 from broker_runtime.encoding import json_text
 
@@ -169,6 +169,8 @@ class Fitter:
     def _str(self, value: Any) -> str:
         if isinstance(value, bytes):
             raise ValueError("bytes need a binary column")
+        if isinstance(value, list | dict) and holds_documents(self.source):
+            value = document_of(value, self.source)
         text = value if isinstance(value, str) else json_text.encode(value).decode()
         if not isinstance(value, str) and text[0] == '"':
             text = str(msgspec.json.decode(text))
@@ -192,7 +194,7 @@ class Fitter:
         if isinstance(value, str) and self.source.kind == "list":
             raise ValueError(f"JSON has nothing for the array {value}")
         text = document_of(value, self.source)
-        if self.database.rounds_json and not self.is_copy:
+        if self.database.rounds_json:
             refuse_rounded_numbers(text)
         return text
 

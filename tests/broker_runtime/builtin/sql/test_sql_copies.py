@@ -134,7 +134,7 @@ def is_same(found, value, declared):
         return same_in_json(document(found), value, declared)
     if declared in ("json", "jsonb"):
         return document(found) == document(value)
-    return meaning(found, value) == meaning(value, value)
+    return found == value or meaning(found, value) == meaning(value, value)
 
 
 def as_stored_rows(server, table):
@@ -212,6 +212,15 @@ def test_types_of_the_users_own_reach_another_system_and_a_row_value_its_own(pos
     assert rows(sqlite, target["table"]) == [{"id": 1, "moods": "{sad}", "size": "1.5"}]
     assert copy({"url": postgresql.url, "query": "SELECT 1 AS id, ROW(1, 'a') AS pair"}, twin) == []
     assert rows(postgresql, twin["table"]) == [{"id": 1, "pair": ["1", "a"]}]
+
+
+def test_json_stays_json_within_an_array_and_is_never_rounded_by_mysql(postgresql, sqlite, mariadb, mysql):
+    target = into(sqlite)
+    assert copy({"url": postgresql.url, "query": "SELECT 1 AS id, ARRAY['{}', '1.50']::jsonb[] AS j"}, target) == []
+    assert rows(sqlite, target["table"]) == [{"id": 1, "j": "[{},1.50]"}]
+    source = into(mariadb, "id int, j json")
+    mariadb.run(f"INSERT INTO {source['table']} VALUES (1, '[0.1234567890123456789012]')")
+    assert ["would be rounded" in each.cause for each in copy(source, into(mysql))] == [True]
 
 
 def test_a_bit_is_a_truth_value_and_more_of_them_a_number(mariadb):
