@@ -1,5 +1,6 @@
 """The one schema of a sink's rows. It starts from what is declared, and widens, but never so that a value changes."""
 
+from array import array as packed
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -24,11 +25,13 @@ class Schema:
         self.has_rows = bool(row.num_fields)
         self._earlier = earlier
         self._documents: set[str] = set()  # columns of decoded JSON, which are stored as its text
+        self._singles: set[str] = set()  # a database's columns of single precision
         self._too_wide: set[Any] = set()
 
     def declare(self, record: Type) -> None:
         """A column that cannot take its declared type keeps its own, and the rows that do not fit are set aside."""
         self._documents = {field.name for field in record.fields if field.type.json and field.type.kind == "any"}
+        self._singles = {field.name for field in record.fields if _is_single(field.type)}
         if not self.has_rows and record.fields:
             self.row = declared_row(record)
             return
@@ -53,6 +56,8 @@ class Schema:
 
     def _array(self, name: str, column: Any, known: dict[str, Any]) -> Any:
         try:
+            if name in self._singles and isinstance(column, list):
+                column = _as_stored(column)
             if name in self._documents:
                 column = [None if value is None else json_text.encode(value).decode() for value in to_list(column)]
             return to_array(column, known.get(name, pa.null()))
@@ -83,3 +88,15 @@ class Schema:
                 return row
         self._too_wide.add(row)
         raise ValueError(f"{', '.join(retyped)}: the column would need another type, which earlier values do not fit")
+
+
+def _is_single(declared: Type) -> bool:
+    number = declared.item or declared
+    return number.kind == "float" and number.bits == 32 and bool(number.native)
+
+
+def _as_stored(value: Any) -> Any:
+    """A database gives the shortest spelling of such a float, and 0.1 as it stands would widen the column."""
+    if isinstance(value, list):
+        return list(map(_as_stored, value))
+    return packed("f", [value])[0] if isinstance(value, float) else value

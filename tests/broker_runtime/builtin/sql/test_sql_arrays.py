@@ -93,6 +93,13 @@ def test_parquet_has_the_tables_types_and_lacks_only_the_row_that_it_cannot_hold
     assert letter["payload"]["day"] == odd and letter["cause"].startswith("day")
 
 
+def test_single_precision_stays_single_in_parquet_also_from_a_query(postgresql, tmp_path):
+    source = {"url": postgresql.url, "query": "SELECT 0.1::real AS x, ARRAY[0.1]::real[] AS xs"}
+    assert copy(source, {"path": str(tmp_path / "out.parquet")}, "arrow", sink="parquet") == []
+    table = pq.read_table(tmp_path / "out.parquet")
+    assert table["x"][0] == table["xs"][0][0] == pa.scalar(0.1, pa.float32())
+
+
 def write_arrays(sink, **columns):
     arrays = {name: pa.array([values[0], *values])[1:] for name, values in columns.items()}
     rejected = sink.write_columns(arrays)
