@@ -179,13 +179,14 @@ def test_reflection_answers_the_standard_python_client(serve):
         "grpc.health.v1.Health",
         "grpc.reflection.v1.ServerReflection",
     }
-    # Older databases fetch the file of a method and then cannot find the method in it, so this is asked directly.
-    question = reflection_pb2.ServerReflectionRequest(file_containing_symbol="GradeService.process")
-    [answer] = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(iter([question]))
-    file = descriptor_pb2.FileDescriptorProto.FromString(answer.file_descriptor_response.file_descriptor_proto[0])
-    assert file.name == "grade.proto"
-    assert database.FindFileContainingSymbol("Day").name == "grade.proto"
+    # Older databases fetch the file of a service and then cannot find the service in it, so these are asked directly.
+    for symbol in "GradeService", "GradeService.process":
+        question = reflection_pb2.ServerReflectionRequest(file_containing_symbol=symbol)
+        [answer] = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(iter([question]))
+        file = descriptor_pb2.FileDescriptorProto.FromString(answer.file_descriptor_response.file_descriptor_proto[0])
+        assert file.name == "grade.proto"
     pool = descriptor_pool.DescriptorPool(database)
+    assert pool.FindMessageTypeByName("Day").file.name == "grade.proto"
     assert pool.FindServiceByName("GradeService").methods[0].input_type.name == "Day"
     with pytest.raises(KeyError):
         database.FindFileContainingSymbol("Nothing")
