@@ -3,8 +3,10 @@
 The pickler is told that it has written those objects already, so a reference costs nothing and keeps its identity.
 """
 
+import ast
 import hashlib
 import io
+import itertools
 import pickle
 import sys
 import threading
@@ -81,6 +83,14 @@ class _Hashing:
         self.size += len(raw)
 
 
+def _counter(counter: Any) -> Any:
+    """From Python 3.14 on, only its text says where it stands."""
+    try:
+        return itertools.count, ast.literal_eval(f"{repr(counter).removeprefix('count(')[:-1]},")
+    except ValueError:
+        return NotImplemented
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Any, known: Collection[int], for_digest: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -108,6 +118,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return lambda resource: (int, (id(resource),))
         if not QUEUES.isdisjoint(names):
             return _queue
+        if kind is itertools.count and "__reduce__" not in vars(kind):
+            return _counter
         return next((reducer for name, reducer in _REDUCERS.items() if name in names), None)
 
     def _function(self, function: FunctionType) -> Any:
