@@ -23,6 +23,7 @@ _DRAWS = re.compile(
 )
 _SEEDS = ("seed", "manual_seed")
 _GENERATORS = ("Random", "default_rng", "RandomState", "Generator", "PCG64", "SeedSequence", *_SEEDS)
+_UNSEEDABLE = "SystemRandom"
 _READS_OUTSIDE = re.compile(
     r"^(read|load|open|get|fetch|query|execute|connect|request|post|download|list_|from_|environ|mk)|client|session",
     re.IGNORECASE,
@@ -121,7 +122,7 @@ class Drawing:
         package, word = dotted.partition(".")[0], dotted.rpartition(".")[2]
         made.words.add(dotted)
         if _DRAWS.search(dotted):
-            seeded = has_arguments if word in _GENERATORS else package in self._seeded
+            seeded = has_arguments if word in _GENERATORS else package in self._seeded and _UNSEEDABLE not in dotted
             made.draws |= not seeded
             made.library |= seeded
         elif not dotted.endswith(("options.get", "parameters.get")) and word not in self._source.functions:
