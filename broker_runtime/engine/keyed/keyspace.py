@@ -7,6 +7,7 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -213,7 +214,7 @@ class Keyspace:
             table.recount()
         if table.stored.clock != clock:
             table.stored.clock = clock or table.stored.clock  # so that the old timers go
-            for key, _ in table.items():
+            for key in map(itemgetter(0), table.items()):  # a value that is held here would stay in use
                 table.fetch(key)
             table.flush()
             table.stored.clock = clock

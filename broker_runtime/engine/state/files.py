@@ -8,6 +8,7 @@ import stat
 import time
 import weakref
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 LEISURE = 0.01  # seconds
@@ -19,12 +20,12 @@ class OpenFiles:
     def __init__(self) -> None:
         self._descriptors: set[tuple[int, int]] = set()
         self._files: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._look_for_new()
+        self._looked_at = 0.0
 
     def flush(self, at_leisure: bool = False) -> None:
         """A caller that comes thousands of times a second has new files looked for `at_leisure`."""
         if not at_leisure or time.monotonic() > self._looked_at + LEISURE:
-            self._look_for_new()
+            self.look_for_new()
         # Outermost first, as each one writes into the next.
         for file in sorted(
             self._files, key=lambda it: (not isinstance(it, io.TextIOWrapper), type(it).__module__ == "_io")
@@ -32,7 +33,7 @@ class OpenFiles:
             with suppress(ValueError, RuntimeError):  # it is closed, or its own thread is writing to it
                 file.flush()
 
-    def _look_for_new(self) -> None:
+    def look_for_new(self) -> None:
         self._looked_at = time.monotonic()
         before, self._descriptors = self._descriptors, _written_descriptors()
         if self._descriptors - before:
@@ -42,6 +43,18 @@ class OpenFiles:
             for file in (it for it in objects if type(it) in kinds):
                 with suppress(OSError, ValueError, TypeError, AttributeError):
                     self._files.update([file] if file.fileno() in numbers else [])
+
+
+@cache
+def _of_this_process() -> OpenFiles:
+    return OpenFiles()
+
+
+def open_files() -> OpenFiles:
+    """Call this right after `setup`, whose objects the garbage collector later hides."""
+    files = _of_this_process()
+    files.look_for_new()
+    return files
 
 
 def _written_descriptors() -> set[tuple[int, int]]:

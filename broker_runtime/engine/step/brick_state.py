@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from broker_runtime.engine.keyed.manifest import Keying
 from broker_runtime.engine.state.errors import Unsaveable
-from broker_runtime.engine.state.files import OpenFiles
+from broker_runtime.engine.state.files import open_files
 from broker_runtime.engine.state.tracker import StateTracker, Subject, Undoing, cannot_be_saved
 from broker_runtime.engine.step.instance import Instance
 from broker_runtime.errors import RunError
@@ -70,7 +70,7 @@ class BrickState:
         self._tracker = StateTracker(subject)
         self.keyed = _keyspace(self._tracker.keyed(), tracking)
         self._keyed_names = self.keyed.names if self.keyed else []
-        self._files = OpenFiles()
+        self._files = open_files()
         self._next_check = self._next_guard = 0.0
 
     def names(self) -> list[str]:
