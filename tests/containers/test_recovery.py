@@ -95,7 +95,7 @@ def test_a_second_up_gives_the_same_output_and_a_deadly_packet_ends_everything(p
     containers.build()
     containers.docker_compose("up")
     assert containers.wait()["connector"] == 1
-    assert "brick died 5 times" in containers.logs()
+    assert "brick: dies on everything: on each of its first 3 packets" in containers.logs()
     assert project.jsonl("out.jsonl") == list(range(20))
 
 

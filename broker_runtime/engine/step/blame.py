@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.errors import RunError
 from broker_runtime.system.files import write_atomically
 from broker_runtime.system.logs import fit_to_show
 
@@ -54,7 +55,7 @@ class Blame:
         return self._calls is not None
 
     def judge(self, run_id: str, deaths: int) -> bool:
-        """Learn from the last process. Returns whether its death is explained, and says nothing of the brick."""
+        """Learn from the last process. Returns whether its death was a packet's doing."""
         stored = msgspec.msgpack.decode(_read(self._record_file) or b"\x80", type=Record)
         record = self._record = stored if stored.run_id == run_id else Record(run_id)
         died, record.deaths, noted = deaths > record.deaths, deaths, _read(self._calls_file)
@@ -65,7 +66,10 @@ class Blame:
         self.trace.truncate(0)
         if died or record.suspects or record.guilty:
             self._calls = os.open(self._calls_file, os.O_WRONLY | os.O_CREAT, 0o600)
-        return explained and (record.succeeded or len(record.guilty) < HOPELESS)
+        if explained and not record.succeeded and len(record.guilty) >= HOPELESS:
+            cause, _ = next(reversed(record.guilty.values()))
+            raise RunError(f"dies on everything: on each of its first {HOPELESS} packets. Of the last: {cause}")
+        return explained
 
     def first_suspect(self, packets: Parcel) -> int | None:
         suspects, guilty = self._record.suspects, self._record.guilty
@@ -115,7 +119,8 @@ class Blame:
         if not digests or len(guilty) >= MOST_GUILTY:
             return False
         [digest], (cause, needed) = digests, self._cause()
-        if suspects[digest] >= needed:
+        # A brick that has died on every packet so far is soon given up.
+        if suspects[digest] >= needed or (guilty and not self._record.succeeded):
             del suspects[digest]
             guilty[digest] = cause, _users_frames(self._last_trace)
         return digest in guilty or self._last_trace.startswith("Timeout")

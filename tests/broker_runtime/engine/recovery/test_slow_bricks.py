@@ -105,7 +105,14 @@ def test_the_neighbours_of_a_packet_that_gets_its_process_killed_are_not_blamed(
 
 def test_a_brick_that_dies_on_everything_fails_the_run(project):
     flow(project, 50, "poisoned", options={"crashes": list(range(50))})
-    assert "poisoned died 5 times" in project.compose("run", "solution.json", expect=1).stderr
+    said = "poisoned: dies on everything: on each of its first 3 packets. Of the last: It killed its process: Segm"
+    assert said in project.compose("run", "solution.json", expect=1).stderr
+
+
+def test_a_brick_that_dies_outside_its_calls_fails_the_run(project):
+    flow(project, 1, "same")
+    project.write("bricks.py", "import os\nclass same:\n def process(self, row): pass\n def finish(self): os._exit(9)")
+    assert "same died 5 times" in project.compose("run", "solution.json", expect=1).stderr
 
 
 def test_neither_checkpoints_nor_a_stop_wait_for_a_call_that_has_turned_slow(project):
