@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 from collections import defaultdict
+from importlib.util import find_spec
 
 import pytest
 
@@ -15,7 +16,7 @@ from broker_runtime.errors import RunError
 from composer.testing import run_brick
 from tests.broker_runtime.engine.member.bench import CHECKPOINT, CRASH, END, HAND_IN, Bench
 
-pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 
 @pytest.fixture(autouse=True)

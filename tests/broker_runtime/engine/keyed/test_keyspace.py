@@ -7,6 +7,7 @@ import random
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from importlib.util import find_spec
 
 import numpy
 import pytest
@@ -22,7 +23,7 @@ from broker_runtime.engine.keyed.records import spelling
 from broker_runtime.engine.keyed.store import Store
 from broker_runtime.errors import RunError
 
-pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 SMALL = 64 << 10
 

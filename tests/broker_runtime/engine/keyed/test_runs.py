@@ -4,6 +4,7 @@ import random
 import signal
 import time
 from collections import Counter
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.broker_runtime.engine.recovery.chaos import status_of
 from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.support import wait_until
 
-pytest.importorskip("rocksdict", reason="rocksdict has no wheel for this Python")
+pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 BRICKS = """
     import time
