@@ -7,6 +7,7 @@ from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.engine.step.loading import Entry
 from composer.check.hub import HubFiles
 from composer.folders import KEYED_REQUIREMENTS, RUNTIME_REQUIREMENTS, home_of
+from composer.spec.keys import KubernetesKeys, PodKeys
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Plan:
     notices: tuple[str, ...] = ()  # one line each, for the user
     unbuildable: str = ""  # why it cannot run as containers
     has_profiles: bool = False
+    kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)
+    pods: dict[str, PodKeys] = field(default_factory=dict)  # by component
 
     @property
     def name(self) -> str:

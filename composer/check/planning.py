@@ -42,7 +42,16 @@ def plan_of(solution: Solution) -> Plan:
         metrics_port=solution.metrics_port,
     )
     parts = {name: draft.part for name, draft in drafts.items()}
-    return Plan(solution.file, blueprint, parts, tuple(report.notices), solution.unbuildable, solution.has_profiles)
+    return Plan(
+        solution.file,
+        blueprint,
+        parts,
+        tuple(report.notices),
+        solution.unbuildable,
+        solution.has_profiles,
+        kubernetes=solution.kubernetes,
+        pods={name: draft.component.keys.kubernetes for name, draft in drafts.items()},
+    )
 
 
 def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:

@@ -34,6 +34,52 @@ class ResourceKeys(Settings, frozen=True):
     gpus: Annotated[Count | None, about("GPUs for each replica.")] = None
 
 
+DnsName = Annotated[str, shaped(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name of small letters, digits, . and -")]
+_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+LabelKey = Annotated[str, shaped(rf"([a-z0-9.-]+/)?{_WORD}", 'a label\'s key, such as "example.com/pool"')]
+LabelValue = Annotated[str, shaped(f"({_WORD})?", "a label's value: up to 63 letters, digits, dots, - and _")]
+
+
+class TolerationKeys(Settings, frozen=True):
+    """In Kubernetes' own spelling."""
+
+    key: LabelKey | None = None
+    operator: Literal["Equal", "Exists"] | None = None
+    value: LabelValue | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    seconds: Count | None = field(default=None, name="tolerationSeconds")
+
+
+class PodKeys(Settings, frozen=True):
+    """A component's are added to the solution's."""
+
+    node_selector: Annotated[dict[LabelKey, LabelValue], about("Labels that a pod's node must have.")] = {}
+    tolerations: Annotated[list[TolerationKeys], about("Taints that a pod accepts, as Kubernetes spells them.")] = []
+    service_account: Annotated[DnsName | None, about("An existing service account for the pods.")] = None
+    pull_secrets: Annotated[list[DnsName], about("Existing Secrets with which to pull images.")] = []
+    runtime_class: Annotated[DnsName | None, about('A RuntimeClass, such as "nvidia".')] = None
+    labels: Annotated[dict[LabelKey, LabelValue], about("More labels for the pods.")] = {}
+    annotations: Annotated[dict[LabelKey, str], about("Annotations for the pods.")] = {}
+
+
+class ConnectorKeys(PodKeys, frozen=True):
+    resources: ResourceKeys = ResourceKeys()
+
+
+class KubernetesKeys(PodKeys, frozen=True):
+    namespace: Annotated[DnsName | None, about("Where it runs; by default kubectl's namespace.")] = None
+    registry: Annotated[Text | None, about("HOST/PREFIX to push to, where no --registry is given.")] = None
+    storage_class: Annotated[DnsName | None, about("Of the volume claims; by default the cluster's.")] = None
+    storage_size: Annotated[Size | None, about("Of each volume claim (10Gi).")] = None
+    shared_storage: Annotated[bool, about("Ask for ReadWriteMany, so that a claim ties no pods to one node.")] = False
+    user: Annotated[
+        Annotated[int, Meta(ge=1, lt=2**31)] | Literal["assigned"] | None,
+        about('The uid of the pods, or "assigned" where the cluster chooses it, as OpenShift does.'),
+    ] = None
+    patience: Annotated[Period | None, about("How long a pod may stay away before the run fails (15m).")] = None
+    connector: ConnectorKeys = ConnectorKeys()
+
+
 class OnErrorKeys(Settings, frozen=True):
     retries: Annotated[Count, about("How often a packet is tried again before it is set aside.")] = 0
     backoff: Annotated[Duration | None, about("The wait before the first retry (0.5s); it doubles each time.")] = None
@@ -58,6 +104,7 @@ class SharedKeys(Settings, frozen=True):
 
 class ComponentKeys(SharedKeys, frozen=True):
     on_error: Annotated[OnErrorKeys, about("What happens to a packet that fails.")] = OnErrorKeys()
+    kubernetes: Annotated[PodKeys, about("How its pods are placed and run.")] = PodKeys()
 
 
 class SourceKeys(ComponentKeys, frozen=True):
@@ -153,6 +200,7 @@ class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     metrics_port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | None, about("Serves Prometheus metrics.")] = None
     components: Annotated[dict[str, Any], Meta(min_length=1), about("Bricks, brokers and sinks by name.")]
     connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
+    kubernetes: Annotated[KubernetesKeys, about("How it is placed and run on a cluster.")] = KubernetesKeys()
     profiles: Annotated[dict[ProfileName, dict[str, Any]], about("By name, keys that --profile lays over these.")] = {}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from broker_runtime.data.blueprint import Connection, Kind
 from composer.errors import Mistake
 from composer.spec.document import Location
-from composer.spec.keys import BrickKeys, BrokerKeys, ServiceKeys, SharedKeys, SinkKeys
+from composer.spec.keys import BrickKeys, BrokerKeys, KubernetesKeys, ServiceKeys, SharedKeys, SinkKeys
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Solution:
     links: list[Link] = field(default_factory=list)
     defaults: SharedKeys = field(default_factory=SharedKeys)
     metrics_port: int | None = None
+    kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)
     has_profiles: bool = False
     local: bool = False  # it will run on this machine alone, so its bricks may use the packages that Composer has
     unbuildable: str = ""  # why it cannot run as containers

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from broker_runtime.data.blueprint import CONNECTOR, Resources
+from composer.spec.keys import KubernetesKeys, PodKeys
 
 STOP_GRACE = 120  # seconds; the connector gives a stop up after 100, and then says what was lost
 OWN_NETWORK = "composer"  # joins all of a deployment but its models
@@ -45,6 +46,7 @@ class Secret:
     folder: Path
     files: tuple[str, ...]
     owner: str = ""
+    is_made: bool = True  # or else the target keeps its own, and `folder` may not exist
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,9 @@ class Service:
 
     resources: Resources = field(default_factory=Resources)
     node_labels: Mapping[str, str] = field(default_factory=dict)  # what a cluster's node must have
+    pod: PodKeys = field(default_factory=PodKeys)
+    replicas: int | None = None  # where one service stands for all replicas of the component that `member` names
+    overlaps: bool = False  # with its next version, which takes over once it is ready
 
     needs: tuple[str, ...] = ()  # services that start before it, and stop after it
     after: tuple[str, ...] = ()  # services that must have succeeded first
@@ -154,6 +159,8 @@ class Deployment:
     shell_image: str  # one with Composer's runtime, for looking into volumes
     private: tuple[Path, ...]  # what no container may see, whichever folder it mounts
     outside_callers: Mapping[str, str] = field(default_factory=dict)  # labels of the only pods that may call, if any
+    kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)
+    architectures: tuple[str, ...] = ()  # of the images that Composer built, where that is known
 
     def mounted(self, kind: type[V]) -> list[V]:
         return list(dict.fromkeys(volume for service in self.services for volume in service.mounted(kind)))
@@ -172,5 +179,5 @@ def _contents(volumes: Iterable[Volume]) -> Iterator[bytes]:
     for volume in volumes:
         if isinstance(volume, Config):
             yield volume.content
-        elif isinstance(volume, Secret):
+        elif isinstance(volume, Secret) and volume.is_made:
             yield from ((volume.folder / name).read_bytes() for name in volume.files)

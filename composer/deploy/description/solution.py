@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
 from broker_runtime.engine.connector.attendant import RESTARTS
 from broker_runtime.engine.placement import Placement
+from broker_runtime.serving.endpoint.paths import TOKEN_FILE
 from broker_runtime.serving.models.settings import SHARED_FOLDER, settings_of
 from broker_runtime.system import variables
 from composer.build.images.layout import PYTHON
@@ -46,10 +47,14 @@ PLACES = Placement()
 
 
 def describe_solution(
-    plan: Plan, images: Mapping[str, str], host: Callable[[str], str] = str, evictable: bool = False
+    plan: Plan,
+    images: Mapping[str, str],
+    host: Callable[[str], str] = str,
+    evictable: bool = False,
+    makes_keys: bool = True,
 ) -> Deployment:
     """`images` are by component."""
-    solution = _Solution(plan, images, host, evictable)
+    solution = _Solution(plan, images, host, evictable, makes_keys)
     return Deployment(
         name=names.solution_name(plan.name),
         kind="solution",
@@ -93,13 +98,15 @@ def blueprint_config(content: bytes) -> Config:
 
 
 class _Solution:
-    def __init__(self, plan: Plan, images: Mapping[str, str], host: Callable[[str], str], evictable: bool) -> None:
+    def __init__(
+        self, plan: Plan, images: Mapping[str, str], host: Callable[[str], str], evictable: bool, makes_keys: bool
+    ) -> None:
         nodes = [replace(node, image=images[node.name]) for node in plan.blueprint.nodes]
         self._plan, self._evictable = plan, evictable
         self._blueprint = replace(plan.blueprint, nodes=nodes, connector_image=images[CONNECTOR])
         self._hosts = {member: host(name) for member, name in names.service_names(self._blueprint).items()}
         self._models = models_of(self._blueprint, host)
-        self._everyones: tuple[Volume, ...] = (blueprint_config(_text_of(self._blueprint)), self._keys())
+        self._everyones: tuple[Volume, ...] = (blueprint_config(_text_of(self._blueprint)), self._keys(makes_keys))
         self._revision = revision_of(self._everyones)
 
     def connector(self) -> Service:
@@ -180,10 +187,13 @@ class _Solution:
         takes_packets = node.kind == "brick" and self._blueprint.inputs(node.name)
         return (Scratch("scratch", SCRATCH, self._plan.home / "scratch" / node.name),) if takes_packets else ()
 
-    def _keys(self) -> Secret:
-        keys = ensure_keys(self._plan.home, self._hosts.values())
-        token = [ensure_token(self._plan.home).name] if needs_token(self._blueprint) else []
-        return Secret("keys", KEYS, keys.member, (*FILES, *token))
+    def _keys(self, make: bool) -> Secret:
+        home, token = self._plan.home, [TOKEN_FILE] if needs_token(self._blueprint) else []
+        if make:
+            ensure_keys(home, self._hosts.values())
+        if make and token:
+            ensure_token(home)
+        return Secret("keys", KEYS, home / "keys" / "member", (*FILES, *token), is_made=make)
 
     def _data(self, node: Node) -> tuple[Data, ...]:
         own = [(node.name, mount) for mount in node.mounts if mount not in baked_mounts(self._plan, node)]

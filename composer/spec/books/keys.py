@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from broker_runtime.api.plugin import Settings
 from broker_runtime.units import Duration
-from composer.spec.keys import Count, Image, Text, Variable, shaped
+from composer.spec.keys import Count, Image, KubernetesKeys, PodKeys, Text, Variable, shaped
 
 Name = Annotated[str, shaped(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "a name of letters, digits, dots, - and _")]
 TopicName = Annotated[str, shaped(r"[A-Za-z0-9._-]{1,249}", "a topic's name: letters, digits, dots, - and _")]
@@ -51,6 +51,7 @@ class ApplicationKeys(Settings, kw_only=True, frozen=True):
     allow_dead_letters: bool = False
     exit: ExitKeys = ExitKeys()
 
+    kubernetes: PodKeys = PodKeys()
     cluster: str = ""
     shiva_runner_tags: list[Text] = []
     # These steer Punch's own platform, and have nothing to steer here.
@@ -91,6 +92,7 @@ class BookKeys(Settings, kw_only=True, frozen=True):
     applications: Annotated[list[Any], Meta(min_length=1)]
     resources: list[Any] | None = None
     settings: SettingsKeys = SettingsKeys()
+    kubernetes: KubernetesKeys = KubernetesKeys()
 
 
 RESOURCES: dict[str, type[TopicKeys | FolderKeys]] = {"kafka_topic": TopicKeys, "shared_folder": FolderKeys}

@@ -8,6 +8,7 @@ from broker_runtime.books.programme import Application, Programme
 from composer.folders import home_of
 from composer.spec.books.keys import ApplicationKeys
 from composer.spec.document import Location
+from composer.spec.keys import KubernetesKeys
 from composer.spec.report import Report
 
 
@@ -26,6 +27,7 @@ class Book:
     stated: dict[str, Stated]
     report: Report
     foreign: set[str] = field(default_factory=set)  # applications that only Punch can run
+    kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)
 
     @property
     def name(self) -> str:

@@ -44,7 +44,7 @@ def read_book(path: Path) -> Book:
 
     keys = BookKeys(**given)
     programme = Programme(name=keys.name or name_from_folder(file.parent), kind=kind, applications={})
-    book = Book(file, programme, {}, report)
+    book = Book(file, programme, {}, report, kubernetes=keys.kubernetes)
     _read_settings(book, keys, at / "settings")
     for index, entry in enumerate(keys.resources or ()):
         _read_resource(book, entry, at / "resources" / index)

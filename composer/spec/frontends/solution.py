@@ -30,7 +30,7 @@ def read_solution(file: Path, document: Document) -> Solution:
     if profile() and "name" not in keys.profiles.get(profile(), {}):
         name = f"{name}-{profile()}"
     solution = Solution(file, name, at, defaults=keys, metrics_port=keys.metrics_port, mistakes=mistakes)
-    solution.has_profiles = bool(keys.profiles)
+    solution.has_profiles, solution.kubernetes = bool(keys.profiles), keys.kubernetes
     solution.lost_links = not keys.connections and bool(mistakes)
 
     for name, given in keys.components.items():
