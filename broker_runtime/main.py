@@ -100,7 +100,10 @@ def make_member(assignment: Assignment, reporter: Reporter) -> Member[Any]:
 def _take_part(assignment: Assignment) -> NoReturn:
     process, blueprint = MemberProcess(assignment, make_member), assignment.blueprint
     backend = PlainBackend(assignment, process.ready, _prepare_logs)
-    handlers = [link_handler(process.member.outbox, process.member.fail), handler(assignment.descriptors, backend)]
+    handlers = [
+        link_handler(process.member.outbox, process.member.fail, assignment.placement.sockets),
+        handler(assignment.descriptors, backend),
+    ]
     streams = sum(1 for _ in links_of(blueprint, assignment.node.name))
     if role_of(blueprint, assignment.node) == "replying endpoint":
         from broker_runtime.serving.endpoint.returns import returns_handler

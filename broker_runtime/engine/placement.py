@@ -29,6 +29,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     dead_letters: str = "/composer/dead-letters"  # the connector's
     solution: str = ""  # the name of its file, by which the connector claims its dead letters
     scratch: str = ""  # a folder that outlasts a crash of this process; with none, no packet is blamed for one
+    sockets: str = "/composer/sockets"  # a folder that members on one host share, and nobody else
     cache: str = "/composer/cache"  # of bricks' results
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
     fresh: bool = False  # discard the stored run, once for this launch

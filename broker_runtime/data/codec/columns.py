@@ -13,6 +13,7 @@ import msgspec
 from broker_runtime.api.plugin import Columns
 from broker_runtime.data import arrays
 from broker_runtime.data.arrays import to_list
+from broker_runtime.data.codec.large import Join
 from broker_runtime.data.codec.values import decode, encode
 
 
@@ -31,7 +32,7 @@ _ARROW = "arrow"  # in place of a dtype
 _decode_header = msgspec.msgpack.Decoder(list[_Column]).decode
 
 
-def encode_columns(columns: Columns) -> bytes:
+def encode_columns(columns: Columns, join: Join = b"".join) -> bytes:
     """The header's length, the header, and then each column's bytes. This raises Unencodable as `encode` does."""
     length(columns)
     header, parts = [], []
@@ -50,7 +51,7 @@ def encode_columns(columns: Columns) -> bytes:
             header.append(_Column(name, len(part)))
         parts.append(part)
     head = msgspec.msgpack.encode(header)
-    return b"".join((len(head).to_bytes(4), head, *parts))
+    return join((len(head).to_bytes(4), head, *parts))
 
 
 def decode_columns(body: bytes | memoryview) -> Columns:
@@ -108,7 +109,7 @@ def _arrow_stream(array: Any) -> memoryview:
     table, stream = pyarrow.Table.from_arrays([array], [""]), pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    return memoryview(stream.getvalue())
+    return memoryview(stream.getvalue()).cast("B")
 
 
 def _arrow_array(stream: memoryview) -> Any:

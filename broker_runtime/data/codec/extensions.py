@@ -44,6 +44,12 @@ def restore(code: int, data: memoryview) -> Any:
     raise ValueError(f"unknown MessagePack extension type {code}")
 
 
+def array_head(array: Any) -> bytes:
+    """What comes before its buffer."""
+    header = msgspec.msgpack.encode((array.dtype.str, array.shape))
+    return len(header).to_bytes(2) + header
+
+
 def array_parts(data: memoryview) -> tuple[str, list[int], memoryview]:
     """Its dtype, its shape and its buffer."""
     data = data.cast("B")  # msgspec 0.19 leaves the whole frame's shape on this view, which slicing would use
@@ -97,8 +103,7 @@ def _refuse(value: Any) -> Any:
 
 def _array(array: Any) -> Any:
     if arrays.is_raw(array):
-        header = msgspec.msgpack.encode((array.dtype.str, array.shape))
-        return Ext(ARRAY, b"".join((len(header).to_bytes(2), header, arrays.buffer_of(array))))
+        return Ext(ARRAY, b"".join((array_head(array), arrays.buffer_of(array))))
     return _refuse(array) if array.dtype.kind == "V" else array.tolist()
 
 

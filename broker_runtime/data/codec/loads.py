@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from broker_runtime.api.plugin import Columns
 from broker_runtime.data.arrays import is_arrow
 from broker_runtime.data.codec.columns import decode_columns, encode_columns, length, take, to_rows
+from broker_runtime.data.codec.large import LARGE, Join
 from broker_runtime.data.codec.packets import decode, encode, split
 from broker_runtime.data.codec.values import array_header
 
@@ -19,7 +20,10 @@ NO_REQUEST: Tag = (0, 1)
 
 
 class Load(NamedTuple):
-    """Encoded packets, one a part or run together; or one encoded table of columns."""
+    """Encoded packets, one a part or run together; or one encoded table of columns.
+
+    A large part may be a view of shared memory: it can be measured, joined and decoded, but has no method of bytes.
+    """
 
     parts: list[bytes]
     packets: int
@@ -34,12 +38,22 @@ class Load(NamedTuple):
     @classmethod
     def joining(cls, rows: list[bytes]) -> Load:
         """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
+        if rows and len(rows[-1]) >= LARGE:
+            return cls.of_rows(rows)
         joined = b"".join(rows)
         return cls([joined], len(rows), len(joined))
 
+    @property
+    def is_bulky(self) -> bool:
+        return self.size >= LARGE * self.packets
+
+    def body(self) -> list[bytes]:
+        """Of a frame, in parts."""
+        return self.parts if self.columnar else [array_header(self.packets), *self.parts]
+
     def rows(self) -> list[bytes]:
         whole = len(self.parts) == self.packets
-        return self.parts if whole else split(b"".join([array_header(self.packets), *self.parts]))
+        return self.parts if whole else split(b"".join(self.body()))
 
     def columns(self) -> Columns:
         return decode_columns(self.parts[0])
@@ -54,8 +68,8 @@ class Load(NamedTuple):
         return Load.of_rows([rows[index] for index in indices], self.tags and [self.tags[index] for index in indices])
 
 
-def table_load(columns: Columns) -> Load:
-    body = encode_columns(columns)
+def table_load(columns: Columns, join: Join = b"".join) -> Load:
+    body = encode_columns(columns, join)
     return Load([body], length(columns), len(body), columnar=True)
 
 
@@ -64,9 +78,9 @@ def has_arrow(columns: Columns) -> bool:
     return any(map(is_arrow, columns.values()))
 
 
-def load_of(packets: list[Any] | Columns) -> Load:
+def load_of(packets: list[Any] | Columns, join: Join = b"".join) -> Load:
     if isinstance(packets, dict):
         if length(packets) >= SMALLEST_TABLE or has_arrow(packets):
-            return table_load(packets)
+            return table_load(packets, join)
         packets = to_rows(packets)
     return Load.of_rows(list(map(encode, packets)))

@@ -57,6 +57,10 @@ def array_header(count: int) -> bytes:
     return _header(count, 0x90, b"\xdc", b"\xdd")
 
 
+def map_header(count: int) -> bytes:
+    return _header(count, 0x80, b"\xde", b"\xdf")
+
+
 def _header(count: int, tiny: int, short: bytes, long: bytes) -> bytes:
     if count < 16:
         return bytes((tiny | count,))
@@ -122,7 +126,7 @@ def _encode_stepwise(value: Any, path: tuple[Any, ...]) -> bytes:
     if len(path) > MAX_DEPTH:
         raise Unencodable(f"{_place(path[:3])} contains itself, or is nested more than {MAX_DEPTH} deep.")
     if cls is dict:
-        parts = [_header(len(value), 0x80, b"\xde", b"\xdf")]
+        parts = [map_header(len(value))]
         for key, item in value.items():
             parts += _encode_stepwise(_as_key(key), (*path, key)), _encode_stepwise(item, (*path, key))
         return b"".join(parts)

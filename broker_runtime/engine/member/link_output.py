@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.columns import take
+from broker_runtime.data.codec.large import LARGE, Piece, pieces_of
 from broker_runtime.data.codec.loads import SMALLEST_TABLE, Load, Tag, load_of
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.role import Assignment
-from broker_runtime.engine.step.output import Buffer, Output, Result
+from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
 from broker_runtime.engine.wire.control import HoldBack, Reporter, Start
 from broker_runtime.engine.wire.outbox import Outbox, Port
 
@@ -48,6 +50,12 @@ class LinkOutput(Output):
     def buffer(self) -> Buffer | None:
         return self._default
 
+    def encoder(self, cls: type) -> Callable[[Any], bytes]:
+        return self._encode_large if self._outbox.is_bulky else encoder(cls)
+
+    def join(self, pieces: Sequence[Piece]) -> bytes:
+        return self._outbox.arena.join(pieces)
+
     def flush(self) -> None:
         self._outbox.flush()
 
@@ -58,6 +66,13 @@ class LinkOutput(Output):
     def wake(self) -> None:
         self._wake()
 
+    def _encode_large(self, packet: Any) -> bytes:
+        if not self._outbox.is_bulky:
+            return encoder(packet.__class__)(packet)
+        data = self._outbox.arena.join(pieces_of(packet))
+        self._outbox.is_bulky = len(data) >= LARGE
+        return data
+
     def _send_table(self, port: Port, table: Load) -> None:
         """In portions that its receivers asked for."""
         if SMALLEST_TABLE <= table.packets <= port.portion and table.size <= TABLE_BYTES:
@@ -67,6 +82,6 @@ class LinkOutput(Output):
         columns, start = table.columns(), 0
         while start < table.packets:
             step = min(port.portion, max(1, table.packets * TABLE_BYTES // table.size))
-            self._outbox.put(port, load_of(take(columns, slice(start, start + step))))
+            self._outbox.put(port, load_of(take(columns, slice(start, start + step)), self.join))
             self._outbox.flush()
             start += step

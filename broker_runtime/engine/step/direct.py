@@ -6,7 +6,7 @@ from typing import Any
 
 from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.call import Call
-from broker_runtime.engine.step.emitter import Emitter, encoder, pack
+from broker_runtime.engine.step.emitter import Emitter, pack
 from broker_runtime.engine.step.output import Buffer, Output
 
 
@@ -31,7 +31,7 @@ class DirectLoop:
         emitter, buffer, usual = self._emitter, self._buffer, self._usual
         self._remaining, self._count = iter(packets), len(packets) - start
         self._remaining.__setstate__(start)  # type: ignore[attr-defined]
-        append, room, encode = buffer.buffer.append, buffer.budget, encoder(usual or dict)
+        append, room, encode = buffer.buffer.append, buffer.budget, self._output.encoder(usual or dict)
         call = emitter.begin_inline(Call())
         for packet in self._remaining:
             try:
@@ -50,7 +50,7 @@ class DirectLoop:
                             continue
                         append(data if len(data) <= PACKET_LIMIT else pack(result))
                         self._output.flush()
-                        room = buffer.budget
+                        room, encode = buffer.budget, self._output.encoder(usual)
                         continue
                     if result is None:
                         continue
@@ -64,6 +64,6 @@ class DirectLoop:
             emitter.conclude(call)
             if result.__class__ is not usual and emitter.goes_straight(result):
                 usual = self._usual = result.__class__
-                encode = encoder(usual)
+                encode = self._output.encoder(usual)
             call = emitter.begin_inline(Call())
         return None

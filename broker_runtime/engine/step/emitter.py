@@ -8,17 +8,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, Literal
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.batches import columns_of
 from broker_runtime.data.codec.columns import length
 from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT, Load, Tag, table_load
-from broker_runtime.data.codec.packets import Reader, encode, encoder_for
+from broker_runtime.data.codec.packets import Reader, encode
 from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_letter, summary
 from broker_runtime.engine.step.call import CURRENT, Call, current_call
-from broker_runtime.engine.step.output import Output, Result
+from broker_runtime.engine.step.output import Output, Result, encoder
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.results import addressed, batch_results
 from broker_runtime.engine.step.work import Outcome
@@ -34,10 +33,8 @@ LOOSE_PACKETS = 10_000
 #   streaming  it is sent at once
 Phase = Literal["idle", "calling", "streaming"]
 
-encoder: Callable[[type], Callable[[Any], bytes]] = cache(encoder_for)
 
-
-def pack(value: Any) -> bytes:
+def pack(value: Any, encoder: Callable[[type], Callable[[Any], bytes]] = encoder) -> bytes:
     try:
         data = encoder(value.__class__)(value)
     except Exception:
@@ -147,7 +144,7 @@ class Emitter:
                 for value, own_port in batch_results((batch, port)):
                     self.emit(value, own_port)
             elif length(columns) and self._leads_on(port, batch):
-                self._pass(current_call(), port, table_load(columns))
+                self._pass(current_call(), port, table_load(columns, self._output.join))
 
     def emit(self, value: Any, port: str) -> None:
         call = current_call()
@@ -166,7 +163,7 @@ class Emitter:
         return is_payload and DEFAULT_PORT in (self._output.ports or ())
 
     def packed(self, value: Any, port: str) -> list[Result]:
-        return [(port, pack(value))] if self._leads_on(port, value) else []
+        return [(port, pack(value, self._output.encoder))] if self._leads_on(port, value) else []
 
     def set_aside(self, payload: Any, cause: str, port: str | None = None) -> None:
         letter, call = dead_letter(self._component, payload, cause, port=port), current_call()

@@ -1,14 +1,18 @@
 """Where a step's results go: onto links, back to a caller, or into a list."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any, Protocol
 
+from broker_runtime.data.codec.large import Piece
 from broker_runtime.data.codec.loads import Load, Tag
-from broker_runtime.data.codec.packets import decode
+from broker_runtime.data.codec.packets import decode, encoder_for
 from broker_runtime.data.dead_letters import DeadLetter
 
 Result = tuple[str, bytes | Load]  # a port, with an encoded packet or table
+
+encoder: Callable[[type], Callable[[Any], bytes]] = cache(encoder_for)
 
 
 class Buffer(Protocol):
@@ -33,6 +37,14 @@ class Output(ABC):
     def buffer(self) -> Buffer | None:
         """None where every packet must pass through `send`."""
         return None
+
+    def encoder(self, cls: type) -> Callable[[Any], bytes]:
+        """For packets like the last ones. A hot loop asks again after each `flush`."""
+        return encoder(cls)
+
+    def join(self, pieces: Sequence[Piece]) -> bytes:
+        """Copies them to where a packet or a table best lies."""
+        return b"".join(pieces)
 
     def flush(self) -> None:  # noqa: B027
         """Pass on all that was sent, and wait while a receiver is behind."""

@@ -10,15 +10,24 @@ from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.data.codec.columns import decode_columns, encode_columns, stacked, take, to_rows
 from broker_runtime.data.codec.loads import NO_REQUEST, Tag
 from broker_runtime.data.codec.packets import Reader, decode, encode, join, split
+from broker_runtime.data.codec.values import array_header
 
 
 class Parcel:
-    """It keeps the packets as they came, as a brick may change one before it raises."""
+    """It keeps the packets as they came, as a brick may change one before it raises.
+
+    Large packets may lie apart, in shared memory. They stay there, and are copied only as they are decoded.
+    """
 
     def __init__(
-        self, body: bytes | memoryview, count: int, columnar: bool, port: str, tags: Sequence[Tag] = ()
+        self,
+        body: bytes | memoryview | list[bytes | memoryview],
+        count: int,
+        columnar: bool,
+        port: str,
+        tags: Sequence[Tag] = (),
     ) -> None:
-        self.body = body
+        self._whole, self._apart = (b"", body) if isinstance(body, list) else (body, [])
         self.count = count
         self.columnar = columnar
         self.port = port
@@ -35,11 +44,19 @@ class Parcel:
         if all(parcel.columnar for parcel in parcels) and (columns := stacked([it.columns() for it in parcels])):
             return cls(encode_columns(columns), count, True, port)
         tags = [it.tag(at) for it in parcels for at in range(it.count)] if any(it.tags for it in parcels) else ()
+        if any(parcel._apart for parcel in parcels):
+            return cls(
+                [row for parcel in parcels for row in parcel._apart or parcel.encoded()], count, False, port, tags
+            )
         return cls.of([row for parcel in parcels for row in parcel.encoded()], port, tags)
 
     @property
+    def body(self) -> bytes | memoryview:
+        return b"".join([array_header(self.count), *self._apart]) if self._apart else self._whole
+
+    @property
     def size_each(self) -> int:
-        return len(self.body) // self.count
+        return sum(map(len, self._apart or [self._whole])) // self.count
 
     def encoded(self) -> list[bytes]:
         return list(map(encode, self.plain())) if self.columnar else self.rows
@@ -48,6 +65,8 @@ class Parcel:
         return self.tags[index] if self.tags else NO_REQUEST
 
     def read(self, reader: Reader) -> tuple[list[Any], list[Rejected]]:
+        if self._apart:
+            return reader.values(self.plain())
         return reader.columns(self.columns()) if self.columnar else reader.rows(self.body)
 
     def misfits(self, reader: Reader) -> dict[int, Rejected]:
@@ -60,6 +79,8 @@ class Parcel:
         return decode_columns(self.body)
 
     def plain(self) -> list[Any]:
+        if self._apart:
+            return list(map(decode, self._apart))
         packets: list[Any] = to_rows(self.columns()) if self.columnar else decode(self.body)
         return packets
 
@@ -69,6 +90,8 @@ class Parcel:
             return self
         if self.columnar:
             return Parcel(encode_columns(take(self._untouched, slice(start, stop))), stop - start, True, self.port)
+        if self._apart:
+            return Parcel(self._apart[start:stop], stop - start, False, self.port, self.tags[start:stop])
         return Parcel.of(self.rows[start:stop], self.port, self.tags[start:stop])
 
     def without(self, indices: set[int]) -> Parcel:
@@ -81,7 +104,7 @@ class Parcel:
     @cached_property
     def rows(self) -> list[bytes]:
         """Of a parcel that is no table."""
-        return split(self.body)
+        return list(map(bytes, self._apart)) if self._apart else split(self._whole)
 
     @cached_property
     def _untouched(self) -> Columns:

@@ -11,7 +11,7 @@ from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Node
 from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.brick_state import BrickState, Savepoint
-from broker_runtime.engine.step.emitter import Emitter, encoder
+from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.instance import Instance
@@ -112,6 +112,7 @@ class Producer:
     def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
         """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
         append, flush, size = buffer.buffer.append, self._output.flush, 0
+        encoder = self._output.encoder
         usual, encode = None, encoder(dict)
         for result in results:
             if result.__class__ is usual:
@@ -127,7 +128,7 @@ class Producer:
                 if len(data) <= PACKET_LIMIT:
                     append(data)
                     flush()
-                    size = 0
+                    size, encode = 0, encoder(usual)
                     continue
             self._emitter.deliver(result)
             if self._emitter.goes_straight(result):

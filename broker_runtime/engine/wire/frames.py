@@ -14,6 +14,7 @@ from broker_runtime.data.times import TimeKind
 class Subscribe(Struct, array_like=True):
     generation: str
     link: str
+    invites: bool = False  # the sender may offer its arena
 
 
 class Ack(Struct, array_like=True):
@@ -23,6 +24,8 @@ class Ack(Struct, array_like=True):
     limit: int = 1  # packets in a frame
     window: int = 1  # frames not yet acknowledged
     credit: int | None = None  # no frame begins past so many packets in all
+    shares: bool = False  # it has the sender's arena
+    held: list[int] = []  # the frames, counted from 1, that it still reads there
 
 
 class Mark(Struct, array_like=True, frozen=True):
@@ -40,6 +43,9 @@ class Frame(Struct, array_like=True):
     mark: Mark | None = None
     tags: bytes = b""  # one for each packet, on a request's path; in our own codec, as a share may outgrow 64 bits
     declared: Type | None = None  # the type of these packets and of those that follow, where it is new
+    # In place of a body: where it starts and stops in the sender's arena; or the same for each large packet.
+    shared_body: tuple[int, int] | None = None
+    shared_rows: list[tuple[int, int] | bytes] = []
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

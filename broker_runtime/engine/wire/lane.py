@@ -10,11 +10,14 @@ import threading
 from collections import deque
 
 from broker_runtime.api.types import Type
+from broker_runtime.data.codec.large import LARGE
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.data.codec.values import encode
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
+from broker_runtime.engine.wire.sharing import Lender
 
 FRAME_BYTES = 512 << 10
+SHARED_FRAME_BYTES = 4 << 20  # of large packets, which are not copied into it
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
@@ -27,7 +30,7 @@ class OutgoingLink:
         self.packets = 0
         self.mark: Mark | None = None  # due with the next frame
         self.declared: Type | None = None  # likewise
-        self.taken = False
+        self.lender: Lender | None = None  # once it is taken
 
     @property
     def shut(self) -> bool:
@@ -55,7 +58,12 @@ class Lane:
 
     @property
     def full(self) -> bool:
-        return self.packets > self.demand or self.size > LANE_BYTES
+        return self.packets > self.demand or self.size > max(LANE_BYTES, self.frame_bytes - 1)
+
+    @property
+    def frame_bytes(self) -> int:
+        is_shared = self.packets * LARGE <= self.size and all(link.ack.shares for link in self.links)
+        return SHARED_FRAME_BYTES if is_shared else FRAME_BYTES
 
     @property
     def empty(self) -> bool:
@@ -75,14 +83,14 @@ class Lane:
         parts: list[bytes] = []
         tags: list[Tag] = []
         packets = size = 0
-        columnar, limit = False, link.ack.limit
+        columnar, limit, most_bytes = False, link.ack.limit, self.frame_bytes
         while self.items:
             item = self.items[0]
             if isinstance(item, Type) and packets:
                 break
             if isinstance(item, Mark | Type):
                 self._pass_to_all(item)
-            elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= FRAME_BYTES):
+            elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= most_bytes):
                 break
             else:
                 load = self._take_load(item, limit)

@@ -16,10 +16,12 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
+from broker_runtime.engine.wire.arena import Arena
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
-from broker_runtime.engine.wire.lane import FRAME_BYTES, Lane, OutgoingLink
+from broker_runtime.engine.wire.lane import FRAME_BYTES, SHARED_FRAME_BYTES, Lane, OutgoingLink
 from broker_runtime.engine.wire.route import Route
+from broker_runtime.engine.wire.sharing import Lender
 
 FLUSH_NEXT = -1
 HANDED_IN_BYTES = 64 << 20
@@ -87,6 +89,8 @@ class Outbox:
         self.generation = ""
         self.packets_sent = 0
         self.blocked = False
+        self.arena = Arena()
+        self.is_bulky = False  # the last packets were large, and its receivers share its arena
         self.stranded = 0  # packets that were still in the buffers when it was shut
         self._owner = owner
         self._phase: Phase = "flowing"
@@ -115,6 +119,7 @@ class Outbox:
         with self._lock:
             for lane in self._lanes:
                 lane.filled.notify_all()
+            self.arena = self.arena.successor()
             routes = [
                 Route(way, names, self._lock, way.target in self._bricks) for way, names in self._link_names.items()
             ]
@@ -248,9 +253,9 @@ class Outbox:
         with self._lock:
             self._changed.wait_for(lambda: self.generation == generation, patience)
             link = self._links.get(name)
-            if self.generation != generation or link is None or link.taken:
+            if self.generation != generation or link is None or link.lender:
                 return None
-            link.taken = True
+            link.lender = Lender(self.arena)
             return link
 
     def next_frame(self, generation: str, link: OutgoingLink) -> tuple[Frame, Load] | None:
@@ -283,8 +288,9 @@ class Outbox:
         one_by_one = self._timed or tags or any(route.partitioner for route in port.routes)
         load = Load.of_rows(rows, tags) if one_by_one else Load.joining(rows)
         demand = min((route.demand for route in port.routes), default=1)
-        port.size = 0
-        port.budget = FLUSH_NEXT if self._holds_producer() else min(FRAME_BYTES, load.size * demand // count)
+        port.size, self.is_bulky = 0, load.is_bulky and self.arena.has_readers
+        most = SHARED_FRAME_BYTES - 1 if self.is_bulky else FRAME_BYTES
+        port.budget = FLUSH_NEXT if self._holds_producer() else min(most, load.size * demand // count)
         return load
 
     def _cut_budgets(self) -> bool:

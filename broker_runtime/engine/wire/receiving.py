@@ -16,6 +16,7 @@ from broker_runtime.engine.wire.channels import LINK, converse, open_channel
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, LinkEnds, Mark, Subscribe
 from broker_runtime.engine.wire.pace import Pace
+from broker_runtime.engine.wire.sharing import Borrower
 
 CONNECT_PATIENCE = 30.0
 LOOP_WINDOW = 64  # what waits in a loop must be in sight, to be taken before new input
@@ -24,7 +25,7 @@ LOOP_WINDOW = 64  # what waits in a loop must be in sight, to be taken before ne
 class Arrival(NamedTuple):
     source: Subscription
     frame: Frame
-    body: memoryview
+    body: memoryview | list[bytes | memoryview]  # or its packets, where they lie apart
 
 
 class Subscription:
@@ -35,6 +36,7 @@ class Subscription:
         self.declared: Type | None = None
         self._packets = 0
         self._ack = Ack()
+        self._borrower = Borrower()
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
 
     def start(
@@ -64,21 +66,23 @@ class Subscription:
         due = pace.prefetches or self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2
         if due and not self.mark.end:
             credit = self._packets + pace.limit if pace.prefetches else None
-            self._ack = Ack(self.done, pace.limit, pace.window, credit)
+            self._ack = Ack(self.done, pace.limit, pace.window, credit, self._borrower.shares, self._borrower.held())
             if self.ends.connection.back_edge:
                 self._ack.window, self._ack.credit = LOOP_WINDOW, None
             self._requests.put(seal(self._ack))
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:
         requests = self._requests = SimpleQueue()
-        requests.put(seal(Subscribe(generation, self.ends.name)))
+        subscribe = Subscribe(generation, self.ends.name)
+        subscribe.invites = self._borrower.invite(placement.sockets, subscribe)
+        requests.put(seal(subscribe))
         outcome = "unreached"
         with open_channel(placement, address) as channel:
             try:
                 for message in converse(channel, LINK, requests):
                     outcome = "broken"
                     frame, body = unseal(message, FRAMES)
-                    deliver(Arrival(self, frame, body))
+                    deliver(Arrival(self, frame, self._borrower.body_of(frame, body)))
                     if frame.mark and frame.mark.end:
                         return "ended"
                 return "broken"
@@ -86,3 +90,4 @@ class Subscription:
                 return outcome
             finally:
                 requests.put(None)
+                self._borrower.close()

@@ -7,7 +7,6 @@ from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.loads import Load, table_load
-from broker_runtime.data.codec.values import array_header
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.lane import Lane, OutgoingLink
 from broker_runtime.errors import RunError
@@ -46,7 +45,7 @@ class Route:
         way = self.connection
         for replica, lane in enumerate(self.lanes):
             for load in (item for item in lane.items if isinstance(item, Load)):
-                body = b"".join(load.parts if load.columnar else [array_header(load.packets), *load.parts])
+                body = b"".join(load.body())
                 own = None if len(lane.links) > 1 else replica
                 yield Unfinished(way.target, own, way.target_port, body, load.packets, load.columnar, way.source)
 

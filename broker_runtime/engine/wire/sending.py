@@ -4,21 +4,19 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from broker_runtime.data.codec.loads import Load
-from broker_runtime.data.codec.values import array_header
 from broker_runtime.engine.wire.channels import LINK, stream_handler
 from broker_runtime.engine.wire.envelope import seal, unseal
-from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Frame, Subscribe
+from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Subscribe
 from broker_runtime.engine.wire.lane import OutgoingLink
 from broker_runtime.engine.wire.outbox import Outbox
 
 LOOK_AGAIN = 1.0  # seconds
 
 
-def link_handler(outbox: Outbox, fail: Callable[[Exception], None]) -> grpc.GenericRpcHandler:
+def link_handler(outbox: Outbox, fail: Callable[[Exception], None], sockets: str) -> grpc.GenericRpcHandler:
     def pull(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            yield from _frames(outbox, requests, context.is_active)
+            yield from _frames(outbox, requests, context.is_active, sockets)
         except grpc.RpcError:
             pass  # the receiver, or the connector, reports a broken stream
         except Exception as error:
@@ -36,26 +34,24 @@ def _claim(outbox: Outbox, subscribe: Subscribe, is_wanted: Callable[[], bool]) 
     return None
 
 
-def _frames(outbox: Outbox, requests: Iterator[bytes], is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+def _frames(outbox: Outbox, requests: Iterator[bytes], is_wanted: Callable[[], bool], sockets: str) -> Iterator[bytes]:
     if (first := next(requests, None)) is None:
         return
     subscribe, _ = unseal(first, SUBSCRIBES)
     link = _claim(outbox, subscribe, is_wanted)
-    while link and (taken := outbox.next_frame(subscribe.generation, link)):
-        mark = taken[0].mark
-        sealed, taken = _seal(*taken), None
+    if not (link and (lender := link.lender)):
+        return
+    if subscribe.invites:
+        lender.offer(sockets, subscribe)
+    while taken := outbox.next_frame(subscribe.generation, link):
+        frame = taken[0]
+        sealed, taken = seal(frame, lender.lend(link.sent, *taken)), None
         yield sealed
-        if mark and mark.end:
+        if frame.mark and frame.mark.end:
             return
         # Reading acknowledgements only when the window is shut spares a thread for each link.
         while link.shut:
             if (request := next(requests, None)) is None:
                 return
             link.ack, _ = unseal(request, ACKS)
-
-
-def _seal(frame: Frame, load: Load) -> bytes:
-    if load.columnar:
-        return seal(frame, load.parts, load.size)
-    header = array_header(load.packets)
-    return seal(frame, [header, *load.parts], len(header) + load.size)
+            lender.hear(link.ack)

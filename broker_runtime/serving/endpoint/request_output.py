@@ -28,7 +28,7 @@ class RequestOutput(LinkOutput):
         elif tag[0]:
             tag = tag[0], tag[1] * shares
         for name, packet in results:
-            assert isinstance(packet, bytes)
+            assert not isinstance(packet, Load)
             if name in self._fanout.keyed:
                 self._keyed[name].append((packet, tag))
             port = self._outbox.ports[name]

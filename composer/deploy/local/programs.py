@@ -36,7 +36,7 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
             raise UsageError(
                 f"{plan.file.name}: {node.name} is an image, and `compose run` starts no container. {mend}"
             )
-    shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}", scratch=str(sockets))
+    shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}", scratch=str(sockets), sockets=str(sockets))
     connector = replace(shared, listen=shared.connector)
     command = [sys.executable, "-P", "-m", "broker_runtime.engine.connector"]
     found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
