@@ -9,7 +9,7 @@ import msgspec
 from broker_runtime.api.types import ANY, Type
 from broker_runtime.encoding import json_text
 
-_MAY_BE_ROUNDED = re.compile(r"[\d.]{16}|\d[eE]")
+MAY_BE_ROUNDED = re.compile(r"[\d.]{16}|\d[eE]")
 _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*+"|(-?\d[\d.eE+-]*)')
 
 
@@ -25,7 +25,7 @@ def holds_documents(source: Type) -> bool:
 
 def refuse_rounded_numbers(document: str) -> None:
     """For MySQL, which keeps a number as a 64-bit integer or as a float."""
-    for text in filter(None, _STRING_OR_NUMBER.findall(document)) if _MAY_BE_ROUNDED.search(document) else ():
+    for text in filter(None, _STRING_OR_NUMBER.findall(document)) if MAY_BE_ROUNDED.search(document) else ():
         is_integer = text.lstrip("-").isdigit() and len(text) < 22 and -(2**63) <= int(text) < 2**64
         if not is_integer and Decimal(repr(float(text))) != Decimal(text):
             raise ValueError(f"the number {text} would be rounded")

@@ -85,6 +85,8 @@ class Fitter:
         if kinds == {float} and self.kind in ("float", "number", "any"):
             return not self.sizes[1:] and math.isfinite(sum(values))
         if (self.kind, *kinds) in (("str", str), ("bytes", bytes)):
+            if self.kind == "str" and self.dialect == "postgresql" and "\0" in "".join(values):
+                return False
             return not self.sizes or (self.column.word != "binary" and max(map(len, values)) <= self.sizes[0])
         return (self.kind, *kinds) == ("bool", bool)
 
@@ -174,6 +176,8 @@ class Fitter:
         text = value if isinstance(value, str) else json_text.encode(value).decode()
         if not isinstance(value, str) and text[0] == '"':
             text = str(msgspec.json.decode(text))
+        if self.dialect == "postgresql" and "\0" in text:
+            raise ValueError("PostgreSQL's text cannot hold the character U+0000")
         if self.kind == "str" and self.sizes and self.dialect != "sqlite":
             # Spaces beyond the length would be cut off in silence. A CHAR does not count them.
             is_padded = "var" not in self.column.declared

@@ -33,10 +33,10 @@ def run_copy(project, source, target, expect=0):
     return project.compose("run", "solution.json", expect=expect, env=SECRET)
 
 
-def copy(source, target, form="native", sink="sql"):
+def copy(source, target, form="native", sink="sql", broker="sql"):
     """One whole run of a broker into a sink. Returns what either has set aside."""
-    with closing(make("broker", "sql", source, form=form)) as broker:
-        chunks = list(broker.read(None))
+    with closing(make("broker", broker, source, form=form)) as reader:
+        chunks = list(reader.read(None))
     rejected, declared = [], None
     with closing(start_sink(sink, target, **new_run())) as opened:
         for chunk in chunks:

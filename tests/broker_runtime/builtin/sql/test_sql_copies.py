@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import random
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import permutations
@@ -106,6 +108,8 @@ def as_span(value):
         return value
     if "P" in value:
         return msgspec.convert(value, timedelta)
+    if days := re.fullmatch(r"(-?\d+) days? ?(.*)", value):
+        return timedelta(int(days[1])) + as_span(days[2] or "0:0:0")
     hours, minutes, seconds = value.lstrip("-").split(":")
     span = timedelta(hours=int(hours), minutes=int(minutes), microseconds=int(Decimal(seconds) * 10**6))
     return -span if value[0] == "-" else span
@@ -221,6 +225,22 @@ def test_json_stays_json_within_an_array_and_is_never_rounded_by_mysql(postgresq
     source = into(mariadb, "id int, j json")
     mariadb.run(f"INSERT INTO {source['table']} VALUES (1, '[0.1234567890123456789012]')")
     assert ["would be rounded" in each.cause for each in copy(source, into(mysql))] == [True]
+
+
+def test_floats_in_json_keep_their_last_digit(database):
+    dice, target = random.Random(1), into(database, "id int, j json")
+    floats = [1e-30, -0.0, 5e-324, *(dice.uniform(-1, 1) * 10 ** dice.randint(-300, 300) for _ in range(200))]
+    documents = [floats, {"it's": [dice.random(), True, None, 2**64 - 1, "\\ é 😀", {}]}, 0.9187219868413551, "1e5"]
+    assert store("sql", target, [{"id": number, "j": each} for number, each in enumerate(documents)]) == []
+    found = [row["j"] for row in rows(database, target["table"])]
+    assert (list(map(json.loads, map(str, found))) if "sqlite" in database.url else found) == documents
+
+
+def test_an_upsert_leaves_a_row_with_another_key_alone(database):
+    target = into(database, "id int PRIMARY KEY, mail varchar(9) UNIQUE, n int", mode="upsert", key="id")
+    packets = [{"id": id, "mail": mail, "n": n} for n, (id, mail) in enumerate([(1, "a"), (2, "a"), (1, "a")])]
+    assert [each.payload["id"] for each in store("sql", target, packets)] == [2]
+    assert rows(database, target["table"]) == [{"id": 1, "mail": "a", "n": 2}]
 
 
 def test_a_bit_is_a_truth_value_and_more_of_them_a_number(mariadb):

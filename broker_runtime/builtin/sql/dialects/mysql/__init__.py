@@ -24,6 +24,7 @@ from broker_runtime.builtin.sql.database import (
     guess_in,
 )
 from broker_runtime.builtin.sql.dialects.mysql import results
+from broker_runtime.builtin.sql.dialects.mysql.json_literals import json_literal
 from broker_runtime.builtin.sql.dialects.mysql.tls import options_of, tls_arguments
 from broker_runtime.errors import RunError
 
@@ -34,6 +35,7 @@ NEEDS_PRIMARY_KEY = "sql_require_primary_key"
 NEEDS_ESCAPING = re.compile(r"['\\\0]")
 NAME_LENGTH = 64
 A_YEAR = 31536000
+OVERFLOW, OUT_OF_RANGE = 7100, 1690
 # The default modes store a wrong value with a warning, and a slow brick must not time a read out.
 SESSION = (
     f"SET time_zone = '+00:00', net_write_timeout = {A_YEAR}, "
@@ -69,6 +71,7 @@ class MySql(Database):
     def connect(self, writes: bool) -> Any:
         connection = self._first_to_answer()
         self.turn = ""
+        self._documents: dict[tuple[str, ...], set[str]] = {}
         self.is_mariadb = "MariaDB" in connection.get_server_info()
         self.rounds_json = not self.is_mariadb
         # utf8mb4_bin would take "a" and "a " for one key.
@@ -84,6 +87,8 @@ class MySql(Database):
 
     def judge(self, error: pymysql.MySQLError) -> tuple[type[Exception], str]:
         code, text = error.args[0], str(error.args[-1]) or "the connection is lost"
+        if code == OUT_OF_RANGE and str(OVERFLOW) in text:
+            return Refused, "a row with another key has the same value in a unique index"
         if code in OF_THE_VALUES | OF_A_NEW_COLUMN or isinstance(error, pymysql.IntegrityError | pymysql.DataError):
             return Refused, text
         if "CERTIFICATE_VERIFY_FAILED" in text:
@@ -223,10 +228,16 @@ class MySql(Database):
         """Spelling values a column at a time is several times as fast as PyMySQL's `executemany`."""
         quoted = list(map(self.quoted, names))
         head = f"INSERT INTO {'.'.join(map(self.quoted, table.split('.')))} ({', '.join(quoted)}) VALUES ("
-        updates = ", ".join(f"{name} = VALUES({name})" for name in quoted)
-        tail = f") ON DUPLICATE KEY UPDATE {updates}" if upsert else ")"
+        tail = f") ON DUPLICATE KEY UPDATE {self._updates(names, upsert)}" if upsert else ")"
+        documents = self._json_columns(table, names) if self.rounds_json else set()
+        literals = [
+            [json_literal(text, self.connection.escape) for text in column]
+            if name in documents
+            else self._literals(column)
+            for name, column in zip(names, columns, strict=True)
+        ]
         with self.explained():
-            self._insert_rows(head, list(map(",".join, zip(*map(self._literals, columns), strict=True))), tail)
+            self._insert_rows(head, list(map(",".join, zip(*literals, strict=True))), tail)
 
     def scratch_table(self, table: str, names: Sequence[str]) -> str:
         self.run("DROP TEMPORARY TABLE IF EXISTS composer_keys")
@@ -274,6 +285,18 @@ class MySql(Database):
             "ORDER BY seq_in_index",
             *_schema_and_name(table),
         )
+
+    def _updates(self, names: Sequence[str], upsert: Upsert) -> str:
+        """A clash in any unique index leads here, so the first assignment overflows unless the keys are equal."""
+        key = list(map(self.quoted, upsert.key))
+        is_same_row = " AND ".join(f"{name} <=> VALUES({name})" for name in key)
+        guard = f"{key[0]} = IF(exp({OVERFLOW} * (NOT ({is_same_row}))), VALUES({key[0]}), NULL)"
+        return ", ".join([guard, *(f"{name} = VALUES({name})" for name in map(self.quoted, names) if name != key[0])])
+
+    def _json_columns(self, table: str, names: Sequence[str]) -> set[str]:
+        if (shape := (table, *names)) not in self._documents:
+            self._documents[shape] = {column.name for column in self.columns(table) if column.is_json}
+        return self._documents[shape]
 
     def _insert_rows(self, head: str, rows: list[str], tail: str) -> None:
         statement = (head + "),(".join(rows) + tail).encode(errors="surrogateescape")
