@@ -161,6 +161,10 @@ class Database(ABC):
         """The expression that reads a column with nothing lost."""
         return self.name(column.name)
 
+    def exact_query(self, query: str, columns: Sequence[TableColumn]) -> str:
+        """One that gives the same rows with nothing lost."""
+        return query
+
     @contextmanager
     def streaming(self, sql: str, values: Sequence[Any], is_query: bool) -> Iterator[Any]:
         with self.explained():

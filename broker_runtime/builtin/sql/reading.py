@@ -143,7 +143,8 @@ class Reading:
 
     def _query(self, statement: Statement) -> Query:
         sql, values = self._bound(statement)
-        return Query(sql, values, _distinct(self.database.result_columns(sql, values)))
+        columns = _distinct(self.database.result_columns(sql, values))
+        return Query(self.database.exact_query(sql, columns), values, columns)
 
     def _run(self, statement: Statement) -> Iterator[Piece]:
         with self.database.streaming(*self._bound(statement), is_query=False) as cursor:

@@ -17,6 +17,7 @@ from broker_runtime.data import arrays
 from broker_runtime.data.convert import LINK, MISSING, Unreadable, converter
 from broker_runtime.data.schema.annotations import SCALARS
 from broker_runtime.data.schema.records import is_instance
+from broker_runtime.encoding import json_text
 from broker_runtime.engine.rpc.layout import AS_TEXT, expressible, is_boxed_field, is_boxed_item, is_message
 
 _LIST = Type("list")
@@ -162,7 +163,9 @@ def _write_item(message: Any, type: Type, value: Any, boxed: bool) -> None:
 
 def _scalar(value: Any) -> Any:
     if isinstance(value, timedelta):
-        return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
+        has_nanoseconds = getattr(value, "nanoseconds", 0)
+        plain = value if has_nanoseconds else timedelta(value.days, value.seconds, value.microseconds)
+        return msgspec.json.decode(json_text.encode(plain))
     if isinstance(value, date | time):
         return value.isoformat()
     return str(value) if isinstance(value, Decimal | UUID) else value

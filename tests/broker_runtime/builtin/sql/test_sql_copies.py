@@ -243,6 +243,16 @@ def test_an_upsert_leaves_a_row_with_another_key_alone(database):
     assert rows(database, target["table"]) == [{"id": 1, "mail": "a", "n": 2}]
 
 
+@pytest.mark.parametrize("name", ["mariadb", "mysql"])
+@pytest.mark.parametrize("ending", ["", "LIMIT 2", "-- the last first"])
+def test_a_query_gives_every_digit_of_a_float_in_its_own_order(request, name, ending):
+    server = request.getfixturevalue(name)
+    table = server.new_table("id int PRIMARY KEY, weight float")
+    server.run(f"INSERT INTO {table} VALUES (1, 0.1), (2, 16777215)")
+    found = read_all("sql", {"url": server.url, "query": f"SELECT id, weight FROM {table} ORDER BY id DESC {ending}"})
+    assert found == [{"id": 2, "weight": 16777215}, {"id": 1, "weight": 0.1}]
+
+
 def test_a_bit_is_a_truth_value_and_more_of_them_a_number(mariadb):
     source = into(mariadb, "id int, active bit(1), mask bit(9)")
     mariadb.run(f"INSERT INTO {source['table']} VALUES (1, 1, 256), (2, 0, 0)")

@@ -14,6 +14,7 @@ from uuid import UUID
 
 import grpc
 import numpy
+import pandas
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -273,6 +274,11 @@ def test_messages_lose_nothing(annotation, values):
         assert through(plain) == plain
 
     check()
+
+
+def test_a_duration_keeps_its_nanoseconds():
+    span = -pandas.Timedelta(days=2, nanoseconds=7)
+    assert round_trip(timedelta)(span) == span
 
 
 def test_arrays_keep_their_shape():

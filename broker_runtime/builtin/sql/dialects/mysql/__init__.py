@@ -33,6 +33,8 @@ OF_THE_VALUES = {1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1416, 1644, 314
 OF_A_NEW_COLUMN = {1117, 1118, 1166}  # too many, too wide, or an impossible name
 NEEDS_PRIMARY_KEY = "sql_require_primary_key"
 NEEDS_ESCAPING = re.compile(r"['\\\0]")
+IS_ORDERED = re.compile(r"\border\s+by\b", re.IGNORECASE)
+HAS_LIMIT = re.compile(r"\b(limit|fetch|for\s+(update|share)|lock\s+in)\b[^()]*$", re.IGNORECASE)  # or takes none
 NAME_LENGTH = 64
 A_YEAR = 31536000
 OVERFLOW, OUT_OF_RANGE = 7100, 1690
@@ -220,6 +222,13 @@ class MySql(Database):
         """The server would round a FLOAT to six digits."""
         name = self.name(column.name)
         return f"{name} + 0e0 AS {name}" if column.word == "float" else name
+
+    def exact_query(self, query: str, columns: Sequence[TableColumn]) -> str:
+        if not any(column.word == "float" for column in columns):
+            return query
+        # With no limit, MariaDB would drop the inner query's order.
+        limit = "" if HAS_LIMIT.search(query) or not IS_ORDERED.search(query) else f" LIMIT {2**64 - 1}"
+        return f"SELECT {', '.join(map(self.exactly, columns))} FROM ({query}\n{limit}) AS exact"
 
     def streaming_cursor(self, is_query: bool) -> Any:
         return self.connection.cursor(Unbuffered)
