@@ -19,6 +19,7 @@ from broker_runtime.system.variables import references
 FORMAT_VERSION = 1
 CONNECTOR = "connector"
 GRPC_PORT = 8061
+CHOSEN_STATE = "/composer/kept"  # where the connector's container has a folder that `state` names
 
 Kind = Literal["brick", "broker", "sink", "service"]
 Grouping = Literal["shuffle", "global", "all", "fields"]
@@ -164,6 +165,18 @@ class Blueprint(Struct, kw_only=True):
     connections: list[Connection]
     connector_image: str = ""
     metrics_port: int | None = None
+    state: str = ""  # an s3:// URL, or a folder
+    storage: dict[str, Any] = field(default_factory=dict)  # how to reach that URL
+
+    @property
+    def state_is_remote(self) -> bool:
+        return self.state.startswith("s3://")
+
+    @property
+    def variables(self) -> list[tuple[str, str, str | None]]:
+        """Each `${NAME}` with who uses it, and its default."""
+        own = [(CONNECTOR, *found) for found in references([self.state, self.storage])]
+        return own + [(node.name, *found) for node in self.nodes for found in node.variables]
 
     @property
     def endless(self) -> bool:

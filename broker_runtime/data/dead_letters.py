@@ -98,9 +98,12 @@ def _plainer(value: Any) -> Any:
 
 
 def read_dead_letters(path: Path) -> list[DeadLetter]:
+    return parse_dead_letters(path.read_bytes(), str(path)) if path.exists() else []
+
+
+def parse_dead_letters(text: bytes, path: str) -> list[DeadLetter]:
     letters = []
-    lines = without_mark(path.read_bytes()).splitlines() if path.exists() else []
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(without_mark(text).splitlines(), start=1):
         if not line.strip():
             continue
         try:

@@ -39,9 +39,10 @@ def store_requirements(path: str, storage: dict[str, Any]) -> list[str]:
 
 
 class RemoteStore:
-    def __init__(self, url: str, settings: StoreSettings, context: Context, done: str) -> None:
-        """`done` is "read" or "written"."""
-        self._url, self._settings, self._context, self._done = url, settings, context, done
+    def __init__(self, url: str, settings: StoreSettings, context: Context, done: str, key: str = "path") -> None:
+        """`done` is such as "read" or "written", and `key` is the one that holds the URL."""
+        self._url, self._settings, self._context, self._done, self._key = url, settings, context, done, key
+        self.retry_for = settings.retry_for
         self.shown = without_password(url)
         # Without credentials, AWS's library would ask the machine's metadata service for some. That takes a yes.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
@@ -63,7 +64,7 @@ class RemoteStore:
                     raise Unavailable(self._failure(error)) from None
                 raise
 
-        return retrying(attempt, self._settings.retry_for, self._context)
+        return retrying(attempt, self.retry_for, self._context)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -75,7 +76,7 @@ class RemoteStore:
             mend = 'Start "path" with its scheme, not a variable.'
             raise RunError(f"{self.shown} needs {error.name or 's3fs'}. {mend}") from None
         except Exception as error:
-            raise RunError(f'{self._failure(error)}. Check "path" and "storage".') from None
+            raise RunError(f'{self._failure(error)}. Check "{self._key}" and "storage".') from None
 
     def _failure(self, error: Exception) -> str:
         """Each store's library has errors of its own, and some quote the request with its secrets."""

@@ -79,7 +79,19 @@ class Status(Struct):
     set_aside: dict[str, int]
     verdict: Verdict | None
     connector_restarts: int = 0
+    outage: str = ""  # why the connector waits for its store
     format_version: int = 1
+
+    @property
+    def totals(self) -> dict[str, dict[str, int]]:
+        """By component: received, sent and set_aside."""
+        found: dict[str, dict[str, int]] = {}
+        for member in self.members.values():
+            aside = self.set_aside.get(member.component, 0)
+            total = found.setdefault(member.component, {"received": 0, "sent": 0, "set_aside": aside})
+            total["received"] += member.beat.counts.received
+            total["sent"] += member.beat.counts.sent
+        return found
 
     @property
     def exit_status(self) -> int:

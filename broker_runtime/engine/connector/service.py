@@ -15,14 +15,15 @@ import grpc
 import msgspec
 from msgspec.structs import replace
 
-from broker_runtime.data.blueprint import Blueprint
-from broker_runtime.data.letter_files import LetterFiles
+from broker_runtime.api.plugin import Context
+from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.coordinator import Coordinator
-from broker_runtime.engine.connector.letter_box import FileLetterBox
+from broker_runtime.engine.connector.history import Entry, note_in_history
 from broker_runtime.engine.connector.observer import Observer
-from broker_runtime.engine.connector.parts import PartFiles
+from broker_runtime.engine.connector.parts import keep_working_copies
 from broker_runtime.engine.connector.records import Checkpoint, Run
-from broker_runtime.engine.connector.store import Store
+from broker_runtime.engine.connector.state import REPLAY, note_place, open_state
+from broker_runtime.engine.connector.store import STOP, Store
 from broker_runtime.engine.connector.world import Launch
 from broker_runtime.engine.keyed.manifest import Manifest, Part
 from broker_runtime.engine.placement import Placement
@@ -35,6 +36,8 @@ from broker_runtime.system.process import leave
 TICK = 0.1
 SHOW_EVERY = 1.0
 MOST_QUEUED = 256
+STORE_GRACE = 20.0  # seconds for which a stop waits for a store that is away
+HALT_WITHIN = 60.0
 
 Orders = SimpleQueue[bytes | None]
 
@@ -45,19 +48,19 @@ class ConnectorServer:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._streams: dict[str, Orders] = {}
         self._hosts: dict[str, str] = {}
-        self._state = Store(Path(placement.state))
-        # A replay must leave an endless run's state as it is.
-        self._store = Store(self._state.folder / "replay") if placement.replay else self._state
-        self._parts = PartFiles(self._store.folder)
+        self._local = Store(Path(placement.state))  # has the status, wherever the state lies
         # On a cluster, a connector that holds the lock is the one that this one replaces.
-        self._owns_state = self._state.lock(wait=placement.evictable)
-        self.letters = FileLetterBox(
-            LetterFiles(Path(placement.dead_letters), placement.solution), blueprint, placement.replay
-        )
+        self._owns_local, self._owns_state = self._local.backend.lock(wait=placement.evictable), False
+        self._context = Context(CONNECTOR, endless=blueprint.endless)
+        self._state = open_state(blueprint, placement, self._context)
+        self._store = Store(self._state.store.backend, REPLAY if placement.replay else "")
+        self._parts, self.letters = self._state.parts, self._state.letters
+        self._entry = Entry(run_id="", launch=placement.launch, replay=placement.replay, started=self.now())
+        self._halt_follows = False
         forget = tuple(filter(None, map(str.strip, placement.forget.split(","))))
         launch = Launch(placement.launch, placement.replay, placement.patience, forget)
         try:
-            self.coordinator = Coordinator(blueprint, launch, *self._stored(), self)
+            self.coordinator = Coordinator(blueprint, launch, *self._stored(blueprint), self)
         except RunError as error:
             self.coordinator = Coordinator(blueprint, launch, Run(), Checkpoint(), self)
             self.coordinator.close("refused", str(error))
@@ -83,7 +86,8 @@ class ConnectorServer:
         self._store.save(record)
         if isinstance(record, Checkpoint):
             self._parts.keep_only(record.keyed.values())
-            self._parts.keep_working_copies(self.coordinator.roster.component_of)
+            if not self._placement.replay:
+                keep_working_copies(Path(self._placement.state), self.coordinator.roster.component_of)
 
     def check_parts(self, member: str, manifest: Manifest) -> None:
         self._parts.check(member, manifest)
@@ -99,6 +103,9 @@ class ConnectorServer:
             self._events.put(
                 partial(self._observer.serve_metrics, port, "127.0.0.1" if self._placement.root else "0.0.0.0")
             )
+        if coordinator.blueprint.state_is_remote:
+            threading.Thread(target=self._show_outages, daemon=True).start()
+        self._is_asked_to_stop()  # of an earlier connector
         shown_at, shown_phase = 0.0, ""
         while not coordinator.over:
             self._step()
@@ -106,11 +113,19 @@ class ConnectorServer:
             if phase != shown_phase or self.monotonic() > shown_at + SHOW_EVERY:
                 shown_at, shown_phase = self.monotonic(), phase
                 self._show()
+                if self._is_asked_to_stop():
+                    self._halt_follows = True
+                    self._stop()
         self._conclude()
+        if self._halt_follows:  # or a cluster would start it again, and the run would go on
+            time.sleep(HALT_WITHIN)
 
-    def _stored(self) -> tuple[Run, Checkpoint]:
+    def _stored(self, blueprint: Blueprint) -> tuple[Run, Checkpoint]:
+        state, placement = self._state, self._placement
+        self._owns_state = self._owns_local and (not state.place or state.store.backend.lock(wait=placement.evictable))
         if not self._owns_state:
             raise RunError("This solution is already running. Wait for it, or end it with `compose stop`.")
+        note_place(state, self._local, matters=not placement.fresh and bool(blueprint.endless or blueprint.incremental))
         if self._placement.fresh:
             with suppress(RunError):
                 if self._store.load(Run).launch == self._placement.launch != "":
@@ -132,9 +147,38 @@ class ConnectorServer:
 
     def _show(self) -> None:
         status = self._observer.look()
-        if self._owns_state:
-            with suppress(OSError):  # a full disk is reported by whatever has to be stored
-                self._state.show(status)
+        with suppress(OSError, RunError):  # a full disk is reported by whatever has to be stored
+            if self._owns_local:
+                self._local.show(status)
+            if self._owns_state and self._state.place:
+                self._state.store.show(status)
+            if status.phase == "running" and not self._entry.run_id:
+                self._note_in_history()
+
+    def _show_outages(self) -> None:
+        """The main thread stands still while it waits for the store."""
+        while True:
+            time.sleep(SHOW_EVERY)
+            outage, status = self._context.health.outage, self._observer.latest
+            if outage and not status.verdict and self.now() > status.updated + 1.5 * SHOW_EVERY:
+                self._observer.latest = replace(status, updated=self.now(), outage=outage.cause)
+                with suppress(OSError):
+                    self._local.show(self._observer.latest)
+
+    def _note_in_history(self) -> None:
+        self._entry.run_id = self.coordinator.ledger.run.run_id
+        note_in_history(self._store, self._entry, self._observer.latest)
+
+    def _is_asked_to_stop(self) -> bool:
+        with suppress(OSError):
+            Path(self._placement.state, STOP).unlink()
+            return True
+        return False
+
+    def _stop(self) -> None:
+        self._events.put(self.coordinator.stop)
+        if self.coordinator.blueprint.state_is_remote:
+            threading.Timer(STORE_GRACE, self._context.stopping.set).start()
 
     def _conclude(self) -> None:
         run, verdict = self.coordinator.ledger.run, self.coordinator.verdict
@@ -143,8 +187,12 @@ class ConnectorServer:
         if run.verdict is verdict and not verdict.delivered and not self._placement.launch:
             with suppress(RunError):
                 self.save(replace(run, verdict=replace(verdict, delivered=True)))
+        if self._owns_state:
+            with suppress(OSError, RunError):
+                self._note_in_history()
+                self._store.backend.flush()
         # Off a cluster, a launch id means that `compose` is there to say it.
-        if self._placement.evictable or not (self._placement.launch and self._owns_state):
+        if self._placement.evictable or not (self._placement.launch and self._owns_local):
             set_aside = "".join(
                 f" {name} set aside {count}." for name, count in self._observer.latest.set_aside.items()
             )
@@ -154,7 +202,7 @@ class ConnectorServer:
     def _on_signal(self, *_: object) -> None:
         if self._placement.evictable:
             leave(128 + signal.SIGTERM)
-        self._events.put(self.coordinator.stop)
+        self._stop()
 
     def _attend(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         orders: Orders = SimpleQueue()

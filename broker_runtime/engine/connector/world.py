@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.control import Order
@@ -28,6 +29,8 @@ class LetterBox(Protocol):
     def publish(self, receipts: dict[str, Any]) -> None: ...
 
     def count(self, component: str) -> int: ...
+
+    def read(self, component: str) -> list[DeadLetter]: ...
 
     def to_replay(self, component: str) -> list[tuple[str, bytes]]: ...
 
