@@ -28,6 +28,10 @@ class Entries:
     def remove(self, key: Any) -> Any:
         return self.touched.pop(key, ABSENT)
 
+    def owns(self, key: Any) -> bool:
+        """Whether it belongs to this replica."""
+        return True
+
     def count(self) -> int:
         return len(self.touched)
 

@@ -1,6 +1,5 @@
-"""What the ready-made bricks share: declared options, and state that remembers them."""
+"""What the ready-made bricks share: declared options, and ports for what they cannot take."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -16,14 +15,8 @@ LATEST_SECOND = 10**11  # the year 5138; as milliseconds, 1973
 UNMATCHED_PORT = "unmatched"
 
 
-@dataclass(kw_only=True)
-class State:
-    options: str = ""  # those that it was gathered with
-    ended: bool = False
-
-
 class ReadyBrick(BrickBase, Generic[S]):
-    """All that changes is in the attribute `state`, and the rest is made by `prepare`."""
+    """All that changes is in the attribute `held`, and the rest is made by `prepare`."""
 
     SETTINGS: ClassVar[type[Settings]]
     settings: S
@@ -40,23 +33,10 @@ class ReadyBrick(BrickBase, Generic[S]):
             raise RunError(f"An option does not fit: {error}.") from None
         self.settings, self.wiring = settings, msgspec.convert(self.parameters.get(WIRING, {}), Wiring)
         self.prepare()
-        self.TRANSIENT = [name for name in vars(self) if name != "state"]
+        self.TRANSIENT = [name for name in vars(self) if name != "held"]
 
     def prepare(self) -> None:
         pass
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """The runner puts saved state back through here. Windows of another size, say, would be misread."""
-        if name == "state":
-            stated = msgspec.structs.asdict(self.settings)
-            options = ", ".join(f"{key}={it!r}" for key, it in stated.items() if it and key != "max_held")
-            if value.options not in ("", options):
-                raise RunError(
-                    f"Its saved state was gathered with other options ({value.options}). "
-                    "Put them back, or start with --fresh to discard the state."
-                )
-            value.options = options
-        super().__setattr__(name, value)
 
     def refuse_other_unit(self, at: int) -> None:
         """For a time that was a number, here in microseconds. Milliseconds would make "1m" mean 60 ms."""

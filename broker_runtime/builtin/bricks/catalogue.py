@@ -27,18 +27,21 @@ READY_MADE = {
         options.TumblingOptions,
         _entry("windows", "TumblingWindow"),
         ports=("late",),
+        has_keyed_state=True,
     ),
     "sliding-window": ReadyMade(
         "Aggregates each key's packets over windows of event time that overlap.",
         options.SlidingOptions,
-        _entry("windows", "SlidingWindow"),
+        _entry("sliding", "SlidingWindow"),
         ports=("late",),
+        has_keyed_state=True,
     ),
     "session-window": ReadyMade(
         "Aggregates each key's packets until that key falls silent.",
         options.SessionOptions,
         _entry("sessions", "SessionWindow"),
         ports=("late",),
+        has_keyed_state=True,
     ),
     "join": ReadyMade(
         "Pairs the packets of two inputs that have the same key.",
@@ -46,6 +49,7 @@ READY_MADE = {
         _entry("join", "Join"),
         inputs=("left", "right"),
         ports=("unmatched", "late"),
+        has_keyed_state=True,
     ),
     "distinct": ReadyMade(
         "Passes on the first packet with each key, and drops the others.",
@@ -63,6 +67,7 @@ READY_MADE = {
         options.CollatorOptions,
         _entry("collator", "Collator"),
         ports=("unmatched",),
+        has_keyed_state=True,
     ),
     "mapper": ReadyMade(
         "Renames fields, and moves them into or out of nested records.",

@@ -16,20 +16,16 @@ class Distinct(ReadyBrick[DistinctOptions]):
         self.fields = names(self.settings.key)
         # When each key was last seen. The saved state is named by the fields, and so is refused under another key.
         name = ", ".join(self.fields) + (" with expiry" if self.settings.expire_after else "")
-        self.seen = {name: KeyedState[Any, float](expire_after=self.settings.expire_after)}
-
-    def setup(self) -> None:
-        super().setup()
-        self.TRANSIENT = [name for name in self.TRANSIENT if name != "seen"]
+        self.held = {name: KeyedState[Any, float](expire_after=self.settings.expire_after)}
 
     def process(self, packet: Any, port: str) -> Any:
-        [seen], key, span = self.seen.values(), self._key_of(packet), self.settings.expire_after
+        [seen], key, span = self.held.values(), self._key_of(packet), self.settings.expire_after
         now, last = self._time_of(packet, port) if span else 0, seen.get(key)
         seen[key] = now if last is None else max(now, last)
         return packet if last is None or (span and now - last > span) else None
 
     def _key_of(self, packet: Any) -> Any:
-        """It must begin with the values by which the packet was routed, where NaN goes with 0."""
+        """It must begin with the values by which the packet was routed, where NaN goes with null."""
         values = [read(packet, field) for field in self.fields]
         if len(values) == 1 and values[0].__class__ in PLAIN_KEYS:
             return values[0]
@@ -37,7 +33,7 @@ class Distinct(ReadyBrick[DistinctOptions]):
         nans = [at for at, part in enumerate(parts) if part is None and values[at] is not None]
         if len(parts) == 1 and not (nans or isinstance(parts[0], tuple)):
             return parts[0]
-        return (*(0 if at in nans else part for at, part in enumerate(parts)), *nans)
+        return (*parts, *nans)
 
     def _time_of(self, packet: Any, port: str) -> float:
         if (field := self.wiring.times.get(port)) is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from broker_runtime.data.dead_letters import Undeliverable
 from broker_runtime.data.times import TimeKind, not_a_time, seconds_of
+from broker_runtime.engine.keyed.records import spelling
 
 PLAIN_KEYS = frozenset({str, int, bytes, type(None)})
 
@@ -55,6 +56,9 @@ def hashable(value: Any, packet: Any, field: str) -> Any:
         return tuple(hashable(item, packet, field) for item in value)
     try:
         hash(value)
+        if value != value:
+            return None  # NaN would be a new key each time
+        spelling(value)
     except TypeError:
         raise Undeliverable(packet, f'The field "{field}" is a {type(value).__name__}. Name a field in it.') from None
-    return value if value == value else None  # NaN would be a new key each time
+    return value

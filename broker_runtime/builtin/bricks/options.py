@@ -102,7 +102,7 @@ class JoinOptions(Settings, kw_only=True, frozen=True):
         Literal["inner", "left", "outer"], Meta(description="Which packets are passed on even without a partner.")
     ] = "inner"
     within: Annotated[Duration | None, Meta(description="How far apart in event time partners may be.")] = None
-    max_held: Held = 1_000_000
+    max_held: Held | None = None
 
     def __post_init__(self) -> None:
         if not self.key or len(names(self.right_key or self.key)) != len(names(self.key)):

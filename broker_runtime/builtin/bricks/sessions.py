@@ -1,77 +1,69 @@
 """Session windows. A packet that comes out of order may bridge two sessions."""
 
-import heapq
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from broker_runtime.builtin.bricks.fields import key_fields
 from broker_runtime.builtin.bricks.options import SessionOptions, micros
-from broker_runtime.builtin.bricks.summary import Cell
-from broker_runtime.builtin.bricks.windows import DAY, Window, WindowState
+from broker_runtime.builtin.bricks.windows import DAY, Window
 
-_end = attrgetter("end")
-
-
-@dataclass(slots=True)
-class Session:
-    start: int
-    end: int  # a gap after its last packet
-    cell: Cell
-    merged: bool = False  # into the session before it
-
-
-@dataclass(kw_only=True)
-class Sessions(WindowState):
-    by_key: dict[Any, list[Session]] = field(default_factory=dict)  # each in order of time
-    due: list[tuple[int, int, Any, Session]] = field(default_factory=list)  # a heap, by the end that each had then
-    entries: int = 0  # keeps the heap from comparing keys
+# A session is a list, which pickles fastest. It ends a gap after its last packet, and is known by the time of the
+# packet that has opened it.
+START, END, CELL, OPENED = range(4)
+_end = itemgetter(END)
 
 
 class SessionWindow(Window[SessionOptions]):
+    """A key's sessions are under (key,), in order of time. Each has a timer, at an end that it once had."""
+
     SETTINGS = SessionOptions
-    state: Sessions
 
     def prepare(self) -> None:
         super().prepare()
         self.gap = micros(self.settings.gap)
-        self.state = Sessions()
 
     def process(self, packet: Any) -> None:
         at, key = self.time_in(packet), self.key_of(packet)
-        if at < self.state.reached:
+        if at < self.reached and at < self.reached_by(key):
             return self.too_late(packet)
-        sessions, end = self.state.by_key.get(key, []), at + self.gap
+        sessions, end = self.held.get((key,), []), at + self.gap
         place = bisect_right(sessions, at, key=_end)
-        if place == len(sessions) or end <= sessions[place].start:
-            sessions.insert(place, Session(at, end, self.summary.add(None, packet, at)))
-            self.state.by_key[key] = sessions
-            self.state.entries += 1
-            heapq.heappush(self.state.due, (end, self.state.entries, key, sessions[place]))
+        if place == len(sessions) or end <= sessions[place][START]:
+            sessions.insert(place, [at, end, self.summary.add(None, packet, at), at])
+            self.held[key,] = sessions
+            self.held.timers.add(end, (key, at))
             return None
         session = sessions[place]
-        self.summary.add(session.cell, packet, at)
-        session.start, session.end = min(session.start, at), max(session.end, end)
-        if place + 1 < len(sessions) and sessions[place + 1].start < session.end:
-            following = sessions.pop(place + 1)
-            self.summary.merge(session.cell, following.cell)
-            session.end, following.merged = following.end, True
+        self.summary.add(session[CELL], packet, at)
+        session[START], session[END] = min(session[START], at), max(session[END], end)
+        if place + 1 < len(sessions) and sessions[place + 1][START] < session[END]:
+            _, session[END], cell, opened = sessions.pop(place + 1)
+            self.summary.merge(session[CELL], self.made_whole(key, opened, cell))
+        if self.summary.keeps_values:
+            self.keep_small(key, session[OPENED], session[CELL])
 
     def close(self, watermark: float) -> Iterator[dict[str, Any]]:
-        state = self.state
-        state.reached = max(state.reached, watermark)
-        while state.due and state.due[0][0] <= watermark:
-            due, entry, key, session = heapq.heappop(state.due)
-            if session.merged:
+        self.reach(watermark)
+        held = self.held
+        for (due, number), (key, opened) in held.timers.take(watermark):
+            sessions = held.get((key,), ())
+            if (session := next((it for it in sessions if it[OPENED] == opened), None)) is None:
+                continue  # it has been merged into the one before it
+            start, end, cell, _ = session
+            if end > due:
+                held.timers.add(end, (key, opened), number)
                 continue
-            if session.end > due:
-                heapq.heappush(state.due, (session.end, entry, key, session))
-                continue
-            sessions = state.by_key[key]
             del sessions[0]
             if not sessions:
-                del state.by_key[key]
-            bounds = self.bounds(session.start + self.nudge, session.end + self.nudge, whole_days=not self.gap % DAY)
-            yield {**key_fields(self.key, key), **bounds, **self.summary.results(session.cell)}
+                del held[key,]
+            bounds = self.bounds(start + self.nudge, end + self.nudge, whole_days=not self.gap % DAY)
+            yield {**key_fields(self.key, key), **bounds, **self.summary.results(self.made_whole(key, opened, cell))}
+
+    def take_released(self, state: Any) -> None:
+        self.kind = state.kind
+        for key, sessions in state.by_key.items():
+            self.held[key,] = [[it.start, it.end, it.cell, it.start] for it in sessions]
+            for session in sessions:
+                self.held.timers.add(session.end, (key, session.start))

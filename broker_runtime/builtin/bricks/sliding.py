@@ -1,47 +1,73 @@
-"""Each key's total over a sliding window, at a cost that does not grow with the number of its panes."""
+"""Sliding windows, at a cost that does not grow with the number of their panes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterator
 from typing import Any
 
-from broker_runtime.builtin.bricks.summary import Cell, Summary
+from broker_runtime.builtin.bricks.options import SlidingOptions
+from broker_runtime.builtin.bricks.queues import Queue
+from broker_runtime.builtin.bricks.summary import Cell
+from broker_runtime.builtin.bricks.windows import TumblingWindow
+
+START, CELL = range(2)
 
 
-class SlidingTotals:
-    """Time is cut into blocks of a window's size, so a window is the tail of one block and the head of the next.
+class SlidingWindow(TumblingWindow):
+    """A pane that is complete enters its key's queue, which has a timer at the end of each window.
 
-    Blocks lie at fixed times, so floats are added in the same order however often this is made anew from the panes.
+    The older panes there each hold the total from themselves to the last older one, and the queue's note is their count
+    and the total of the newer ones. So a result takes one merge. When the older run out, the newer take their place.
+    Where totals hold every value, making a result costs as much as merging its panes, and so that is done.
     """
 
-    def __init__(self, summary: Summary, size: int) -> None:
-        self._summary, self._size = summary, size
-        self._cut: int | None = None  # where the head begins
-        self._tails: dict[Any, list[tuple[int, Cell]]] = {}  # by key: from each pane up to the cut, the latest first
-        self._head: dict[Any, Cell] = {}
-        self._head_end = 0
+    SETTINGS = SlidingOptions
 
-    def of(self, end: int, starts: Sequence[int], panes: Mapping[int, dict[Any, Cell]]) -> Iterator[tuple[Any, Cell]]:
-        """`starts` are those of the window's panes, in order. Each window ends later than the last."""
-        start = end - self._size
-        if (cut := start + -start % self._size) != self._cut:
-            self._begin_block(cut, [at for at in starts if at < cut], panes)
-        for at in reversed(list(takewhile(lambda at: at >= self._head_end, reversed(starts)))):
-            for key, cell in panes[at].items():
-                self._head[key] = self._summary.merged([self._head[key], cell] if key in self._head else [cell])
-        self._head_end = end
-        for key, tails in list(self._tails.items()):
-            while tails and tails[-1][0] < start:
-                tails.pop()
-            if not tails:
-                del self._tails[key]
-            else:
-                yield key, self._summary.merged([tails[-1][1], *([self._head[key]] if key in self._head else [])])
-        yield from ((key, cell) for key, cell in self._head.items() if key not in self._tails)
+    def results_until(self, until: float) -> Iterator[dict[str, Any]]:
+        timers = self.held.timers
+        for (time, number), (key, start) in timers.take(until):
+            panes = Queue(self.held, (key, "panes"))
+            if start is not None:
+                self._enter(panes, key, start, self.held.pop((key, start)), self.first_end(start))
+                continue
+            end = time // 2
+            yield self.result(key, end, self.summary.merged(self._cells(panes, key)))
+            self._leave(panes, key, before=end + self.slide - self.size)
+            if panes:
+                timers.add(time + 2 * self.slide, (key, None), number)
 
-    def _begin_block(self, cut: int, starts: list[int], panes: Mapping[int, dict[Any, Cell]]) -> None:
-        self._cut, self._head, self._head_end = cut, {}, cut
-        self._tails = {key: [] for at in starts for key in panes[at]}
-        for at in reversed(starts):
-            for key, cell in panes[at].items():
-                later = [total for _, total in self._tails[key][-1:]]
-                self._tails[key].append((at, self._summary.merged([cell, *later])))
+    def take_released(self, state: Any) -> None:
+        for start in sorted(it for it in state.panes if self.first_end(it) <= self.reached):
+            for key, cell in state.panes.pop(start).items():
+                self._enter(Queue(self.held, (key, "panes")), key, start, cell, self.first_end(int(self.reached)))
+        super().take_released(state)
+
+    def _enter(self, panes: Queue, key: Any, start: int, cell: Cell, next_end: int) -> None:
+        if not panes:
+            self.held.timers.add(2 * next_end + 1, (key, None))
+        panes.append([start, cell])
+        if not self.keeps_values:
+            panes.note = panes.note or [0, self.summary.merged(())]
+            self.summary.merge(panes.note[1], cell)
+
+    def _cells(self, panes: Queue, key: Any) -> Iterator[Cell]:
+        if not self.keeps_values:
+            older, newer = panes.note
+            yield from (panes.first[CELL], newer) if older else (newer,)
+        for start, cell in panes if self.keeps_values else ():
+            yield from self.shed_values(key, start)
+            yield cell
+
+    def _leave(self, panes: Queue, key: Any, before: int) -> None:
+        left = 0
+        while panes and panes.first[START] < before:
+            start, _ = panes.popleft()
+            left += 1
+            if self.keeps_values:
+                self.shed_values(key, start).clear()
+        if self.keeps_values or not panes:
+            return
+        panes.note[0] -= left
+        if panes.note[0] < 0:
+            total = self.summary.merged(())
+            for pane in reversed(panes):
+                pane[CELL] = total = self.summary.merged([pane[CELL], total])
+            panes.note = [len(panes), self.summary.merged(())]

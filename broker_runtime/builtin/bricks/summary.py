@@ -10,6 +10,7 @@ from broker_runtime.builtin.bricks.options import parts_of
 from broker_runtime.data.dead_letters import Undeliverable, summary
 
 Cell = list[Any]
+MOST_VALUES = 1024  # in a cell that is still added to, as it is saved whole each time
 
 
 class Summary:
@@ -17,8 +18,18 @@ class Summary:
         self._formulas = formulas
         self._functions = [FUNCTIONS[parts_of(formula)[0]] for formula in formulas.values()]
         self._fields = [parts_of(formula)[1] for formula in formulas.values()]
-        self.keeps_values = any(function.keeps_values for function in self._functions)
+        self._growing = [index for index, function in enumerate(self._functions) if function.keeps_values]
+        self.keeps_values = bool(self._growing)
         self.add = self._adder()
+
+    def shed(self, cell: Cell) -> Cell | None:
+        """Moves the values that a cell has kept into another one, if they are many."""
+        if all(len(cell[index] or ()) < MOST_VALUES for index in self._growing):
+            return None
+        shed: Cell = [None] * len(cell)
+        for index in self._growing:
+            shed[index], cell[index] = cell[index], None
+        return shed
 
     def merge(self, cell: Cell, other: Cell) -> None:
         """Add `other`, which stays as it is, to `cell`."""

@@ -1,42 +1,30 @@
-"""Tumbling and sliding windows. Time is cut into panes, so that a packet is added once however windows overlap."""
+"""Windows of fixed length. Time is cut into panes, so that a packet is added once however windows overlap."""
 
-import heapq
 import math
-from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from broker_runtime.api.plugin import Settings
-from broker_runtime.builtin.bricks.base import ReadyBrick, State
 from broker_runtime.builtin.bricks.fields import PLAIN_KEYS, key_fields, key_reader, read_time
-from broker_runtime.builtin.bricks.options import MICROS, SlidingOptions, TumblingOptions, WindowOptions, micros, names
-from broker_runtime.builtin.bricks.sliding import SlidingTotals
+from broker_runtime.builtin.bricks.keeping import KeepingBrick
+from broker_runtime.builtin.bricks.options import MICROS, TumblingOptions, WindowOptions, micros, names
+from broker_runtime.builtin.bricks.queues import Queue
 from broker_runtime.builtin.bricks.summary import Cell, Summary
 from broker_runtime.data.times import LATE_PORT, NUMBERS, TimeKind, seconds_of, time_of
 from broker_runtime.errors import RunError
 
 W = TypeVar("W", bound=WindowOptions)
-FEW_PANES = 4
 DAY = 86_400 * MICROS
 
 
-@dataclass(kw_only=True)
-class WindowState(State):
-    kind: TimeKind = "number"
-    reached: float = -math.inf  # the watermark, in microseconds as all times here are
+class Window(KeepingBrick[W]):
+    """A cell that keeps many values sheds them to the queue (key, "values", a time that tells it from others)."""
 
-
-@dataclass(kw_only=True)
-class Panes(WindowState):
-    panes: dict[int, dict[Any, Cell]] = field(default_factory=dict)  # by start, and then by key
-
-
-class Window(ReadyBrick[W]):
     PORTS = [LATE_PORT]
-    state: WindowState
 
     def prepare(self) -> None:
+        super().prepare()
+        self.kind: TimeKind = "number"
         self.key = names(self.settings.key)
         self.key_of = key_reader(self.key)
         self.summary = Summary(self.settings.formulas)
@@ -45,8 +33,14 @@ class Window(ReadyBrick[W]):
         if not self.time_field:
             raise RunError('Name the field that carries time in the option "time".')
 
+    def own_note(self) -> TimeKind:
+        return self.kind
+
+    def take_note(self, note: TimeKind) -> None:
+        self.kind = self.kind if note == "number" else note  # a replica may have had no packet
+
     def time_in(self, packet: Any) -> int:
-        seconds, self.state.kind = read_time(packet, self.time_field)
+        seconds, self.kind = read_time(packet, self.time_field)
         return round(seconds * MICROS) - self.nudge
 
     def on_watermark(self, time: Any) -> Iterator[dict[str, Any]]:
@@ -63,16 +57,30 @@ class Window(ReadyBrick[W]):
         self.divert(packet, LATE_PORT, f'By its "{self.time_field}" it belongs to a window that has closed.')
 
     def bounds(self, start: int, end: int, whole_days: bool) -> dict[str, Any]:
-        if self.state.kind == "number":
+        if self.kind == "number":
             self.refuse_other_unit(start)
-        kind = "naive" if self.state.kind == "date" and not whole_days else self.state.kind
+        kind = "naive" if self.kind == "date" and not whole_days else self.kind
         seconds = (at / MICROS if at % MICROS else at // MICROS for at in (start, end))
         return {name: time_of(at, kind) for name, at in zip(("start", "end"), seconds, strict=True)}
 
+    def shed_values(self, key: Any, at: int) -> Queue:
+        return Queue(self.held, (key, "values", at), page=1)
+
+    def keep_small(self, key: Any, at: int, cell: Cell) -> None:
+        if shed := self.summary.shed(cell):
+            self.shed_values(key, at).append(shed)
+
+    def made_whole(self, key: Any, at: int, cell: Cell) -> Cell:
+        """Of a cell that is done with."""
+        if self.summary.keeps_values and (shed := self.shed_values(key, at)):
+            return self.summary.merged([self.summary.merged(shed.drain()), cell])
+        return cell
+
 
 class TumblingWindow(Window[TumblingOptions]):
+    """A pane's cell is under (key, start). Timers count half microseconds, which leaves a turn after each pane."""
+
     SETTINGS: ClassVar[type[Settings]] = TumblingOptions
-    state: Panes
 
     def prepare(self) -> None:
         super().prepare()
@@ -80,14 +88,9 @@ class TumblingWindow(Window[TumblingOptions]):
         self.slide = micros(getattr(self.settings, "slide", self.settings.size))
         self.offset = micros(self.settings.offset or 0)
         self.pane = math.gcd(self.size, self.slide)
-        self.add = self.summary.add
+        self.add, self.keeps_values = self.summary.add, self.summary.keeps_values
         self.only_key = self.key[0] if len(self.key) == 1 else None
-        # Where totals hold every value, making a result costs as much as merging its panes.
-        has_many_panes = self.size > FEW_PANES * self.pane and not self.summary.keeps_values
-        self.totals = SlidingTotals(self.summary, self.size) if has_many_panes else None
-        self.entered: deque[int] = deque()  # the starts of the panes that were in the last window
-        self.ahead: list[int] = []  # a heap of the others'
-        self.state = Panes()
+        self.last_bounds: tuple[int | None, dict[str, Any]] = None, {}
 
     def process(self, packet: Any) -> None:
         try:  # the usual packet: its time is a number, and its key one plain field
@@ -97,53 +100,41 @@ class TumblingWindow(Window[TumblingOptions]):
                 key = self.key_of(packet)
         except (LookupError, TypeError, ValueError, OverflowError):
             at, key = self.time_in(packet), self.key_of(packet)
-        state = self.state
-        if at < state.reached and self._first_end(at) <= state.reached:
+        if at < self.reached and self.first_end(at) <= self.reached_by(key):
             return self.too_late(packet)
         start = at - (at - self.offset) % self.pane
-        if (pane := state.panes.get(start)) is None:
-            state.panes[start] = {key: self.add(None, packet, at)}
-            heapq.heappush(self.ahead, start)
-        elif cell := pane.get(key):
+        if cell := self.held.entries.touched.get((key, start)) or self.held.get((key, start)):
             self.add(cell, packet, at)
+            if self.keeps_values:
+                self.keep_small(key, start, cell)
         else:
-            pane[key] = self.add(None, packet, at)
+            self._open(key, start, self.add(None, packet, at))
 
     def close(self, watermark: float) -> Iterator[dict[str, Any]]:
-        state = self.state
-        closed, state.reached = state.reached, max(state.reached, watermark)
-        if watermark < math.inf and self._first_end(int(watermark)) - self.slide <= closed:
-            return
-        if len(self.entered) + len(self.ahead) != len(state.panes):  # the state has been put back
-            self.entered, self.ahead = deque(), sorted(state.panes)
-        entered, ahead = self.entered, self.ahead
-        while state.panes:
-            end = self._first_end(int(max((entered or ahead)[0], closed)))
-            if end > watermark:
-                return
-            while ahead and ahead[0] < end:
-                entered.append(heapq.heappop(ahead))
-            yield from self._results(end)
-            closed = end
-            while entered and entered[0] < end + self.slide - self.size:
-                del state.panes[entered.popleft()]
+        self.reach(watermark)
+        last_end = watermark if watermark == math.inf else self.first_end(int(watermark)) - self.slide
+        return self.results_until(2 * last_end + 1)
 
-    def _first_end(self, at: int) -> int:
+    def results_until(self, until: float) -> Iterator[dict[str, Any]]:
+        for _, (key, start) in self.held.timers.take(until):
+            yield self.result(key, start + self.size, self.made_whole(key, start, self.held.pop((key, start))))
+
+    def first_end(self, at: int) -> int:
         """Of the earliest window that ends after `at`."""
         return at + self.slide - (at - self.offset - self.size) % self.slide
 
-    def _results(self, end: int) -> Iterator[dict[str, Any]]:
-        bounds = self.bounds(end - self.size, end, whole_days=not (self.pane % DAY or self.offset % DAY))
-        for key, total in self.totals.of(end, self.entered, self.state.panes) if self.totals else self._merged():
-            yield {**key_fields(self.key, key), **bounds, **self.summary.results(total)}
+    def result(self, key: Any, end: int, total: Cell) -> dict[str, Any]:
+        if self.last_bounds[0] != end:
+            whole_days = not (self.pane % DAY or self.offset % DAY)
+            self.last_bounds = end, self.bounds(end - self.size, end, whole_days)
+        return {**key_fields(self.key, key), **self.last_bounds[1], **self.summary.results(total)}
 
-    def _merged(self) -> Iterator[tuple[Any, Cell]]:
-        cells: dict[Any, list[Cell]] = defaultdict(list)
-        for start in self.entered:
-            for key, cell in self.state.panes[start].items():
-                cells[key].append(cell)
-        return ((key, own[0] if len(own) == 1 else self.summary.merged(own)) for key, own in cells.items())
+    def take_released(self, state: Any) -> None:
+        self.kind = state.kind
+        for start, cells in state.panes.items():
+            for key, cell in cells.items():
+                self._open(key, start, cell)
 
-
-class SlidingWindow(TumblingWindow):
-    SETTINGS = SlidingOptions
+    def _open(self, key: Any, start: int, cell: Cell) -> None:
+        self.held[name := (key, start)] = cell
+        self.held.timers.add(2 * (start + self.pane), name)

@@ -28,8 +28,8 @@ _LONGEST_CACHED = 200  # characters; with the count, this bounds the cache
 class Partitioner:
     """Sends equal keys to one replica. Saved state depends on the hash, so it must never change."""
 
-    def __init__(self, fields: tuple[str, ...], replicas: int) -> None:
-        self._fields = fields
+    def __init__(self, fields: tuple[str, ...], replicas: int, nan_is_null: bool = False) -> None:
+        self._fields, self._nan_is_null = fields, nan_is_null
         self._replicas = replicas
         self._known: dict[Any, int] = {}
 
@@ -97,7 +97,7 @@ class Partitioner:
     def _replica(self, key: Any) -> int:
         if key is _MISSING or (type(key) is tuple and any(part is _MISSING for part in key)):
             return -1
-        replica: int = _spread(_hash(key), self._replicas)
+        replica: int = _spread(_hash(_without_nan(key) if self._nan_is_null else key), self._replicas)
         return replica
 
     def _rejected(self, packet: Any) -> Rejected:
@@ -188,6 +188,12 @@ def _hash(key: Any) -> int:
     encoded = encode(key)
     plain = decode(encoded)
     return crc32(encoded) if type(plain) is type(key) else _hash(plain)
+
+
+def _without_nan(key: Any) -> Any:
+    if type(key) in (list, tuple):
+        return tuple(map(_without_nan, key))
+    return None if isinstance(key, float | Decimal) and key != key else key
 
 
 def _spread(hashed: Any, replicas: int) -> Any:

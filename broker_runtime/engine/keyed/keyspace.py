@@ -1,13 +1,13 @@
 """All the keyed state of one replica: restored, saved, undone and expired together."""
 
 import math
+import pickle
 import secrets
 import shutil
 import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,15 @@ from broker_runtime.engine.keyed.manifest import (
     Keying,
     Manifest,
     Part,
-    TableSize,
     inherited,
     refuse_without_place,
 )
 from broker_runtime.engine.keyed.records import UNDATED, stamp_at
 from broker_runtime.engine.keyed.store import Store
-from broker_runtime.engine.keyed.table import Common, Journal, Table
+from broker_runtime.engine.keyed.stored import Common, Journal, Stored
+from broker_runtime.engine.keyed.table import Table
+from broker_runtime.engine.keyed.timed import TimedState
+from broker_runtime.engine.keyed.timers import StoredTimers
 from broker_runtime.errors import RunError
 
 EARLY_KEYS, EARLY_SECONDS = 10_000, 0.2  # so many keys in use are written ahead of a checkpoint, but not more often
@@ -57,12 +59,18 @@ class Keyspace:
         self._is_undated = False  # packets come without their event time
         self._flushed_at = dict.fromkeys(states, -math.inf)
         self._tables = [self._attach(name, state) for name, state in states.items()]
+        self._timed = [(it, state) for it in self._tables if isinstance(state := states[it.name], TimedState)]
+        self._stored: list[Stored] = [*self._tables]
+        for table, state in self._timed:
+            state.timers = timers = StoredTimers(f"{table.name} timers", self._common)
+            self._stored.append(timers)
         self.by_event_time = keying.by_event_time
         self.expires = any(state.expire_after for state in states.values())
 
     @property
     def names(self) -> list[str]:
-        return list(self._states)
+        """Of those that count as state."""
+        return [name for name, state in self._states.items() if not isinstance(state, TimedState) or state.is_used]
 
     @property
     def writes(self) -> int:
@@ -71,7 +79,7 @@ class Keyspace:
     def open(self, archive: Archive, member: str, manifests: list[Manifest], moved: bool) -> None:
         """Go on from this replica's manifest; or from those of all, if the keys have `moved`. Raises RunError."""
         common = self._common
-        refuse_without_place(manifests, self.names)
+        refuse_without_place(manifests, [table.name for table in self._stored])
         if any(manifest.fields != self._fields for manifest in manifests):
             raise RunError(
                 f"Its keyed state was gathered under a grouping by {manifests[0].fields} of a key's parts, and it is "
@@ -86,9 +94,12 @@ class Keyspace:
         if (reached := self._reached(own)) is None:
             self._store.discard()
         common.log.replay(reached)
-        for table in self._tables:
-            if sizes := [it.tables[table.name] for it in manifests if table.name in it.tables]:
-                self._take_over(table, sizes, moved)
+        for each in self._stored:
+            if having := [it for it in manifests if each.name in it.tables]:
+                each.take_over(having, moved)
+        for table, state in self._timed:
+            notes = [(it.share or ALL_KEYS, it.tables[table.name].note) for it in manifests if table.name in it.tables]
+            state.keeper.resume([(share, pickle.loads(note)) for share, note in notes])
 
     def snapshot(self) -> Manifest:
         common = self._common
@@ -99,7 +110,9 @@ class Keyspace:
             parts = list(common.log.parts)
             self._marker = msgspec.msgpack.encode((self._lineage, parts[-1])) if parts else b""
             self._snapshot_writes = self._store.writes
-            tables = {table.name: replace(table.stored) for table in self._tables}
+            for table, state in self._timed:
+                table.stored.note = pickle.dumps(state.keeper.note(), 5)
+            tables = {table.name: replace(table.stored) for table in self._stored}
             time = self._time if self._keying.by_event_time else -math.inf
             return Manifest(self._lineage, self._keying.share, self._fields, parts, tables, time)
 
@@ -124,18 +137,19 @@ class Keyspace:
                 self._early_at = time.monotonic() + EARLY_SECONDS
             self._store.settle(SETTLED_AT_ONCE)
             if self._common.log:
-                self._common.log.compact(sum(table.stored.size for table in self._tables))
+                self._common.log.compact(sum(table.stored.size for table in self._stored))
 
     def check(self) -> None:
         if self._common.failure:
             raise self._common.failure
 
     def savepoint(self) -> list[Journal]:
-        return [table.savepoint() for table in self._tables]
+        return [table.savepoint() for table in self._stored]
 
     def undo(self, journals: list[Journal]) -> None:
-        for table, journal in zip(self._tables, journals, strict=True):
+        for table, journal in zip(self._stored, journals, strict=True):
             table.undo(journal)
+        for table in self._tables:
             self._states[table.name].entries = table  # undoing plain state may have put back what `setup` left
 
     def discard(self) -> None:
@@ -192,7 +206,7 @@ class Keyspace:
         return max(1, len(self._keying.fields))
 
     def _attach(self, name: str, state: KeyedState[Any, Any]) -> Table:
-        table = Table(name, self._common, self._stamp if state.expire_after else bytes)
+        table = Table(name, self._common, self._stamp if state.expire_after else bytes, isinstance(state, TimedState))
         clock: Clock = "event time" if self._keying.by_event_time else "clock"
         table.stored.clock = clock if state.expire_after else ""
         table.seed({key: value for key, value in state.items() if table.owns(key)})
@@ -207,19 +221,7 @@ class Keyspace:
         is_in_log = any(part.name == reached.name and part.size >= reached.size for part in own.parts)
         return reached if lineage == own.lineage and is_in_log else None
 
-    def _take_over(self, table: Table, sizes: list[TableSize], moved: bool) -> None:
-        table.drop_touched()  # what `setup` has put in is in the checkpoint, unless it was removed since
-        clock, table.stored = table.stored.clock, replace(sizes[0])
-        if moved:
-            table.recount()
-        if table.stored.clock != clock:
-            table.stored.clock = clock or table.stored.clock  # so that the old timers go
-            for key in map(itemgetter(0), table.items()):  # a value that is held here would stay in use
-                table.fetch(key)
-            table.flush()
-            table.stored.clock = clock
-
     def _flush(self) -> None:
         self.check()
-        for table in self._tables:
+        for table in self._stored:
             table.flush()

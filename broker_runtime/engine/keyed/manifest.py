@@ -64,6 +64,7 @@ class TableSize(Struct):
     keys: int = 0
     size: int = 0  # bytes
     clock: Clock = ""
+    note: bytes = b""  # a pickle of what belongs to no key
 
 
 class Manifest(Struct):

@@ -100,14 +100,18 @@ class Store:
             yield {key: record for key, record in current if record and key != MARKER}
 
     def timers_before(self, end: bytes) -> list[bytes]:
-        """Some of a table's timers, and none only if there are none. The caller must remove or renew them."""
+        """The first few of a table's timers, and none only if there are none. The caller must remove or renew them."""
         table, due = end[:5], set[bytes]()
         heap = self._timers[table]
         while not due:
             some = [heapq.heappop(heap) for _ in range(CHUNK_ENTRIES) if heap and heap[0] < end]
-            if self._disk and (start := self._swept.get(table, table)) < end:
-                some += (chunk := self._disk.chunk(start, end))
-                self._swept[table] = next(reversed(chunk)) + b"\0" if chunk else end
+            stop = some[-1] + b"\0" if len(some) == CHUNK_ENTRIES else end
+            if self._disk and (start := self._swept.get(table, table)) < stop:
+                chunk = self._disk.chunk(start, stop)
+                self._swept[table] = stop = next(reversed(chunk)) + b"\0" if chunk else stop
+                while some and some[-1] >= stop:  # the disk may have earlier ones
+                    heapq.heappush(heap, some.pop())
+                some += chunk
             if not some:
                 break
             due.update(filter(self.get, some))

@@ -1,56 +1,33 @@
 """One KeyedState in a run. Its keys in use are objects, which a flush turns into records."""
 
-import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NoReturn
-from weakref import ref
+from operator import itemgetter
+from typing import Any
 
 from broker_runtime.api.keyed import ABSENT, Entries
 from broker_runtime.data.codec.keys import place_of
 from broker_runtime.data.dead_letters import summary
 from broker_runtime.engine.keyed import records
 from broker_runtime.engine.keyed.holding import can_change, still_held
-from broker_runtime.engine.keyed.log import Log
-from broker_runtime.engine.keyed.manifest import ALL_KEYS, Changes, Share, TableSize
+from broker_runtime.engine.keyed.manifest import ALL_KEYS, Manifest
 from broker_runtime.engine.keyed.records import dump_entry, load_entry, spelling, stamp_of, timer_of
-from broker_runtime.engine.keyed.store import Store, size_of
-from broker_runtime.errors import RunError
+from broker_runtime.engine.keyed.stored import BATCH_BYTES, BATCH_ENTRIES, Common, Stored
 
 KEY_OVERHEAD = 200  # bytes for a key in use, beside its value
 SWELLING = 4  # objects take about so many times the room of their pickle
-BATCH_ENTRIES, BATCH_BYTES = 4096, 1 << 20
 
 
-class Journal(dict[bytes, bytes]):
-    """The records as they were at a savepoint, of the keys that have been written since."""
-
-
-@dataclass
-class Common:
-    """To the tables of one replica."""
-
-    store: Store
-    share: Share
-    fields: tuple[str, ...]
-    room: int  # bytes, for one table's keys in use
-    log: Log | None = None
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    failure: RunError | None = None  # which stands even if the brick has caught it
-
-
-class Table(Entries):
-    def __init__(self, name: str, common: Common, stamp: Callable[[], bytes]) -> None:
-        super().__init__()
-        self.name, self.prefix, self.stored = name, records.table_prefix(name), TableSize()
-        self._common, self._lock, self._stamp = common, common.lock, stamp
+class Table(Entries, Stored):
+    def __init__(self, name: str, common: Common, stamp: Callable[[], bytes], is_timed: bool = False) -> None:
+        Entries.__init__(self)
+        Stored.__init__(self, name, records.table_prefix(name), common)
+        self._stamp, self._is_timed = stamp, is_timed
         self._owns_all = common.share == ALL_KEYS
         self._visited: dict[Any, Any] = {}  # by iterating, which is no use of a key, but may change its value
         self._found: dict[Any, tuple[bytes, bytes]] = {}  # the stored key and the record
         self._new = 0  # touched keys that have no record
         self._until_weighing = 0  # keys
-        self._journal: Callable[[], Journal | None] = lambda: None
 
     def fetch(self, key: Any, default: Callable[[], Any] | None = None) -> Any:
         with self._lock:
@@ -73,9 +50,13 @@ class Table(Entries):
             if (value := self.fetch(key)) is ABSENT:
                 return ABSENT
             del self.touched[key]
+            if key not in self._found and not self.stored.keys:
+                self._new -= 1
+                return value
             stored_key, record = self._found.pop(key) if key in self._found else self._look_up(key)
             self._new -= not record
-            self._write([(stored_key, record, b"")])
+            if record:
+                self._write([(stored_key, record, b"")])
             return value
 
     def count(self) -> int:
@@ -110,28 +91,21 @@ class Table(Entries):
                 self.flush()
             self._until_weighing = min(count, self._common.room // (KEY_OVERHEAD + SWELLING * size) // 16, 1024)
 
-    def savepoint(self) -> Journal:
-        self._journal = lambda: None
-        self.flush()
-        self._journal = ref(journal := Journal())  # kept up for as long as the savepoint is
-        return journal
-
-    def undo(self, journal: Journal) -> None:
-        with self._lock:
-            self.drop_touched()
-            self._write([(key, self._common.store.get(key), record) for key, record in journal.items()])
-
     def seed(self, entries: dict[Any, Any]) -> None:
         self.touched, self._new = entries, len(entries)
 
     def drop_touched(self) -> None:
         self.touched, self._visited, self._found, self._new = {}, {}, {}, 0
 
-    def recount(self) -> None:
-        self.stored.keys = self.stored.size = 0
-        for chunk in self._common.store.scan(self.prefix):
-            self.stored.keys += len(chunk)
-            self.stored.size += size_of(chunk)
+    def take_over(self, manifests: list[Manifest], moved: bool) -> None:
+        super().take_over(manifests, moved)
+        clock, before = self.stored.clock, manifests[0].tables[self.name].clock
+        if before != clock:
+            self.stored.clock = clock or before  # so that the old timers go
+            for key in map(itemgetter(0), self.items()):  # a value that is held here would stay in use
+                self.fetch(key)
+            self.flush()
+            self.stored.clock = clock
 
     def take_expired(self, before: bytes) -> list[tuple[Any, Any]] | None:
         """Remove some of the keys whose stamp is earlier. None once there are no more."""
@@ -158,8 +132,10 @@ class Table(Entries):
             self.weigh()
         if self._visited and key in self._visited:
             self.touched[key] = self._visited.pop(key)
-        if key in self.touched or (self._owns_all and not self.stored.keys and key.__class__ in (str, int)):
+        if key in self.touched:
             return b""
+        if not self.stored.keys and (self._is_timed or (self._owns_all and key.__class__ in (str, int))):
+            return b""  # it is sure to be a good key
         found = self._found[key] = self._found.get(key) or self._look_up(key)
         return found[1]
 
@@ -180,7 +156,7 @@ class Table(Entries):
 
     def _place(self, key: Any) -> int:
         if isinstance(key, tuple) and key:
-            fields = len(self._common.fields)
+            fields = 1 if self._is_timed else len(self._common.fields)
             return place_of(key[:fields] if fields > 1 else key[0])
         return place_of(key)
 
@@ -231,27 +207,6 @@ class Table(Entries):
                     batch, size = [], 0
         self._write(batch)
 
-    def _write(self, batch: list[tuple[bytes, bytes, bytes]]) -> None:
-        """Each is a stored key, its record and its new record."""
-        before = {key: record for key, record, _ in batch if record}
-        after = {key: record for key, _, record in batch if record}
-        if not (before or after):
-            return
-        if (journal := self._journal()) is not None:
-            journal.update({key: record for key, record, _ in batch if key not in journal})
-        self.stored.keys += len(after) - len(before)
-        self.stored.size += size_of(after) - size_of(before)
-        changes = dict.fromkeys(before, b"") | after if len(after) < len(batch) else after
-        if self.stored.clock:
-            changes = changes | _timers(before, b"") | _timers(after, b"1")
-        size = size_of(changes)
-        try:
-            self._common.store.write(changes, size, has_timers=bool(self.stored.clock))
-            if self._common.log:
-                self._common.log.add(changes, size)
-        except RunError as error:
-            self._fail(str(error))
-
     def _dumped(self, key: Any, value: Any) -> bytes:
         try:
             return dump_entry(key, value)
@@ -266,11 +221,3 @@ class Table(Entries):
                 f"A saved value of {self.name} does not fit the code ({error}). Keep a renamed class under its old "
                 "name too; or drop this component's state with --forget."
             )
-
-    def _fail(self, message: str) -> NoReturn:
-        self._common.failure = RunError(message)
-        raise self._common.failure from None
-
-
-def _timers(entries: Changes, mark: bytes) -> Changes:
-    return {timer_of(key, stamp): mark for key, record in entries.items() if (stamp := stamp_of(record))}

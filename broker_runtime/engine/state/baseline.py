@@ -157,7 +157,7 @@ class Baseline:
 
     def _keyed(self, value: Any, place: Place) -> Node:
         """Its entries are saved apart. What its functions close over is plain state."""
-        node = self._opened(value, place, (ATTRIBUTES,), hidden={"entries"})
+        node = self._opened(value, place, (ATTRIBUTES,), hidden={"entries", *_transient_of(type(value))})
         if place.late:
             node.watch = Watch(lambda: "is a KeyedState in a module that `setup` has not imported", is_state=True)
         return node

@@ -24,6 +24,7 @@ _MOVED = {
     "schema": "data.schema",
     "times": "data.times",
 }
+_READY_MADE_STATES = ("Panes", "Sessions", "Session", "Sides", "Held", "Waiting")  # for their `migrate_state`
 _NEVER_REOPENED = (dict, list, set, tuple, SimpleNamespace, FunctionType, MethodType, type)
 
 Slot = tuple[Any, Form, str]  # an owner, how it holds a value, and under which key
@@ -105,6 +106,10 @@ class _Finder(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _Attributes:
+    """Stands for an object whose class is gone."""
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, reopened: dict[str, Any]) -> None:
         super().__init__(io.BytesIO(data))
@@ -113,6 +118,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == f"{_RUNTIME}state.pickling":
             return self._reopened.__getitem__ if name == "_lookup" else self._refilled
+        if module.startswith(f"{_RUNTIME}library.") and name in _READY_MADE_STATES:
+            return _Attributes
         if module.startswith("cloudpickle") and name == "subimport":  # a module that a lambda uses
             return lambda used: importlib.import_module(_present_name(used))
         return super().find_class(_present_name(module), name)

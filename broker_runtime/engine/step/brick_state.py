@@ -15,7 +15,7 @@ from broker_runtime.errors import RunError
 
 if TYPE_CHECKING:
     from broker_runtime.engine.keyed.keyspace import Keyspace
-    from broker_runtime.engine.keyed.table import Journal
+    from broker_runtime.engine.keyed.stored import Journal
 
 WORK_PATIENCE = 600.0  # seconds for which a checkpoint waits for the brick's own threads
 GUARD_SHARE = 0.02  # of the time may go to savepoints before any has proved needed
@@ -69,13 +69,16 @@ class BrickState:
         )
         self._tracker = StateTracker(subject)
         self.keyed = _keyspace(self._tracker.keyed(), tracking)
-        self._keyed_names = self.keyed.names if self.keyed else []
         self._files = open_files()
         self._next_check = self._next_guard = 0.0
 
     def names(self) -> list[str]:
         """Of the state that depends on the packets, which random generators and caches do not."""
         return self._tracker.names() + self._keyed_names
+
+    @property
+    def _keyed_names(self) -> list[str]:
+        return self.keyed.names if self.keyed else []
 
     @property
     def remade(self) -> str:

@@ -22,9 +22,9 @@ def test_a_timed_join_equals_a_direct_one_and_holds_only_what_can_still_match(st
         bench.feed(sides[side][-1], port=side).watermark(2 * number - 6)
         assert all(result["at"] >= watermark - bench.brick.watermark_lag for result in bench.results[sent:])
         watermark = 2 * number - 6
-        assert bench.brick.state.waiting <= 6
+        assert bench.held[1] <= 6
         if number % 7 == 0:
-            bench.crash()
+            bench.crash(number % 4 + 1)
     expected = []
     for left in sides["left"]:
         partners = [it["right"] for it in sides["right"] if it["k"] == left["k"] and abs(it["at"] - left["at"]) <= 4]

@@ -20,22 +20,22 @@ ALL |= {"n": "count", "values": "count(v)", "list": "list(v)"}
 
 @st.composite
 def arrivals(draw):
-    """Events at distinct times, each delayed by less than the lateness, and each perhaps followed by a crash."""
+    """Events at distinct times, each delayed by less than the lateness, and each perhaps followed by a restart."""
     times = draw(st.lists(st.integers(-40, 80), unique=True, max_size=30))
     events = [{"at": at, "k": draw(st.sampled_from("ab")), "v": draw(st.none() | st.integers(-9, 9))} for at in times]
     delays = {at: draw(st.integers(0, LATENESS)) for at in times}
     events.sort(key=lambda event: event["at"] + delays[event["at"]])
-    return [(event, draw(st.integers(0, 9)) == 0) for event in events]
+    return [(event, max(0, draw(st.integers(-20, 4)))) for event in events]
 
 
 def stream_through(bench, arriving):
     latest = -math.inf
-    for event, crash in arriving:
+    for event, replicas in arriving:
         latest = max(latest, event["at"])
         bench.feed(event).watermark(latest - LATENESS)
         assert all(result["end"] <= latest - LATENESS for result in bench.results)
-        if crash:
-            bench.crash()
+        if replicas:
+            bench.crash(replicas)
     early = len(bench.results)
     results = bench.finish()
     assert all(result["end"] > latest - LATENESS for result in results[early:]), "a window closed later than it could"
@@ -65,7 +65,7 @@ def test_tumbling_and_sliding_windows_equal_a_direct_computation(arriving, size,
                 windows[event["k"], start].append(event)
     expected = [directly(key, start, start + size, events) for (key, start), events in sorted(windows.items())]
     assert stream_through(bench, arriving) == expected
-    assert bench.brick.state.panes == {}
+    assert bench.held == (0, 0)
 
 
 @given(arrivals(), st.integers(1, 12))
@@ -79,7 +79,7 @@ def test_sessions_equal_a_direct_computation(arriving, gap):
     bench = Bench("session-window", key="k", time="at", gap=gap, aggregates=ALL)
     expected = [directly(events[0]["k"], events[0]["at"], events[-1]["at"] + gap, events) for events in sessions]
     assert stream_through(bench, arriving) == expected
-    assert (bench.brick.state.by_key, bench.brick.state.due) == ({}, [])
+    assert bench.held == (0, 0)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_packet_for_a_closed_window_is_late(name, length):
 def test_saved_windows_are_refused_under_other_options():
     bench = Bench("tumbling-window", time="at", size="1m").feed({"at": 1})
     bench.crash(size=60)
-    with pytest.raises(RunError, match=r"other options .*size=60.*--fresh"):
+    with pytest.raises(RunError, match=r"other options .*size=60.*--forget"):
         bench.crash(size="5m")
 
 
