@@ -151,6 +151,7 @@ class Connection(Struct, frozen=True, kw_only=True):
     target_port: str = DEFAULT_PORT
     grouping: Grouping | None = None  # None shuffles too, but refuses to split a brick's state
     fields: tuple[str, ...] = ()
+    nan_is_null: bool = False  # in those, as it is to a ready-made brick
     first: bool = False
     back_edge: bool = False  # closes a loop
 

@@ -16,7 +16,8 @@ DURATIONS = ("size", "slide", "offset", "gap", "within", "expire_after")
 
 Name = Annotated[str, Meta(min_length=1)]
 Key = Annotated[Name | list[Name], Meta(description="The field or fields that group packets; dots reach into records.")]
-Held = Annotated[int, Meta(ge=1, description="The most packets that may wait for a partner in one replica.")]
+Count = Annotated[int, Meta(ge=1)]
+HELD = Meta(description="The most packets that may wait for a partner in one replica.")
 Formula = Annotated[
     str,
     Meta(
@@ -102,7 +103,7 @@ class JoinOptions(Settings, kw_only=True, frozen=True):
         Literal["inner", "left", "outer"], Meta(description="Which packets are passed on even without a partner.")
     ] = "inner"
     within: Annotated[Duration | None, Meta(description="How far apart in event time partners may be.")] = None
-    max_held: Held | None = None
+    max_held: Annotated[Count | None, HELD] = None
 
     def __post_init__(self) -> None:
         if not self.key or len(names(self.right_key or self.key)) != len(names(self.key)):
@@ -133,7 +134,7 @@ class CollatorOptions(Settings, kw_only=True, frozen=True):
     fields: Annotated[
         dict[Name, Name], Meta(description='The fields of a result, such as {"price": "model.value"}.')
     ] = {}
-    max_held: Held = 1_000_000
+    max_held: Annotated[Count, HELD] = 1_000_000
 
     def __post_init__(self) -> None:
         if self.into and self.fields:

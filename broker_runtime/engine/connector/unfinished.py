@@ -78,7 +78,7 @@ def dealt(unfinished: list[Unfinished], blueprint: Blueprint, reshared: set[str]
 def _regrouped(each: Unfinished, way: Connection, replicas: int, turn: int) -> Iterator[tuple[int, Unfinished]]:
     if way.grouping == "fields":
         rows = Parcel(each.body, each.count, each.columnar, each.port).encoded()
-        *keyed, keyless = Partitioner(way.fields, replicas).indices(rows)
+        *keyed, keyless = Partitioner(way.fields, replicas, way.nan_is_null).indices(rows)
         for replica, indices in enumerate([sorted(keyed[0] + keyless), *keyed[1:]]):
             body = b"".join(join([rows[index] for index in indices]))
             yield from [(replica, replace(each, body=body, count=len(indices), columnar=False))] if indices else ()

@@ -24,7 +24,7 @@ class Route:
         }
         self.fed = self.lanes[:1] if connection.grouping == "global" else self.lanes
         keyed = connection.grouping == "fields" and len(link_names) > 1
-        self.partitioner = Partitioner(connection.fields, len(link_names)) if keyed else None
+        self.partitioner = Partitioner(connection.fields, len(link_names), connection.nan_is_null) if keyed else None
 
     @property
     def demand(self) -> int:

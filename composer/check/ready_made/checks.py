@@ -154,6 +154,7 @@ class ReadyDraft:
     def _group(self, link: Link) -> None:
         if (key := self._key(link)) is not None and link.connection.grouping is None:
             link.connection = replace(link.connection, grouping="fields" if key else "global", fields=tuple(key))
+        link.connection = replace(link.connection, nan_is_null=bool(key))
 
     def _check_grouping(self, link: Link) -> None:
         key, connection = self._key(link), link.connection

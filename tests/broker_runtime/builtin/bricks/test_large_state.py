@@ -95,3 +95,14 @@ def test_a_checkpoint_does_not_save_all_of_one_busy_key_again(name, options):
             before = sum(map(len, bench.files.values()))
             sizes.append(sum(map(len, bench.checkpoint().files.values())) - before)
     assert sizes[-1] < 3 * sizes[0]  # and not 8 times
+
+
+def test_nan_and_null_are_one_key_however_many_replicas_there_are(project):
+    project.write("rows.py", "def process():\n    yield from ({'k': k, 'at': 1} for k in (None, float('nan'), 0.0))")
+    components = {
+        "rows": {"brick": "rows.py", "event_time": "at"},
+        "count": {"brick": "tumbling-window", "options": {"key": "k", "size": 10}, "replicas": 3},
+        "out": {"sink": "jsonl", "path": "out.jsonl"},
+    }
+    project.compose("run", project.solution(components, ["rows -> count -> out"]))
+    assert {(row["k"], row["count"]) for row in project.jsonl("out.jsonl")} == {(None, 2), (0, 1)}
