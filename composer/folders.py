@@ -22,6 +22,7 @@ RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.23", "or
 # Beside those, for a brick that has a KeyedState. It has no wheel for later Pythons, and only large state needs it.
 KEYED_REQUIREMENTS = ("rocksdict>=0.3.29; python_version < '3.15'",)
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
+REMOTE_STATE_REQUIREMENTS = ("s3fs>=2024.12", "aiobotocore>=2.16")  # from which a write can have a condition
 
 
 def home_of(file: Path) -> Path:
@@ -29,19 +30,26 @@ def home_of(file: Path) -> Path:
     return file.resolve().parent / ".composer" / in_profile(file.name)
 
 
-def letters_folder(file: Path) -> Path:
+def chosen_folder(file: Path, state: str) -> Path | None:
+    """The folder that a solution's `state` names, if it names one."""
+    return None if not state or "://" in state else (file.absolute().parent / Path(state).expanduser()).resolve()
+
+
+def letters_folder(file: Path, state: str) -> Path:
+    if chosen := chosen_folder(file, state):
+        return chosen / FOLDER
     folder = file.absolute().parent / FOLDER
     return folder / in_profile(file.name) if profile() else folder
 
 
-def letters_of(file: Path, component: str) -> Path:
+def letters_of(file: Path, component: str, state: str) -> Path:
     """Where the solution in `file` has that component's dead letters."""
-    return LetterFiles(letters_folder(file), in_profile(file.name)).of(component)
+    return LetterFiles(letters_folder(file, state), in_profile(file.name)).of(component)
 
 
-def results_folder(file: Path) -> Path:
+def results_folder(file: Path, state: str) -> Path:
     """What its bricks with `cache` have kept."""
-    return home_of(file) / "cache"
+    return (chosen_folder(file, state) or home_of(file)) / "cache"
 
 
 def models_folder(file: Path) -> Path:

@@ -34,8 +34,8 @@ def book_recipes(book: BookPlan, out: Path, labels: Mapping[str, str]) -> dict[s
 
 
 def _keeper(book: BookPlan, out: Path, labels: Mapping[str, str]) -> ImageRecipe:
-    parts = [part for plan in book.plans.values() for part in plan.parts.values()]
-    connector = connector_recipe(parts, out / "build" / KEEPER, {**standard_labels(book.name, CONNECTOR), **labels})
+    plans = list(book.plans.values())
+    connector = connector_recipe(plans, out / "build" / KEEPER, {**standard_labels(book.name, CONNECTOR), **labels})
     needs = list(connector.runtime_requirements)
     needs += _SCHEDULE_REQUIREMENTS if any(it.timetable for it in book.applications) else ()
     needs += kafka.REQUIREMENTS if book.programme.topics else ()

@@ -19,6 +19,7 @@ from composer.check.book_plan import BookPlan
 from composer.check.mounts import has_variable, is_awaited, no_such_file, on_host
 from composer.check.plan import Plan
 from composer.errors import InvalidSolution, UsageError
+from composer.folders import chosen_folder
 from composer.spec.books import punch
 from composer.spec.books.reading import read_book
 from composer.spec.document import read_document, shown
@@ -176,9 +177,9 @@ def _completed(book: BookPlan, application: Application) -> Application:
     return replace(
         application,
         endless=plan.blueprint.endless,
-        dead_letters=os.path.relpath(_dead_letters(book, application.name), book.root),
+        dead_letters=_dead_letters(book, application.name),
         fingerprint=digest.hexdigest()[:16],
-        variables=sorted({name for node in nodes for name, _ in node.variables}),
+        variables=sorted({name for _, name, _ in plan.blueprint.variables}),
         outputs=[_output(book, plan, mount) for node in nodes for mount in node.mounts if mount.writable],
     )
 
@@ -192,8 +193,11 @@ def _output(book: BookPlan, plan: Plan, mount: Mount) -> File:
     return source, mount.rest
 
 
-def _dead_letters(book: BookPlan, name: str) -> Path:
+def _dead_letters(book: BookPlan, name: str) -> str:
     """A run replaces its components' letters, so solutions of one folder that share a name are kept apart."""
     plan = book.plans[name]
+    if state := plan.blueprint.state:
+        chosen = chosen_folder(plan.file, state)
+        return os.path.relpath(chosen / FOLDER, book.root) if chosen else f"{state}/{FOLDER}"
     names = Counter(part for other in book.plans.values() if other.root == plan.root for part in other.parts)
-    return plan.root / FOLDER / (name if any(names[part] > 1 for part in plan.parts) else "")
+    return os.path.relpath(plan.root / FOLDER / (name if any(names[it] > 1 for it in plan.parts) else ""), book.root)

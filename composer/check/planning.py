@@ -14,6 +14,7 @@ from composer.check.plugins import check_plugin
 from composer.check.ready_made import check_ready_made, with_ready_made
 from composer.check.runnable import check_runnable
 from composer.check.serving import check_serving
+from composer.check.state import check_state
 from composer.check.streams import check_streams
 from composer.check.wiring import check_names, wire
 from composer.errors import InvalidSolution
@@ -40,6 +41,8 @@ def plan_of(solution: Solution) -> Plan:
         nodes=[draft.node for draft in drafts.values()],
         connections=[link.connection for link in links],
         metrics_port=solution.metrics_port,
+        state=solution.state,
+        storage=solution.storage,
     )
     parts = {name: draft.part for name, draft in drafts.items()}
     return Plan(
@@ -82,5 +85,6 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     check_serving(solution, drafts, links, report)
     check_streams(drafts, report)
     check_incremental(drafts, report)
+    check_state(solution, drafts, report)
     lend_files(drafts)
     return drafts, links, report

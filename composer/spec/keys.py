@@ -198,6 +198,10 @@ class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     name: Annotated[Text | None, about("Names the images; by default the name of the folder.")] = None
     description: Annotated[str, about("For the reader.")] = ""
     metrics_port: Annotated[Annotated[int, Meta(ge=1, le=65535)] | None, about("Serves Prometheus metrics.")] = None
+    state: Annotated[
+        Text | None, about('Where checkpoints, dead letters and history lie: a folder, or "s3://bucket/prefix".')
+    ] = None
+    storage: Annotated[dict[str, Any], about("For an s3:// state, options such as key, secret and endpoint_url.")] = {}
     components: Annotated[dict[str, Any], Meta(min_length=1), about("Bricks, brokers and sinks by name.")]
     connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
     kubernetes: Annotated[KubernetesKeys, about("How it is placed and run on a cluster.")] = KubernetesKeys()

@@ -41,6 +41,8 @@ class Solution:
     defaults: SharedKeys = field(default_factory=SharedKeys)
     metrics_port: int | None = None
     kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)
+    state: str = ""
+    storage: dict[str, Any] = field(default_factory=dict)
     has_profiles: bool = False
     local: bool = False  # it will run on this machine alone, so its bricks may use the packages that Composer has
     unbuildable: str = ""  # why it cannot run as containers

@@ -9,6 +9,7 @@ from broker_runtime.builtin.sql.address import dialect_of
 from broker_runtime.builtin.sql.schema_file import tables_in
 from composer.errors import UsageError
 from composer.folders import letters_of
+from composer.spec.frontends import state_named_in
 from composer.studio import mapping_table, storage
 from composer.studio.changes import Change, changed
 from composer.studio.checking import Checked, check, model_of
@@ -72,7 +73,8 @@ class PageCalls:
         return list(tables_in(self._beside(schema), dialect_of(url)))
 
     def letters(self, component: str) -> list[dict[str, str]]:
-        return first_letters(self._project.file(str(letters_of(self._file, component))))
+        file = letters_of(self._file, component, state_named_in(self._file))
+        return first_letters(self._project.file(str(file)))
 
     def start(self, order: JobRequest) -> None:
         with self._writing:

@@ -14,7 +14,7 @@ from broker_runtime.errors import RunError
 from composer.books.status import book_status
 from composer.errors import UsageError
 from composer.spec.books import book_file
-from composer.workflows.status import stalled, state_of, stored_status, totals
+from composer.workflows.status import stalled, state_of, stored_status
 
 SHOWN_LETTERS = 50
 SHOWN_SAMPLES = 5
@@ -30,7 +30,7 @@ def run_of(file: Path) -> dict[str, Any] | None:
         return None
     waits = stalled(status)
     components = {}
-    for name, total in totals(status).items():
+    for name, total in status.totals.items():
         members = {member: it for member, it in status.members.items() if it.component == name}
         components[name] = total | {
             "backlog": sum(it.beat.backlog for it in members.values()),

@@ -13,9 +13,8 @@ from composer.build.images.recipe import baked_mounts
 from composer.check.mounts import has_variable, on_host
 from composer.check.plan import Plan
 from composer.deploy.description.bundle import PRIVATE, describe_bundle
-from composer.deploy.description.service import Config, Data, Deployment, Secret, Stored
+from composer.deploy.description.service import Config, Data, Deployment, Scratch, Secret, Stored
 from composer.deploy.docker import compose
-from composer.deploy.variables import variables_in
 from composer.errors import UsageError
 from composer.generated import listed_files, sync_folder
 from composer.spec.books import refuse_books
@@ -92,13 +91,13 @@ def _named_by(root: Path, mount: Mount) -> list[Path]:
 def _placeholders(deployment: Deployment) -> dict[str, bytes]:
     """Docker would make a missing folder as root, and not every way to copy keeps an empty one."""
     folders = [it.folder for it in deployment.mounted(Stored)] + [it.folder for it in deployment.mounted(Secret)]
+    folders += [it.folder for it in deployment.mounted(Scratch) if it.folder]
     folders += [on_host(it.root, it.source) for it in deployment.mounted(Data) if it.writable and "${" not in it.source]
     return {os.path.relpath(folder / ".keep", deployment.root): b"" for folder in folders}
 
 
 def _next_steps(plan: Plan, pushed: bool) -> Iterator[str]:
-    variables = variables_in([[node.settings, node.env] for node in plan.blueprint.nodes])
-    if needed := [name for name, required in variables.items() if required]:
+    if needed := sorted({name for _, name, default in plan.blueprint.variables if default is None}):
         yield f"# set {', '.join(needed)} in the shell or in .env"
     yield from [] if pushed else [f"docker load -i {IMAGES}"]
     yield "docker compose up"

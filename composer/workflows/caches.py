@@ -10,6 +10,7 @@ from composer.build.images import cache
 from composer.build.images.progress import size_text
 from composer.errors import UsageError
 from composer.folders import cache_folder, results_folder
+from composer.spec.frontends import state_named_in
 
 
 def show_builds() -> str:
@@ -29,7 +30,7 @@ def show_results(file: Path) -> str:
     for component, results, size, used in holdings:
         edition, latest = "earlier" if component == latest else "latest", component
         rows.append([component, edition, f"{results:,}", size_text(size), f"{datetime.fromtimestamp(used):%F %R}"])
-    return "\n".join([str(results_folder(file)), *aligned(rows, numbers={2, 3})])
+    return "\n".join([str(_folder(file)), *aligned(rows, numbers={2, 3})])
 
 
 def prune_results(file: Path, days: float, component: str | None) -> str:
@@ -38,15 +39,19 @@ def prune_results(file: Path, days: float, component: str | None) -> str:
         raise UsageError(f"{quoted(component)} has no kept results.{suggestion(component, known, 'These have:')}")
     if not known:
         return show_results(file)
-    with closing(Store(results_folder(file))) as store:
+    with closing(Store(_folder(file))) as store:
         removed = store.prune(days, component)
     return f"Removed {removed:,} result{'s' * (removed != 1)}."
 
 
 def _holdings(file: Path) -> list[Holding]:
-    if not (results_folder(file) / FILE).exists():
-        if not file.is_file():
-            raise UsageError(f"There is no solution file {file}.")
+    if not (_folder(file) / FILE).exists():
         return []
-    with closing(Store(results_folder(file))) as store:
+    with closing(Store(_folder(file))) as store:
         return store.holdings()
+
+
+def _folder(file: Path) -> Path:
+    if not file.is_file():
+        raise UsageError(f"There is no solution file {file}.")
+    return results_folder(file, state_named_in(file))

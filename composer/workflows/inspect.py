@@ -20,7 +20,7 @@ from composer.check.planning import examine, load
 from composer.errors import ComposerError, InvalidSolution, Mistake, UsageError
 from composer.spec.document import shown
 from composer.spec.model import Solution
-from composer.workflows.variables import environment_for, names_in
+from composer.workflows.variables import environment_for
 
 LONGEST_LINE = 400
 
@@ -100,7 +100,7 @@ def _printable(line: str) -> str:
 
 
 def _preview(broker: Draft, root: Path, rows: int) -> Preview:
-    variables = environment_for(root, names_in([broker.node]))
+    variables = environment_for(root, {name for name, _ in broker.node.variables})
     answer = subprocess.run(
         [interpreter_for(broker.part), "-P", "-m", Preview.__module__],
         input=msgspec.json.encode(PreviewRequest(broker.node, str(root), rows)),

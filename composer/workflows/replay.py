@@ -11,7 +11,7 @@ from broker_runtime.errors import RunError
 from composer.check.plan import Plan
 from composer.deploy.dead_letters import settle_claims
 from composer.errors import UsageError
-from composer.folders import letters_of
+from composer.folders import chosen_folder, letters_of
 from composer.workflows.run import run
 from composer.workflows.settings import RunSettings
 
@@ -19,7 +19,7 @@ from composer.workflows.settings import RunSettings
 def replay(plan: Plan) -> int:
     settle_claims(plan.root)
     try:
-        letters = {node.name: read_dead_letters(letters_of(plan.file, node.name)) for node in plan.blueprint.nodes}
+        letters = {name: read_dead_letters(letters_of(plan.file, name, plan.blueprint.state)) for name in plan.parts}
     except RunError as error:
         raise UsageError(str(error)) from None
     fed = {name for name, own in letters.items() if any(letter.port for letter in own)}
@@ -37,7 +37,7 @@ def replay(plan: Plan) -> int:
 
 
 def _obstacles(plan: Plan, fed: set[str]) -> list[str]:
-    store = Store(plan.home / "state")
+    store = Store(chosen_folder(plan.file, plan.blueprint.state) or plan.home / "state")
     last_run, checkpoint = store.load(Run), store.load(Checkpoint)
     if not (last_run.verdict and checkpoint.publish and last_run.published == checkpoint.number):
         return ["the last run neither finished nor was stopped cleanly"]

@@ -1,5 +1,6 @@
 """What a run is doing, or how it ended, in words."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable
@@ -45,17 +46,6 @@ def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool
     return exit_status
 
 
-def totals(status: Status) -> dict[str, dict[str, int]]:
-    """By component: received, sent and set_aside."""
-    found: dict[str, dict[str, int]] = {}
-    for member in status.members.values():
-        aside = status.set_aside.get(member.component, 0)
-        total = found.setdefault(member.component, {"received": 0, "sent": 0, "set_aside": aside})
-        total["received"] += member.beat.counts.received
-        total["sent"] += member.beat.counts.sent
-    return found
-
-
 def state_of(status: Status) -> str:
     if status.verdict:
         return status.verdict.outcome
@@ -73,7 +63,7 @@ def stalled(status: Status) -> dict[str, int]:
 def progress_line(status: Status) -> str:
     if waiting := [name for name, member in status.members.items() if not member.ready]:
         return f"Waiting for {', '.join(waiting)} to set up."
-    counts = ", ".join(f"{name} {max(total.values()):,}" for name, total in list(totals(status).items())[:8])
+    counts = ", ".join(f"{name} {max(total.values()):,}" for name, total in list(status.totals.items())[:8])
     unpublished = "" if status.endless else " Nothing is published until the run ends."
     return " ".join([f"So far: {counts}.{unpublished}", *_stall_notes(status)])
 
@@ -112,7 +102,7 @@ def status_table(status: Status) -> str:
 
 
 def status_json(status: Status) -> str:
-    extras = {"state": state_of(status), "stalled": stalled(status), "components": totals(status)}
+    extras = {"state": state_of(status), "stalled": stalled(status), "components": status.totals}
     return msgspec.json.format(msgspec.json.encode(extras | msgspec.to_builtins(status))).decode()
 
 
@@ -129,6 +119,7 @@ def _stall_notes(status: Status) -> list[str]:
     outages = {name: it.beat.outage for name, it in status.members.items() if it.beat.outage and not status.verdict}
     stalls = {name: seconds for name, seconds in stalled(status).items() if name not in outages}
     return [
+        *([f"The connector waits for its store: {status.outage}."] if status.outage else []),
         *(f"{name} waits for its server: {outage.cause}." for name, outage in outages.items()),
         *(f"{name} is stalled: it has been on one packet for {seconds} s." for name, seconds in stalls.items()),
     ]
@@ -154,8 +145,14 @@ def _watermark(seconds: float | None) -> str:
 
 
 def _count_rows(status: Status) -> list[list[str]]:
-    rows = [[name, *(f"{count:,}" for count in total.values())] for name, total in totals(status).items()]
+    rows = [[name, *(f"{count:,}" for count in total.values())] for name, total in status.totals.items()]
     return [["component", "received", "sent", "set aside"], *rows]
+
+
+def _letters(plan: Plan, component: str) -> str:
+    if plan.blueprint.state_is_remote:
+        return f"`compose letters {plan.file.name} {component}`"
+    return os.path.relpath(letters_of(plan.file, component, plan.blueprint.state), plan.root)
 
 
 def _ending(status: Status, plan: Plan) -> list[str]:
@@ -164,8 +161,7 @@ def _ending(status: Status, plan: Plan) -> list[str]:
     if outcome in ("failed", "refused"):
         return [f"The run {'failed' if outcome == 'failed' else 'did not start'}. {status.verdict.message}"]
     lines = [
-        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see "
-        f"{letters_of(plan.file, name).relative_to(plan.root)}"
+        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see {_letters(plan, name)}"
         for name, count in status.set_aside.items()
     ]
     if outcome == "finished":

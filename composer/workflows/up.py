@@ -32,7 +32,7 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
     subject, env_file = job.subject, [f"--env-file={chosen}"] if (chosen := chosen_env_file()) else []
     command = [*compose_program(), *env_file, "--file", str(job.out / compose.FILE), "up"]
     if isinstance(subject, Plan):
-        take_from_env_file(subject.root, names_in(subject.blueprint.nodes))  # Compose looks only beside its own file
+        take_from_env_file(subject.root, names_in(subject.blueprint))  # Compose looks only beside its own file
     else:
         refuse_to_start(subject)
     deployment = _take_over(job, load(job))

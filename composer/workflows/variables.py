@@ -2,17 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
-from broker_runtime.data.blueprint import Node
+from broker_runtime.data.blueprint import Blueprint
 from composer.check.plan import Plan
 from composer.errors import UsageError
 from composer.selection import env_file_in
 
 
-def names_in(nodes: Iterable[Node]) -> set[str]:
-    return {name for node in nodes for name, _ in node.variables}
+def names_in(blueprint: Blueprint) -> set[str]:
+    return {name for _, name, _ in blueprint.variables}
 
 
 def environment_for(folder: Path, names: set[str]) -> dict[str, str]:
@@ -33,11 +32,8 @@ def take_from_env_file(folder: Path, names: set[str]) -> None:
 
 
 def require_variables(plan: Plan) -> None:
-    take_from_env_file(plan.root, names_in(plan.blueprint.nodes))
-    required = [
-        (node.name, name) for node in plan.blueprint.nodes for name, default in node.variables if default is None
-    ]
-    refuse_unset(plan.file, required)
+    take_from_env_file(plan.root, names_in(plan.blueprint))
+    refuse_unset(plan.file, [(user, name) for user, name, default in plan.blueprint.variables if default is None])
 
 
 def refuse_unset(file: Path, required: list[tuple[str, str]]) -> None:

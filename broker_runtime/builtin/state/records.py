@@ -68,7 +68,6 @@ class BucketRecords:
             with suppress(Unmet):
                 self._put(stored.files, head.etag if head else "")
         self._taken()
-        threading.Thread(target=self._keep_renewing, daemon=True).start()
         return True
 
     def read(self, name: str) -> bytes | None:
@@ -85,10 +84,12 @@ class BucketRecords:
         return self._objects.get(name)
 
     def write_note(self, name: str, data: bytes) -> None:
-        if name == STATUS:
-            self._status = data
-        else:
+        if name != STATUS:
             self._objects.put(name, data)
+            return
+        is_first, self._status = not self._status, data
+        if is_first:
+            threading.Thread(target=self._keep_renewing, daemon=True).start()
 
     def flush(self) -> None:
         with self._showing:
@@ -133,8 +134,6 @@ class BucketRecords:
         return None
 
     def _keep_renewing(self) -> None:
-        while not self._status:
-            time.sleep(0.1)
         while True:
             with suppress(RunError):  # whatever has to be stored reports it
                 self.flush()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Mount, Node
+from broker_runtime.data.blueprint import CHOSEN_STATE, CONNECTOR, GRPC_PORT, Mount, Node
 from broker_runtime.engine.placement import Placement
 from broker_runtime.system import variables
 from broker_runtime.system.process import ENVIRONMENT
@@ -78,7 +78,7 @@ def recipes(
         found[name] = ImageRecipe(
             part, context, labelled(name), runtime_requirements=needs, code=code, baked=baked, volumes=volumes
         )
-    found[CONNECTOR] = connector_recipe(list(plan.parts.values()), folder / CONNECTOR, labelled(CONNECTOR))
+    found[CONNECTOR] = connector_recipe([plan], folder / CONNECTOR, labelled(CONNECTOR))
     return found
 
 
@@ -88,9 +88,11 @@ def standard_labels(solution: str, component: str, version: str = "1") -> dict[s
     return {f"{_LABEL}.{key}": value for key, value in standard.items()}
 
 
-def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]) -> ImageRecipe:
+def connector_recipe(plans: list[Plan], context: Path, labels: Mapping[str, str]) -> ImageRecipe:
     """It takes the base that most components have, so that no other needs fetching."""
-    choices = [(part.base_image, part.python) for part in parts]
+    choices = [(part.base_image, part.python) for plan in plans for part in plan.parts.values()]
+    remote = folders.REMOTE_STATE_REQUIREMENTS if any(plan.blueprint.state_is_remote for plan in plans) else ()
+    chosen = (CHOSEN_STATE[1:],) if any(folders.chosen_folder(it.file, it.blueprint.state) for it in plans) else ()
     base_image, python = max(choices, key=choices.count, default=("", ""))
     return ImageRecipe(
         Part(CONNECTOR, base_image=base_image, python=python),
@@ -98,8 +100,8 @@ def connector_recipe(parts: list[Part], context: Path, labels: Mapping[str, str]
         labels,
         command=(PYTHON, "-m", "broker_runtime.engine.connector"),
         workdir=RUNTIME,
-        runtime_requirements=(*folders.RUNTIME_REQUIREMENTS, *folders.CONNECTOR_REQUIREMENTS),
-        volumes=(Placement().state[1:], Placement().dead_letters[1:]),
+        runtime_requirements=(*folders.RUNTIME_REQUIREMENTS, *folders.CONNECTOR_REQUIREMENTS, *remote),
+        volumes=(Placement().state[1:], Placement().dead_letters[1:], *chosen),
     )
 
 

@@ -9,7 +9,17 @@ from composer.build.images.layout import COMPONENT, PYTHON
 from composer.check.plan import Plan
 from composer.deploy.description import describe
 from composer.deploy.description.links import is_link_target
-from composer.deploy.description.service import Config, Data, Deployment, Secret, Service, Stored, Volume, revision_of
+from composer.deploy.description.service import (
+    Config,
+    Data,
+    Deployment,
+    Scratch,
+    Secret,
+    Service,
+    Stored,
+    Volume,
+    revision_of,
+)
 from composer.deploy.description.solution import KEYS
 from composer.deploy.keys import MEMBER_NAME
 
@@ -49,5 +59,7 @@ def _within(volume: Volume, out: Path) -> Volume:
             return replace(volume, folder=out / PRIVATE / "keys" / "member")
         case Stored():
             return replace(volume, folder=out / FOLDER if volume.name == FOLDER else out / PRIVATE / volume.name)
+        case Scratch(folder=Path() as folder):
+            return replace(volume, folder=out / PRIVATE / "scratch" / volume.name / folder.name)
         case _:
             return volume

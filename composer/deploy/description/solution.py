@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from broker_runtime.data.blueprint import CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
+from broker_runtime.data.blueprint import CHOSEN_STATE, CONNECTOR, GRPC_PORT, Blueprint, Node, Resources, dump_blueprint
 from broker_runtime.engine.connector.attendant import RESTARTS
 from broker_runtime.engine.placement import Placement
 from broker_runtime.serving.endpoint.paths import TOKEN_FILE
@@ -36,7 +36,7 @@ from composer.deploy.description.service import (
 from composer.deploy.keys import FILES, ensure_keys
 from composer.deploy.token import ensure_token, needs_token
 from composer.deploy.variables import variables_in
-from composer.folders import letters_folder, results_folder
+from composer.folders import chosen_folder, letters_folder, results_folder
 from composer.generated import NOTICE
 from composer.selection import env_file_in, in_profile
 
@@ -44,6 +44,14 @@ BLUEPRINT = "blueprint.json"
 KEYS = "/composer/keys"
 SCRATCH = "/composer/scratch"
 PLACES = Placement()
+_AWS = (
+    "ACCESS_KEY_ID",
+    "SECRET_ACCESS_KEY",
+    "SESSION_TOKEN",
+    "DEFAULT_REGION",
+    "ENDPOINT_URL",
+    "EC2_METADATA_DISABLED",
+)
 
 
 def describe_solution(
@@ -93,6 +101,12 @@ def env_files(folder: Path) -> list[Path]:
     return [file.resolve() for file in found if not file.is_dir()]
 
 
+def state_variables(blueprint: Blueprint) -> dict[str, bool]:
+    """With no key in `storage`, AWS's library goes by its own variables, as it does in a local run."""
+    implied = _AWS if blueprint.state_is_remote and "key" not in blueprint.storage else ()
+    return {f"AWS_{name}": False for name in implied} | variables_in([blueprint.state, blueprint.storage])
+
+
 def blueprint_config(content: bytes) -> Config:
     return Config("blueprint", PLACES.blueprint, content, BLUEPRINT)
 
@@ -110,8 +124,6 @@ class _Solution:
         self._revision = revision_of(self._everyones)
 
     def connector(self) -> Service:
-        state = Stored("state", PLACES.state, self._plan.home / "state")
-        letters = Stored("dead-letters", PLACES.dead_letters, letters_folder(self._plan.file))
         metrics = self._blueprint.metrics_port
         return Service(
             name=self._hosts[CONNECTOR],
@@ -121,7 +133,8 @@ class _Solution:
             environment=replace(
                 self._placement(CONNECTOR), solution=literal(in_profile(self._plan.file.name))
             ).environment(),
-            volumes=(*self._everyones, state, letters),
+            variables=state_variables(self._blueprint),
+            volumes=(*self._everyones, *self._state()),
             listens=GRPC_PORT,
             ports=(metrics,) if metrics else (),
             endless=self._blueprint.endless,
@@ -182,6 +195,15 @@ class _Solution:
             evictable=self._evictable,
         )
 
+    def _state(self) -> tuple[Volume, ...]:
+        """With state in an object store, nothing here outlasts the connector's pod."""
+        file, state, local = self._plan.file, self._blueprint.state, self._plan.home / "state"
+        letters = Stored("dead-letters", PLACES.dead_letters, letters_folder(file, state))
+        if not state:
+            return Stored("state", PLACES.state, local), letters
+        status, chosen = Scratch("status", PLACES.state, local), chosen_folder(file, state)
+        return (status, Stored("state", CHOSEN_STATE, chosen), letters) if chosen else (status,)
+
     def _scratch(self, node: Node) -> tuple[Scratch, ...]:
         """Where a brick's next process finds which packet killed the last."""
         takes_packets = node.kind == "brick" and self._blueprint.inputs(node.name)
@@ -203,7 +225,8 @@ class _Solution:
         )
 
     def _cache(self, node: Node) -> tuple[Stored, ...]:
-        return (Stored("cache", PLACES.cache, results_folder(self._plan.file)),) if node.cache else ()
+        folder = results_folder(self._plan.file, self._blueprint.state)
+        return (Stored("cache", PLACES.cache, folder),) if node.cache else ()
 
 
 def _plain_env(node: Node, needed: Mapping[str, bool]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """A solution as processes on this machine, joined by Unix sockets in a private folder."""
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from broker_runtime.engine.placement import PREFIX, Placement
 from broker_runtime.system.process import ENVIRONMENT
 from broker_runtime.system.variables import references
 from composer.check.environments import interpreter_for
-from composer.check.plan import Plan
+from composer.check.plan import Part, Plan
 from composer.deploy.console import stdout_sinks
 from composer.errors import UsageError
+from composer.folders import CONNECTOR_REQUIREMENTS, REMOTE_STATE_REQUIREMENTS
 
 # A solution may refer to these, but they are no secret, and any process may need them.
 EVERYONES = {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR", "TZ", "USER"}
@@ -38,7 +38,7 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
             )
     shared = replace(shared, connector=f"unix:{sockets / CONNECTOR}", scratch=str(sockets), sockets=str(sockets))
     connector = replace(shared, listen=shared.connector)
-    command = [sys.executable, "-P", "-m", "broker_runtime.engine.connector"]
+    command = [connectors_python(plan.blueprint), "-P", "-m", "broker_runtime.engine.connector"]
     found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
     printers = stdout_sinks(plan.blueprint)
     for node in plan.blueprint.nodes:
@@ -50,14 +50,17 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
     return found
 
 
-def variables_of(node: Node) -> dict[str, str | None]:
-    return dict(node.variables)
+def connectors_python(blueprint: Blueprint) -> str:
+    needs = (*CONNECTOR_REQUIREMENTS, *REMOTE_STATE_REQUIREMENTS) if blueprint.state_is_remote else ()
+    return str(interpreter_for(Part(CONNECTOR, requirements=needs)))
 
 
 def _environment(blueprint: Blueprint, node: Node | None, placement: Placement) -> dict[str, str]:
     borrowed = [mount.source for _, mount in blueprint.borrowed_by(node)] if node else []
-    own = (variables_of(node) if node else {}) | dict(references(borrowed))
-    others = {name for each in blueprint.nodes for name in variables_of(each)} - own.keys() - EVERYONES
+    own = dict(node.variables if node else references([blueprint.state, blueprint.storage])) | dict(
+        references(borrowed)
+    )
+    others = {name for _, name, _ in blueprint.variables} - own.keys() - EVERYONES
     placing = {PREFIX + name.upper() for name in Placement.__struct_fields__}
     inherited = {name: value for name, value in os.environ.items() if name not in others | placing}
     # Some variables count only if they are there when Python starts. The member fills in the rest itself.

@@ -33,6 +33,11 @@ def load(path: Path, text: str | None = None) -> Solution:
     return read_solution(path, document)
 
 
+def state_named_in(path: Path) -> str:
+    """Without running a driver, which names none."""
+    return "" if path.suffix == ".py" else load(path).state
+
+
 def _solution_file(path: Path) -> Path:
     if path.is_dir():
         found = [file for suffix in SUFFIXES if (file := path / f"solution{suffix}").is_file()]

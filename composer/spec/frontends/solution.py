@@ -31,6 +31,9 @@ def read_solution(file: Path, document: Document) -> Solution:
         name = f"{name}-{profile()}"
     solution = Solution(file, name, at, defaults=keys, metrics_port=keys.metrics_port, mistakes=mistakes)
     solution.has_profiles, solution.kubernetes = bool(keys.profiles), keys.kubernetes
+    solution.state, solution.storage = (keys.state or "").rstrip("/") or keys.state or "", keys.storage
+    if keys.state and profile() and "state" not in keys.profiles.get(profile(), {}):
+        solution.state += f"-{profile()}"
     solution.lost_links = not keys.connections and bool(mistakes)
 
     for name, given in keys.components.items():

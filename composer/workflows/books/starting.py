@@ -38,7 +38,7 @@ def refuse_to_start(book: BookPlan) -> None:
     required = [(owner.name, name) for owner in owners for name, needed in variables_in(owner).items() if needed]
     refuse_unset(book.file, required)
     for plan in book.plans.values():
-        take_from_env_file(book.root, names_in(plan.blueprint.nodes))
+        take_from_env_file(book.root, names_in(plan.blueprint))
         require_variables(plan)
 
 

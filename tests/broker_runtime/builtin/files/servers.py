@@ -46,20 +46,29 @@ def seaweedfs(program, folder):
 
 @contextmanager
 def relay(port, to):
+    """Its connections end with it."""
+    callers = []
+
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
+            callers.append(self.request)
             with suppress(OSError), socket.create_connection(("127.0.0.1", to)) as server:
                 other = {self.request: server, server: self.request}
                 while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
                     other[ready].sendall(data)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Handler) as server:
-        server.daemon_threads, server.block_on_close = True, False
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads, block_on_close, allow_reuse_address = True, False, True
+
+    with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield
         finally:
             server.shutdown()
+            for caller in callers:
+                with suppress(OSError):
+                    caller.shutdown(socket.SHUT_RDWR)
 
 
 def _listens(port):
