@@ -1,9 +1,11 @@
 """What the plain RPC needs of the component that it serves."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, runtime_checkable
 
 from broker_runtime.api.types import Type
+
+OnEnd = Callable[[Callable[[], None]], object]  # takes what to call once the RPC is over, however it has ended
 
 
 class Backend(Protocol):
@@ -22,3 +24,10 @@ class Backend(Protocol):
 
     def pull(self) -> Iterator[Any]:
         """A fresh pass over a source's records. A generator is closed when its caller goes away."""
+
+
+@runtime_checkable
+class Following(Protocol):
+    """A backend that can give each result as it comes, and stop working for a caller who has left."""
+
+    def follow(self, packet: Any, streams: bool, on_end: OnEnd) -> Iterator[tuple[str, Any]]: ...

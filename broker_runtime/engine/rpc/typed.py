@@ -1,7 +1,7 @@
 """The methods of a component's own service."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote
@@ -11,7 +11,7 @@ import grpc
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.rpc import layout
-from broker_runtime.engine.rpc.backend import Backend
+from broker_runtime.engine.rpc.backend import Backend, Following
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
 
@@ -63,7 +63,7 @@ class TypedService:
         return grpc.unary_unary_rpc_method_handler(unary, *coding)
 
     def _process(self, request: Any, reply_class: Any, context: grpc.ServicerContext) -> Any:
-        results = self._call(request, context)
+        results = list(self._call(request, context, streams=False))
         if len(results) == 1:
             [(port, packet)] = results
             context.set_trailing_metadata(((PORT_KEY, quote(port)),))
@@ -74,7 +74,7 @@ class TypedService:
         raise RpcStatus(code, f"The brick gave {len(results)} results. Call {layout.PROCESS_ALL} to get any number.")
 
     def _process_all(self, request: Any, reply_class: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-        for port, packet in self._call(request, context):
+        for port, packet in self._call(request, context, streams=True):
             reply = reply_class(port=port)
             self._written(reply.packet, packet)
             yield reply
@@ -105,10 +105,13 @@ class TypedService:
                 self._cursor_failure = error
                 raise
 
-    def _call(self, request: Any, context: grpc.ServicerContext) -> list[tuple[str, Any]]:
+    def _call(self, request: Any, context: grpc.ServicerContext, streams: bool) -> Iterable[tuple[str, Any]]:
         port = unquote(dict(context.invocation_metadata()).get(PORT_KEY, DEFAULT_PORT))
         try:
-            return self._backend.call(read_packet(request, self._backend.takes), port)
+            packet = read_packet(request, self._backend.takes)
+            if isinstance(self._backend, Following):
+                return self._backend.follow(packet, streams, context.add_callback)
+            return self._backend.call(packet, port)
         except ValueError as error:
             raise RpcStatus(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from broker_runtime.engine.step.requests import Turns
 from broker_runtime.engine.step.work import Outcome, Work
 
 # Results that wait for an earlier packet's, and calls that wait for their key. Past these, no new packet is begun.
@@ -15,11 +16,14 @@ HELD_BYTES = 256 << 20
 class Backlog:
     """A packet is waiting, then open (ready, held back by its key, or in a call), then finished, and then gone."""
 
-    def __init__(self, ordered: bool, keys_of: Callable[[Work], frozenset[object]] | None) -> None:
+    def __init__(
+        self, ordered: bool, keys_of: Callable[[Work], frozenset[object]] | None, by_request: bool = False
+    ) -> None:
+        self.turns = Turns() if ordered and by_request else None
         self.accepted = 0
         self.unfinished = 0
         self.waiting: deque[Work] = deque()
-        self._ordered = ordered
+        self._ordered = ordered and not by_request
         self._keys_of = keys_of
         self._open: dict[int, Work] = {}  # by place
         self._ready: list[int] = []  # a heap of places
@@ -47,7 +51,7 @@ class Backlog:
     @property
     def has_turn(self) -> bool:
         """Whether `take_next` has something."""
-        return self._next in self._finished if self._ordered else bool(self._finished)
+        return self._next_to_leave() in self._finished
 
     @property
     def head_is_next(self) -> bool:
@@ -84,6 +88,8 @@ class Backlog:
     def finish(self, outcome: Outcome) -> None:
         self._finished[outcome.place] = outcome
         self._held_bytes += outcome.size
+        if self.turns:
+            self.turns.finish(range(outcome.place, outcome.place + outcome.packets))
 
     def skip(self, count: int) -> None:
         """The first packets that waited are gone, by a way of their own."""
@@ -92,8 +98,9 @@ class Backlog:
 
     def take_next(self) -> Outcome | None:
         """An outcome whose turn has come."""
-        place = self._next if self._ordered else next(iter(self._finished), -1)
-        if outcome := self._finished.pop(place, None):
+        if outcome := self._finished.pop(self._next_to_leave(), None):
+            if self.turns:
+                self.turns.due.popleft()
             self._held_bytes -= outcome.size
             self.skip(outcome.packets)
         return outcome
@@ -103,6 +110,15 @@ class Backlog:
         pieces = [piece for work in (*self._open.values(), *self.waiting) for piece in _unbroken(work)]
         everything: list[Work | Outcome] = [*pieces, *self._finished.values()]
         return iter(sorted(everything, key=lambda each: each.place))
+
+    def is_first(self, work: Work) -> bool:
+        """Whether its results could leave now."""
+        if self.turns:
+            return self.turns.is_first(work.place, work.place) and not self.turns.due
+        return not self._ordered or work.place == self._next
+
+    def _next_to_leave(self) -> int:
+        return self._next if self._ordered else next(iter(self.turns.due if self.turns else self._finished), -1)
 
     def _pass_keys_on(self, work: Work, again: list[Work]) -> list[Work]:
         """Returns those that may be first now."""

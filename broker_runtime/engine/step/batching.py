@@ -3,6 +3,7 @@
 from collections import deque
 
 from broker_runtime.data.blueprint import Node
+from broker_runtime.data.codec.loads import NO_REQUEST
 from broker_runtime.engine.step.work import Work
 
 # With `batch_size` and no `batch_wait`, a batch waits while packets keep coming: so many seconds for the next, and in
@@ -53,6 +54,8 @@ class Batcher:
     def _share(self, work: Work, owner: tuple[str, int], room: int) -> int:
         """How many of its first packets may go into a batch of `owner`'s."""
         most = min(room, work.count)
+        if self._aligned and owner == (work.parcel.port, True) and min(work.tags, default=NO_REQUEST)[0]:
+            return most
         looked_at = range(most if work.parcel.tags else 1)
         return next((index for index in looked_at if self._owner(work, work.start + index) != owner), most)
 

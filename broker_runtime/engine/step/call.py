@@ -15,12 +15,15 @@ class Call:
         "held_bytes",
         "holds",
         "inside",
+        "is_task",
         "letters",
         "open",
+        "passed",
         "results",
         "savepoint",
         "spilled",
         "spills",
+        "streams",
         "tag",
         "touched",
     )
@@ -36,7 +39,10 @@ class Call:
         self.results: list[Result] = []
         self.letters: list[DeadLetter] = []  # that the brick itself has made
         self.held_bytes = 0
-        self.spilled = 0  # results that have left because there were too many to hold
+        self.spilled = 0  # results that have left because there were too many to hold, or for a stream
+        self.streams = False  # its caller reads each result as it is given
+        self.passed = 0  # of those, the ones that the step's own thread has sent on
+        self.is_task = False
 
 
 # The brick's own threads have none, while tasks that a call starts share its own.

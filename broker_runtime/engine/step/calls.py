@@ -1,6 +1,7 @@
 """One call of a brick: from its packets to their outcomes, whether it returns or raises."""
 
 from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from inspect import isasyncgen
 from typing import Any
@@ -15,9 +16,10 @@ from broker_runtime.engine.step.blame import timed_out
 from broker_runtime.engine.step.brick import Brick
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.deadlines import TimedOut
-from broker_runtime.engine.step.emitter import Emitter
+from broker_runtime.engine.step.emitter import LOOK_AGAIN, Emitter
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.requests import Cancelled, Notices
 from broker_runtime.engine.step.results import aligned_entries, batch_results
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, dump_outcome
@@ -37,12 +39,13 @@ class Ended:
 
 
 class Calls:
-    def __init__(self, brick: Brick, setting: Setting, emitter: Emitter) -> None:
+    def __init__(self, brick: Brick, setting: Setting, emitter: Emitter, notices: Notices | None = None) -> None:
         node, cache, self._gets_references = setting.node, setting.cache, setting.gets_references
         shape = self._shape = brick.shape
         self.form = batch_form(shape.packet) if shape.batch else None
         self.reader = Reader(item_of(shape.packet) if shape.batch else shape.packet, node.takes)
         self._brick, self._node, self._emitter, self._cache = brick, node, emitter, cache
+        self._notices = notices
 
     def context_for(self, work: Work, spills: bool) -> Call:
         """What a batch of several callers' packets emits on the side is none of theirs."""
@@ -53,14 +56,40 @@ class Calls:
         return self._returned(work, call, self._brick.instance.caller(work.parcel.port)(self._argument(work)))
 
     async def run_async(self, work: Work, call: Call) -> Ended:
-        self._emitter.enter(call)
+        self._emitter.enter(call).is_task = True
+        if not (self._notices and call.tag[0]):
+            return await self._awaited(work, call)
+        with self._cancellable(call, self._notices):
+            return await self._awaited(work, call)
+
+    def if_cancelled(self, work: Work, error: BaseException | None = None) -> Ended | None:
+        """Nothing becomes of packets whose callers have left, before their call or with this `error` in it."""
+        is_cancellation = error is None or type(error).__name__ in (Cancelled.__name__, "CancelledError")
+        if self._notices and self._notices.cancelled and is_cancellation and self._notices.are_cancelled(work.tags):
+            return Ended([Outcome(place, 1) for place in work.places[work.start : work.stop]])
+        return None
+
+    @contextmanager
+    def _cancellable(self, call: Call, notices: Notices) -> Iterator[None]:
+        notices.cancellers[call] = call.tag[0], self._brick.instance.loop.canceller()
+        try:
+            yield
+        finally:
+            notices.cancellers.pop(call, None)
+
+    async def _awaited(self, work: Work, call: Call) -> Ended:
+        import asyncio  # slow to import, and only an async brick has it already
+
         result = self._brick.instance.caller(work.parcel.port, awaited=False)(self._argument(work))
         if not isasyncgen(result):
             return self._returned(work, call, await result)
         if self._shape.aligned:
             return self._returned(work, call, iter([batch async for batch in result]))
-        async for each in result:
-            self._deliver(each)
+        async with aclosing(result):
+            async for each in result:
+                self._deliver(each)
+                while self._emitter.is_ahead(call):
+                    await asyncio.sleep(LOOK_AGAIN)
         return self._returned(work, call, None)
 
     def raised(self, work: Work, call: Call, error: BaseException) -> Ended:
@@ -119,6 +148,7 @@ class Calls:
         if self._shape.aligned and (self._cache or work.parcel.tag(work.start)[0] or _has_failures(result)):
             ended = self._by_position(work, call, result)
         else:
+            call.streams = call.streams and (call.spilled > 0 or isinstance(result, Iterator))
             self._deliver(result)
             tags = [call.tag, *work.tags[1:]] if work.parcel.tags else ()
             ended = Ended([Outcome(work.place, work.count, call.results, call.letters, tags)])
@@ -130,6 +160,9 @@ class Calls:
 
     def _by_position(self, work: Work, call: Call, result: Any) -> Ended:
         ended, (entries, port) = Ended(), aligned_entries(result, work.count)
+        is_plain = not (self._cache or call.results or call.letters or isinstance(entries[0], Exception))
+        if is_plain and work.parcel.tags and (alike := self._emitter.packed_alike(entries, port)):
+            return Ended([Outcome(work.place, work.count, alike, (), work.tags, one_each=True)])
         for index, entry in enumerate(entries):
             if isinstance(entry, Exception):
                 ended.failed.append((index, entry))

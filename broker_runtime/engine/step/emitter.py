@@ -19,6 +19,7 @@ from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_let
 from broker_runtime.engine.step.call import CURRENT, Call, current_call
 from broker_runtime.engine.step.output import Output, Result, encoder
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.requests import Cancelled
 from broker_runtime.engine.step.results import addressed, batch_results
 from broker_runtime.engine.step.work import Outcome
 from broker_runtime.system.wording import did_you_mean
@@ -26,6 +27,8 @@ from broker_runtime.system.wording import did_you_mean
 HELD_BYTES = 16 << 20
 UNSPILLED_BYTES = 256 << 20
 LOOSE_PACKETS = 10_000
+STREAMED_AHEAD = 64  # results that a call may be ahead of the step's own thread
+LOOK_AGAIN = 0.002
 
 # What becomes of a loose packet, which belongs to no call:
 #   idle       it queues until `release`, and its thread waits while the queue is long
@@ -59,6 +62,8 @@ class Emitter:
         self._phase: Phase = "idle"
         self._awaited = False
         self._loose: deque[tuple[str, bytes]] = deque()
+        self._streamed: deque[tuple[Call, Result]] = deque()  # by calls on other threads
+        self._notices = output.notices
         self._inline = Call()  # the last on the step's own thread
         self._gate = threading.Lock()
         self.interrupted = False
@@ -132,7 +137,21 @@ class Emitter:
     def pass_on(self, outcome: Outcome) -> None:
         if outcome.aside or outcome.letters_aside:
             self._send(outcome.aside, outcome.letters_aside, [NO_REQUEST])
+        if outcome.one_each:
+            return self._output.send_each(outcome.results, outcome.tags)
         self._send(outcome.results, outcome.letters, outcome.tags or [NO_REQUEST])
+
+    def pass_streams_on(self) -> None:
+        """On the step's own thread."""
+        for _ in range(len(self._streamed)):
+            call, result = self._streamed.popleft()
+            call.tag, call.passed = self._output.send(self._connected([result]), call.tag, last=False), call.passed + 1
+
+    def is_ahead(self, call: Call) -> bool:
+        """Whether a call that runs beside others should wait for its stream to be read."""
+        if not (call.streams and self._notices) or call.spills:
+            return False
+        return call.tag[0] in self._notices.behind or call.spilled - call.passed > STREAMED_AHEAD
 
     def deliver(self, result: Any) -> None:
         for value, port in addressed(result):
@@ -164,6 +183,16 @@ class Emitter:
 
     def packed(self, value: Any, port: str) -> list[Result]:
         return [(port, pack(value, self._output.encoder))] if self._leads_on(port, value) else []
+
+    def packed_alike(self, values: list[Any], port: str) -> list[Result] | None:
+        """None unless each is one plain packet of one class."""
+        if len(set(map(type, values))) > 1 or port != DEFAULT_PORT or not self.goes_straight(values[0]):
+            return None
+        try:
+            packets = list(map(self._output.encoder(values[0].__class__), values))
+        except Exception:
+            return None
+        return None if max(map(len, packets)) > PACKET_LIMIT else [(port, packet) for packet in packets]
 
     def set_aside(self, payload: Any, cause: str, port: str | None = None) -> None:
         letter, call = dead_letter(self._component, payload, cause, port=port), current_call()
@@ -220,10 +249,25 @@ class Emitter:
     def _hold(self, call: Call, port: str, item: bytes | Load) -> None:
         size = item.size if isinstance(item, Load) else len(item) + 100
         call.touched = True
+        if self._notices and call.tag[0] in self._notices.cancelled:
+            raise Cancelled
+        if call.streams:
+            return self._stream(call, (port, item))
         if call.results and call.held_bytes + size > (HELD_BYTES if call.spills else UNSPILLED_BYTES):
             self._spill(call)
         call.results.append((port, item))
         call.held_bytes += size
+
+    def _stream(self, call: Call, result: Result) -> None:
+        if call.spills:
+            call.results.append(result)
+            self._spill(call)
+            return self._output.flush()
+        call.spilled += 1
+        self._streamed.append((call, result))
+        self._output.wake()
+        while not call.is_task and self.is_ahead(call):
+            time.sleep(LOOK_AGAIN)
 
     def _spill(self, call: Call) -> None:
         if not call.spills:

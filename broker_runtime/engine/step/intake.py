@@ -34,6 +34,11 @@ class Intake:
         if missed.count and not (self._calls.form and missed.columnar) and not self._calls.has_references(missed):
             read, misfits = self._emitter.fitting(missed, self._calls.reader)
         places: Sequence[int] = self._backlog.accept(parcel.count - len(misfits))
+        if turns := self._backlog.turns:
+            unfit = {
+                at for nth, at in enumerate(it for it in range(parcel.count) if it not in cached) if nth in misfits
+            }
+            turns.note(places, [tag for at, tag in enumerate(parcel.tags) if at not in unfit])
         if cached:
             places = self._finish_cached(parcel, cached, misfits, iter(places))
         if places:

@@ -9,6 +9,7 @@ from broker_runtime.data.codec.large import Piece
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.codec.packets import decode, encoder_for
 from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.engine.step.requests import Notices
 
 Result = tuple[str, bytes | Load]  # a port, with an encoded packet or table
 
@@ -25,6 +26,7 @@ class Buffer(Protocol):
 class Output(ABC):
     ports: Collection[str] | None = None  # those that are connected; None takes a packet from any port
     takes_tables = False
+    notices: Notices | None = None  # only on a request's path
 
     @abstractmethod
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
@@ -33,6 +35,22 @@ class Output(ABC):
     @abstractmethod
     def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
         """`tags` are those of the packets that have failed."""
+
+    def send_each(self, results: Sequence[Result], tags: Sequence[Tag]) -> None:
+        """One result for each of these packets, all for one port."""
+        for result, tag in zip(results, tags, strict=True):
+            self.send([result], tag)
+
+    def asks_for_state(self, urgently: bool) -> bool:
+        """Whether it wants `learn_of_state`: now; or else about once a second, as no checkpoint will look."""
+        return False
+
+    def learn_of_state(self, keeps_state: bool) -> None:  # noqa: B027
+        pass
+
+    def messages_sent(self) -> dict[str, int]:
+        """By way, those that no link carries, and that a checkpoint must also wait for."""
+        return {}
 
     def buffer(self) -> Buffer | None:
         """None where every packet must pass through `send`."""

@@ -24,6 +24,8 @@ from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.shape import shape_of
 from broker_runtime.errors import RunError
 
+LOOKING_SHARE = 0.02  # of the time
+
 
 class SavedBrick(msgspec.Struct, omit_defaults=True):
     state: bytes = b""
@@ -46,6 +48,7 @@ class Step:
             self.brick.set_up()
         self.scheduler = Scheduler(self.brick, setting, emitter, output)
         self._halted = self._cache_was_checked = False
+        self._look_again_at = 0.0
         self._saved_early: tuple[list[str], SavedBrick] | None = None  # when it halted, with calls under way
 
     @property
@@ -73,6 +76,7 @@ class Step:
         with self._emitter.calling():
             self.scheduler.advance(closing)
         self._emitter.release()
+        self.look_for_state(urgently=True)
         if self.brick.state:
             self.brick.state.check_now_and_then()
             if (cache := self._setting.cache) and cache.has_stored and not self._cache_was_checked:
@@ -107,6 +111,13 @@ class Step:
 
     def keeps_state(self) -> bool:
         return bool(self.brick.state and self.brick.state.names())
+
+    def look_for_state(self, urgently: bool = False) -> None:
+        """In place of a checkpoint, where the output asks for it."""
+        if self._output.asks_for_state(urgently) and (urgently or self._setting.now() >= self._look_again_at):
+            began = self._setting.now()
+            self._output.learn_of_state(self.keeps_state())
+            self._look_again_at = began + (self._setting.now() - began) / LOOKING_SHARE
 
     def stream(self) -> None:
         """From now on, what is emitted outside a call is sent at once, and needs no `release`."""

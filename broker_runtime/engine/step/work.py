@@ -76,6 +76,7 @@ class Outcome:
     tags: Sequence[Tag] = ()  # the results are the first one's
     aside: Sequence[Result] = ()  # results that are no request's
     letters_aside: Sequence[DeadLetter] = ()
+    one_each: bool = False  # the results are the tags' in turn
 
     @property
     def tag(self) -> Tag:
