@@ -82,6 +82,8 @@ class Folder:
 
 class Store:
     def __init__(self, place: Path | Backend, within: str = "") -> None:
+        if isinstance(place, Path):
+            place.mkdir(parents=True, exist_ok=True)
         self.backend = Folder(place) if isinstance(place, Path) else place
         self._prefix = f"{within}/" if within else ""
 
