@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from broker_runtime.system.owners import owner
 from broker_runtime.system.secrets import SHORTEST_SECRET, Mask, masked, secrets_in
 from broker_runtime.system.variables import references
 
@@ -90,5 +91,5 @@ class _Formatter(logging.Formatter):
         message = fit_to_show(super().format(record))
         level = record.levelname.lower()
         if self.as_json:
-            return json_line(self.member, level, message)
+            return json_line(owner() or self.member, level, message)
         return message if record.levelno <= logging.INFO else f"{level}: {message}"

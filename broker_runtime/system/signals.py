@@ -36,6 +36,13 @@ def heeding_stops(handler: Handler) -> Iterator[None]:
             signal.signal(number, earlier)
 
 
+def raise_in(thread: threading.Thread, error: type[BaseException]) -> None:
+    """As soon as it is back in Python. Unlike a signal to the main thread, this ends no wait."""
+    import ctypes  # slow to import, and seldom needed
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(error))
+
+
 @cache
 def _start_nudging() -> None:
     arrivals, bell = os.pipe()

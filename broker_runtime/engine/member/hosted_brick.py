@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from broker_runtime.engine.cache.results import Results
     from broker_runtime.engine.keyed.keyspace import Keyspace
 
-GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # outlives `start_over`
+GUARDED_STATE = "COMPOSER_GUARDED_STATE"  # with the component's name after it; outlives `start_over`
 SWEEP_EVERY = 0.1  # seconds, where keys expire by the clock
 
 
@@ -45,7 +45,7 @@ class HostedBrick(Role):
         self, assignment: Assignment, outlets: Outlets, output: Output | None = None, blame: Blame | None = None
     ) -> None:
         super().__init__(assignment, outlets)
-        guarded = None if self.GUARDS_ALL else os.environ.get(GUARDED_STATE, "").split()
+        guarded = None if self.GUARDS_ALL else os.environ.get(f"{GUARDED_STATE}_{self.node.name}", "").split()
         tracking = tracking_of(assignment, guarded) if self.KEEPS_STATE else None
         self._cache = _cache_of(assignment) if self.node.cache else None
         self.step = assignment.step(
@@ -90,8 +90,9 @@ class HostedBrick(Role):
 
     def close(self) -> None:
         self.step.close()
-        with failing_the_run("teardown"):
-            wind_down()
+        if not self.assignment.group:
+            with failing_the_run("teardown"):
+                wind_down()
 
 
 class Processor(HostedBrick, Consumer):
@@ -100,6 +101,8 @@ class Processor(HostedBrick, Consumer):
     def __init__(self, assignment: Assignment, outlets: Outlets) -> None:
         node, scratch = assignment.node, assignment.placement.scratch
         self._blame = Blame(Path(scratch), assignment.member, node.timeout, node.on_error.retries) if scratch else None
+        if self._blame and assignment.group:
+            self._blame.join(assignment.group.company, is_held_up=lambda: outlets.outbox.blocked)
         super().__init__(assignment, outlets, blame=self._blame)
         self._reporter, self._scheduler = outlets.reporter, self.step.scheduler
         self.pace = self._pace(shares_batches=outlets.output.takes_tables or self.step.shape.aligned)
@@ -153,7 +156,7 @@ class Processor(HostedBrick, Consumer):
             self.step.advance(closing)
         except CannotUndo as error:
             logging.info("A batch raised in a brick that keeps state; going back to the last checkpoint to undo it.")
-            start_over(**{GUARDED_STATE: " ".join(error.names)})
+            start_over(**{f"{GUARDED_STATE}_{self.node.name}": " ".join(error.names)})
         self._sweep()
 
     def wait_time(self, closing: bool) -> float:

@@ -2,7 +2,8 @@
 
     joining -> set up -> started -> closing
 
-A dismissal may come in any phase, and interrupts users' code that does not return.
+A dismissal may come in any phase, and interrupts users' code that does not return. The members of a group each go
+through this on a thread of their own, and leave as one.
 """
 
 import logging
@@ -11,7 +12,9 @@ import signal
 import socket
 import threading
 import time
+import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, NoReturn
 
@@ -21,8 +24,9 @@ from broker_runtime.engine.member.session import Session
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Order, Reporter, Start
 from broker_runtime.system.logs import hide, secret_masks
-from broker_runtime.system.process import calm_collector, leave, start_over
-from broker_runtime.system.signals import heed
+from broker_runtime.system.owners import end_lines, work_for
+from broker_runtime.system.process import calm_collector, leave, start_over, wind_down
+from broker_runtime.system.signals import heed, raise_in
 from broker_runtime.system.variables import fill
 
 BEAT_SECONDS = 0.25
@@ -45,13 +49,39 @@ class MemberProcess:
         self.member = make_member(assignment, self._session)
         self._phase: Phase = "joining"
         self._dismissed = threading.Event()
+        self._group, self._thread, self._leaving = assignment.group, threading.main_thread(), threading.Lock()
+        if self._group:
+            self._group.outboxes[assignment.member] = self.member.outbox
 
     def ready(self) -> bool:
         return hasattr(self.member, "role")
 
-    def live(self) -> NoReturn:
+    def live(self, *companions: "MemberProcess") -> NoReturn:
+        """This member keeps the main thread."""
+
+        def stop(*_: object) -> None:
+            for each in (self, *companions):
+                each._ask_to_stop()
+
         signal.signal(signal.SIGUSR1, self._interrupt)
-        heed(self._ask_to_stop, signal.SIGTERM, signal.SIGINT)
+        heed(stop, signal.SIGTERM, signal.SIGINT)
+        for each in companions:
+            each._thread = threading.Thread(target=each._live_beside, name=each._assignment.member, daemon=True)
+            each._thread.start()
+        self._live()
+
+    def _live_beside(self) -> None:
+        try:
+            self._live()
+        except Dismissed:  # it came just as the member began to close
+            self._leave()
+        except BaseException:
+            traceback.print_exc()
+            leave(1)
+
+    def _live(self) -> NoReturn:
+        if self._group:
+            work_for(self._assignment.member)
         self._session.start()
         try:
             self.member.guarded(self._take_part)
@@ -74,7 +104,10 @@ class MemberProcess:
         own = [fill(node.settings, os.environ), env := fill(node.env, os.environ)]
         secrets = secret_masks([node.settings, node.env])
         os.environ.update(env)
-        self.member.set_up()
+        with self._group.setting_up if self._group else nullcontext():
+            self.member.set_up()
+            if self._group:  # later it would hide the files that the others have opened meanwhile
+                calm_collector()
         self._phase = "set up"
         fingerprint = control.digest([*own, self.member.role.fingerprint()])
         self._session.report(control.Ready(fingerprint, secrets, self.member.role.origin()))
@@ -88,14 +121,16 @@ class MemberProcess:
         beating = partial(self._keep_beating, begun)
         threading.Thread(target=self.member.guarded, args=(beating,), name="beat", daemon=True).start()
         self.member.begin(given.order, given.body)
-        calm_collector()
+        if not self._group:
+            calm_collector()
         begun.set()
         return given.order
 
     def _hear(self, order: Order, body: memoryview) -> None:
         if self._dismissed.is_set():
             return
-        if isinstance(order, control.Restart) and self._phase == "started" and not self.member.outlives_generations():
+        is_over = isinstance(order, control.Restart) and self._phase == "started"
+        if is_over and (self._group or not self.member.outlives_generations()):
             start_over()
         if isinstance(order, Start):
             self._phase = "started"
@@ -114,7 +149,7 @@ class MemberProcess:
                 return
             self.member.pulse()
 
-    def _ask_to_stop(self, *_: object) -> None:
+    def _ask_to_stop(self) -> None:
         if self._assignment.placement.evictable:
             leave(128 + signal.SIGTERM)
         threading.Thread(target=self._pass_on_stop, daemon=True).start()
@@ -135,7 +170,11 @@ class MemberProcess:
             telling.start()
             telling.join(ABANDON_AFTER)
         time.sleep(0 if self.member.outbox.blocked else INTERRUPT_AFTER)
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+        if self._thread is threading.main_thread():
+            signal.pthread_kill(self._thread.ident or 0, signal.SIGUSR1)
+        elif self._phase != "closing":
+            raise_in(self._thread, Dismissed)
+            self.member.outbox.shut()  # it raises only once it is back in Python
         time.sleep(ABANDON_AFTER)
         if self._phase != "closing":
             logging.warning("The brick does not return, so `teardown` is not called.")
@@ -153,7 +192,15 @@ class MemberProcess:
         self._leave()
 
     def _leave(self) -> NoReturn:
+        self._leaving.acquire()  # a member that was given up may come here after all
+        if self._group:
+            if self._group.leaving.wait() == 0:
+                self.member.guarded(wind_down)
+                end_lines()
+            self._group.leaving.wait()
         if self._session.joined:
             self._session.report(control.Farewell())
             self._session.hang_up()
+        if self._group:
+            self._group.leaving.wait()
         leave(0)

@@ -14,6 +14,7 @@ from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.keyed.manifest import Manifest
+from broker_runtime.engine.member.group import Group
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.plugins import load_plugin
@@ -38,6 +39,7 @@ class Assignment:
     app: Path
     load_brick: Callable[[], Any] | None = None  # None for a broker, a sink or a service
     descriptors: bytes = b""  # of its typed RPC
+    group: Group | None = None  # where it shares its process
 
     @property
     def member(self) -> str:

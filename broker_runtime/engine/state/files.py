@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from broker_runtime.system.owners import is_anothers, owner
+
 LEISURE = 0.01  # seconds
 
 
@@ -42,17 +44,17 @@ class OpenFiles:
             kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
             for file in (it for it in objects if type(it) in kinds):
                 with suppress(OSError, ValueError, TypeError, AttributeError):
-                    self._files.update([file] if file.fileno() in numbers else [])
+                    self._files.update([file] if file.fileno() in numbers and not is_anothers(file) else [])
 
 
 @cache
-def _of_this_process() -> OpenFiles:
+def _of(member: str) -> OpenFiles:
     return OpenFiles()
 
 
 def open_files() -> OpenFiles:
     """Call this right after `setup`, whose objects the garbage collector later hides."""
-    files = _of_this_process()
+    files = _of(owner())
     files.look_for_new()
     return files
 

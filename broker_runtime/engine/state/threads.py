@@ -20,6 +20,7 @@ from broker_runtime.engine.state.code.source import Function, syntax_of
 from broker_runtime.engine.state.code.users_code import UsersCode
 from broker_runtime.engine.state.forms import QUEUES
 from broker_runtime.engine.state.kinds import lineage
+from broker_runtime.system.owners import owner, owner_of
 from broker_runtime.system.process import RUNNERS_POOL
 
 GLANCE = 0.002  # seconds
@@ -28,6 +29,7 @@ LOCK_PATIENCE = 0.1
 _RUNTIME = f"{Path(__file__).parents[2]}{os.sep}"
 _POOLS = os.path.join("concurrent", "futures", "thread.py")  # noqa: PTH118
 _QUEUES = QUEUES | {"multiprocessing.Queue", "multiprocessing.SimpleQueue"}
+_SWITCHING = threading.RLock()  # the interval is the whole process's
 
 
 class Threads:
@@ -82,6 +84,7 @@ class Threads:
             for lock in locks():
                 if lock.acquire(timeout=LOCK_PATIENCE):  # else it is a signal, or its holder waits for us
                     stack.callback(lock.release)
+            stack.enter_context(_SWITCHING)
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(seconds)
             yield
@@ -89,7 +92,8 @@ class Threads:
     def _others(self) -> Iterator[tuple[threading.Thread, list[FrameType]]]:
         """The user's threads and those of pools, each with its frames from the outermost on."""
         ours = threading.current_thread(), threading.main_thread()
-        threads = [it for it in threading.enumerate() if it not in ours and not _serves_the_runner(it)]
+        members = (it for it in threading.enumerate() if owner_of(it) == owner())
+        threads = [it for it in members if it not in ours and not _serves_the_runner(it)]
         tops, files = sys._current_frames() if threads else {}, self._code().files
         for thread in threads:
             frames = _outermost_first(tops.get(thread.ident or 0))

@@ -9,6 +9,9 @@ from typing import IO
 
 GRACE = 1.5  # seconds for an interrupted call to return
 
+_fatal: dict["Deadlines", tuple[float, IO[str]]] = {}  # a process has one such timer, for all of its bricks
+_arming = threading.Lock()
+
 
 class TimedOut(BaseException):
     """Raised within a call. It is no Exception, so that the brick's own retries do not swallow it."""
@@ -41,10 +44,13 @@ class Deadlines:
         if self._trace is None or 0 <= fatal_at - self._fatal_at < GRACE / 3:
             return
         self._fatal_at = fatal_at
-        if self._running:
-            faulthandler.dump_traceback_later(max(fatal_at - time.monotonic(), 0.1), file=self._trace, exit=True)
-        else:
-            faulthandler.cancel_dump_traceback_later()
+        with _arming:
+            _fatal[self] = fatal_at, self._trace
+            first, trace = min(_fatal.values(), key=lambda each: each[0])
+            if first < math.inf:
+                faulthandler.dump_traceback_later(max(first - time.monotonic(), 0.1), file=trace, exit=True)
+            else:
+                faulthandler.cancel_dump_traceback_later()
 
     def _watch(self) -> None:
         with self._changed:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.deadlines import Deadlines, TimedOut
+from broker_runtime.system.signals import raise_in
 
 if TYPE_CHECKING:
     from broker_runtime.engine.step.loop import Loop
@@ -80,14 +81,12 @@ class Threads:
         return True
 
     def _leave_behind(self, call: Call, thread: threading.Thread, first: Any, done: Callable[[Any], None]) -> None:
-        import ctypes  # slow to import, and seldom needed
-
-        assert self._deadlines and thread.ident
+        assert self._deadlines
         self._left_behind = [each for each in self._left_behind if each.is_alive()]
         # Past the limit the deadline stays, and so ends the process with all of them.
         if len(self._left_behind) < self._most_left_behind and first.acquire(blocking=False):
             self._left_behind.append(thread)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(TimedOut))
+            raise_in(thread, TimedOut)
             self._deadlines.end(call)
             done(TimedOut())
 

@@ -12,6 +12,7 @@ import msgspec
 
 from broker_runtime.api.brick import BrickBase
 from broker_runtime.errors import RunError
+from broker_runtime.system.own_modules import alias_of, is_shared, key_of
 
 CONVENTIONAL_NAMES = ("Brick", "process", "process_batch", "do_brick_processing")
 
@@ -50,16 +51,16 @@ def pick_brick(module: ModuleType, name: str = "") -> Any:
 
 def _import(name: str, folder: Path) -> ModuleType:
     file = folder / f"{name}.py"
-    for loaded in (name, f"{name}_brick"):
+    for loaded in map(key_of, (name, alias_of(name))):
         if getattr(sys.modules.get(loaded), "__file__", None) == str(file):
             return sys.modules[loaded]
-    if not file.is_file() or not (name in sys.modules or name in sys.stdlib_module_names):
+    if not file.is_file() or is_shared(name) or not (name in sys.modules or name in sys.stdlib_module_names):
         return importlib.import_module(name)
     # A brick in select.py or random.py must neither be hidden by the standard module nor hide it.
     sys.path.remove(str(folder))
     sys.path.append(str(folder))
-    spec = importlib.util.spec_from_file_location(f"{name}_brick", file)
+    spec = importlib.util.spec_from_file_location(alias_of(name), file)
     assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[key_of(spec.name)] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

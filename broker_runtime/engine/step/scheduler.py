@@ -8,6 +8,7 @@ import itertools
 import math
 import threading
 from collections import deque
+from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any
 
@@ -176,6 +177,8 @@ class Scheduler:
             blame.begin(call, work.packets)
         if isinstance(executor, Threads | Tasks):
             run: Any = self.calls.run_async if isinstance(executor, Tasks) else self.calls.run
+            if self._setting.node.in_flight == 1 and isinstance(executor, Threads):
+                run = partial(copy_context().run, run)  # as on its own thread, where `setup` may have set a precision
             executor.submit(call, partial(run, work, call), partial(self._ended_elsewhere, work, call))
         else:
             self._call_here(work, call, executor)

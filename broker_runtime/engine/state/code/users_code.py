@@ -14,6 +14,7 @@ from broker_runtime.engine.state.code.caching import Caching
 from broker_runtime.engine.state.code.drawing import Drawing
 from broker_runtime.engine.state.code.source import Source
 from broker_runtime.engine.state.code.writing import TRAINS, Writing
+from broker_runtime.system.owners import owner
 
 
 def users_modules(folder: Path, known: dict[str, bool], package: str = "") -> dict[str, ModuleType]:
@@ -21,13 +22,16 @@ def users_modules(folder: Path, known: dict[str, bool], package: str = "") -> di
     within = os.path.join(folder, "")  # noqa: PTH118 (pathlib would take ten times as long)
     for name in sys.modules.keys() - known.keys():
         known[name] = False
+        if "@" in name:  # one member's copy
+            known[name] = name.partition("@")[2] == owner()
+            continue
         with suppress(AttributeError, KeyError):
             # Asked in the usual way, a lazy module would load.
             file = object.__getattribute__(sys.modules[name], "__file__")
             is_ours = name.partition(".")[0] == "broker_runtime"
             is_inside = file.startswith(within) and "site-packages" not in file.removeprefix(within)
             known[name] = not is_ours and (is_inside or name.partition(".")[0] == package)
-    return {name: sys.modules[name] for name, own in known.items() if own and name in sys.modules}
+    return {name.partition("@")[0]: sys.modules[name] for name, own in known.items() if own and name in sys.modules}
 
 
 class UsersCode:
