@@ -44,6 +44,7 @@ class Findings(Struct, kw_only=True):
     changes: list[str] = []  # the state that `process` is certain to change; there may be more
     hooks: list[str] = []  # those of its hooks that can give packets
     aligned: bool = False
+    unsendable: str = ""  # why nothing of its return annotation could travel
     config: str = ""  # the text of an installed brick's config.yml
 
 

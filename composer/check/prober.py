@@ -14,7 +14,7 @@ import sys
 import traceback
 import typing
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -22,7 +22,10 @@ import msgspec
 
 from broker_runtime.api.brick import BrickBase, output_streams
 from broker_runtime.api.types import ANY, Type
-from broker_runtime.data.schema.annotations import result_type, type_of
+from broker_runtime.data.codec.obstacles import obstacle
+from broker_runtime.data.codec.options import option_as
+from broker_runtime.data.schema.annotations import payloads, result_type, table_kind, type_of
+from broker_runtime.data.schema.hints import hints_of
 from broker_runtime.engine.step.shape import REQUIRED, Option, Shape, host_of, shape_of
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick
@@ -97,6 +100,7 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         changes=[] if host_of(brick) or (question.inlet and "checkpoint" in names) else _changes(brick, shape),
         hooks=[name for name in _HOOKS if _hook(brick, name)],
         aligned=shape.aligned,
+        unsendable=_unsendable(shape),
         config=_installed_config(question),
     )
 
@@ -131,10 +135,16 @@ def _gives(brick: Any, shape: Shape) -> Type:
     hooks = filter(None, (_hook(brick, name) for name in _HOOKS))
     results = [
         (shape.returns, shape.batch),
-        *((typing.get_type_hints(hook).get("return", Any), False) for hook in hooks),
+        *((hints_of(hook).get("return", Any), False) for hook in hooks),
     ]
     types = {result_type(annotation, batch=batch) for annotation, batch in results if annotation is not type(None)}
     return types.pop() if len(types) == 1 else ANY
+
+
+def _unsendable(shape: Shape) -> str:
+    given = payloads(shape.returns, shape.batch)
+    found = ["" if shape.batch and table_kind(it) else obstacle(it, sent=True) for it in given]
+    return found[0] if found and all(found) else ""
 
 
 def _names_used(value: Any, folder: str, seen: set[int]) -> Iterator[str]:
@@ -181,18 +191,10 @@ def _refusal(option: Option, value: Any) -> str:
     if value is None and option.default is None:
         return ""
     try:
-        msgspec.convert(value, annotation, dec_hook=_path)
-    except msgspec.ValidationError as error:
+        option_as(annotation, value, from_text=False)
+    except ValueError as error:
         return str(error)
-    except (TypeError, NotImplementedError):
-        pass  # an annotation that says nothing about plain values
     return ""
-
-
-def _path(annotation: Any, value: Any) -> Any:
-    if not (inspect.isclass(annotation) and issubclass(annotation, PurePath)):
-        raise NotImplementedError
-    return annotation(value)
 
 
 def _exists(module: str) -> bool:

@@ -39,7 +39,7 @@ def answer_all(probes: list[Probe]) -> list[Probed | InstallError]:
     by_environment: dict[object, dict[Path, Probe]] = defaultdict(dict)
     for file, probe in zip(files, probes, strict=True):
         if file not in answers:
-            by_environment[probe.part.python, probe.part.requirements][file] = probe
+            by_environment[probe.part.python, probe.part.requirements, probe.part.active][file] = probe
     if by_environment:
         answers |= _ask_in_parallel(list(by_environment.values()))
     return [answers[file] for file in files]
@@ -106,6 +106,8 @@ def _key(probe: Probe) -> str:
 def _own_digest() -> str:
     """Answers also depend on the code that gives them."""
     files = [PROBER, *map(PROBER.with_name, ("probe_format.py", "stand_ins.py", "changes.py"))]
-    files += sorted(file for part in ("api", "engine/step", "data/schema") for file in (RUNTIME / part).glob("*.py"))
+    files += sorted(
+        file for part in ("api", "engine/step", "data/schema", "data/codec") for file in (RUNTIME / part).glob("*.py")
+    )
     files += sorted((RUNTIME / "foreign").rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -77,6 +77,10 @@ def batch_form(annotation: Any) -> BatchForm | None:
         case "arrow":
             is_table = is_subclass(annotation, "pyarrow", "Table")
             return BatchForm(tables.to_arrow, getattr(sys.modules["pyarrow"], "table" if is_table else "record_batch"))
+        case "polars":
+            from broker_runtime.data.codec.frames import to_polars
+
+            return BatchForm(to_polars, annotation)
     return None
 
 
@@ -101,6 +105,8 @@ def _labelled_columns(table: Any) -> list[tuple[Any, Any]] | None:
         return list((table.reset_index(levels) if levels else table).items())
     if is_instance(table, "pyarrow", "RecordBatch") or is_instance(table, "pyarrow", "Table"):
         return list(zip(table.schema.names, table.columns, strict=True))
+    if is_instance(table, "polars", "DataFrame") or is_instance(table, "polars", "LazyFrame"):
+        return list((table.collect() if hasattr(table, "collect") else table).to_dict().items())
     if is_instance(table, "numpy", "ndarray") and table.dtype.names:
         return [(name, table[name]) for name in table.dtype.names]
     return list(table.items()) if isinstance(table, Mapping) else None
@@ -124,4 +130,8 @@ def _column(value: Any) -> Any:
         return tables.from_pandas(sys.modules["pandas"].Series(value))
     if is_instance(value, "pyarrow", "Array") or is_instance(value, "pyarrow", "ChunkedArray"):
         return tables.from_arrow(value)
+    if is_instance(value, "polars", "Series"):
+        from broker_runtime.data.codec.frames import from_polars
+
+        return from_polars(value)
     return None

@@ -63,9 +63,9 @@ def custom(build: Callable[[Any], Any], record: IndirectRecord | None = None) ->
     return Custom("Custom", (), {"build": staticmethod(build), "record": record})
 
 
-def careful_list(fast: Any, careful: Any, type_: Type) -> Custom:
+def careful_list(fast: Any, careful: Any, type_: Type, annotation: Any = Any) -> Custom:
     """Takes an array too. Its items are judged one by one only where msgspec refuses one, or may round one."""
-    may_round = rounding_test(type_)
+    may_round = rounding_test(type_, annotation)
 
     def build(value: Any) -> Any:
         items = values_of(value) if is_instance(value, "numpy", "ndarray") else value

@@ -16,7 +16,7 @@ import msgspec
 from ormsgpack import Ext
 
 from broker_runtime.data import arrays
-from broker_runtime.data.schema import protobuf
+from broker_runtime.data.schema import models, protobuf
 from broker_runtime.data.schema.nanoseconds import lasting_nanoseconds, nanoseconds_of, with_nanosecond
 from broker_runtime.data.schema.records import attributes_of, is_message, is_subclass, is_tensor
 
@@ -30,6 +30,16 @@ def simplify(value: Any) -> Any:
     """One step towards what MessagePack has. This raises TypeError for a value that cannot travel."""
     cls: type = type(value)
     return _simplifier(cls)(value)
+
+
+def can_travel(cls: type) -> bool:
+    return _simplifier(cls) is not _refuse
+
+
+def is_written_as_text(cls: type) -> bool:
+    """Whether it travels as its `str`, from which it can be made again."""
+    is_url = cls.__module__.startswith("pydantic") and any("Url" in it.__name__ for it in cls.__mro__)
+    return is_url or cls.__name__ == "NameEmail" or cls.__module__ == "ipaddress" or issubclass(cls, PurePath)
 
 
 def restore(code: int, data: memoryview) -> Any:
@@ -62,6 +72,10 @@ def array_parts(data: memoryview) -> tuple[str, list[int], memoryview]:
 def _simplifier(cls: type) -> Simplifier:
     if issubclass(cls, enum.Enum):
         return lambda member: member.value
+    if models.is_model(cls):
+        return models.dumper_of(cls)
+    if is_written_as_text(cls):
+        return str
     if (attributes := attributes_of(cls)) is not None:
         return _record_simplifier(cls, attributes)
     if is_message(cls):
@@ -183,7 +197,6 @@ _BY_BASE: dict[type, Simplifier] = {
     bytes: lambda data: bytes(memoryview(data)),
     bytearray: bytes,
     memoryview: bytes,
-    PurePath: str,
     UserString: str,
     abc.Mapping: lambda mapping: dict(mapping.items()),
     abc.Set: _set,

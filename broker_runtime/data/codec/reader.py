@@ -1,6 +1,5 @@
 """From a frame to the objects that a brick's annotation asks for."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,9 +15,10 @@ from broker_runtime.data.codec.converting import Custom, build_custom, cause_of,
 from broker_runtime.data.codec.declared import declared_target
 from broker_runtime.data.codec.extensions import restore
 from broker_runtime.data.codec.rounding import NANOSECONDS_IN_FRAME, has_times, rounding_test
-from broker_runtime.data.codec.targets import packet_target, target_of
+from broker_runtime.data.codec.targets import late_fields, packet_target, target_of
 from broker_runtime.data.codec.values import decode
 from broker_runtime.data.schema.annotations import type_of
+from broker_runtime.data.schema.models import is_model, keywords_of
 from broker_runtime.data.schema.records import bare, is_typed_dict, members_of, positional_of
 
 Read = tuple[list[Any], list[Rejected]]
@@ -33,8 +33,9 @@ class Reader:
         self._declared = declared if declared != ANY and type_of(annotation, batch=False) == ANY else None
         self._target = self._make_target(careful=False)
         self._type = self._declared or type_of(annotation, batch=False)
-        self._may_round, self._has_times = rounding_test(self._type), has_times(self._type)
-        self._column_tests = {field.name: test for field in self._type.fields if (test := rounding_test(field.type))}
+        self._may_round, self._has_times = rounding_test(self._type, annotation), has_times(self._type, annotation)
+        tests = ((field.name, rounding_test(field.type, annotation)) for field in self._type.fields)
+        self._column_tests = {name: test for name, test in tests if test} if self._may_round else {}
         self._finish: Callable[[list[Any]], list[Any]] | None = None
         item = self._target
         if isinstance(item, Custom) and item.record:
@@ -101,7 +102,7 @@ class Reader:
         given = [member for member in members if member.name in names]
         if not given or any(member.required and member.name not in names for member in members):
             return None
-        if dataclasses.is_dataclass(cls) and not all(field.init for field in dataclasses.fields(cls)):
+        if is_model(cls) or late_fields(cls) or self._type.kind != "record":
             return None
         targets = [(member.name, list[target_of(member.annotation)]) for member in given]  # type: ignore[misc]
         return targets, _record_maker(cls, [member.attribute for member in given])
@@ -111,6 +112,7 @@ def _record_maker(cls: Any, attributes: list[str]) -> Callable[..., list[Any]]:
     """From one list for each attribute to instances of `cls`."""
     if is_typed_dict(cls):
         return row_maker(tuple(attributes))
+    attributes = [keywords_of(cls).get(attribute, attribute) for attribute in attributes]
     if positional_of(cls)[: len(attributes)] == attributes:
         return lambda *lists: list(map(cls, *lists))
     keywords = ", ".join(f"{attribute}=v{index}" for index, attribute in enumerate(attributes))

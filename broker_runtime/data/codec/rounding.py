@@ -6,16 +6,22 @@ The tests here take a whole column at once, of plain values or of what was decod
 
 import math
 import re
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
+from datetime import datetime, time, timedelta
+from functools import partial
 from itertools import chain, starmap
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.convert.numbers import EXACT_IN_FLOAT
 from broker_runtime.data.convert.times import NANOSECONDS
-from broker_runtime.data.schema.records import attributes_of
+from broker_runtime.data.schema.annotations import untyped_parts
+from broker_runtime.data.schema.models import fields_of, is_model
+from broker_runtime.data.schema.records import alternatives, attributes_of, is_message, members_of
+from broker_runtime.data.schema.trail import MOST_FIELDS
 
 MayRound = Callable[[list[Any]], bool]
 
@@ -23,37 +29,74 @@ TIMES = ("datetime", "time", "duration")
 NANOSECONDS_IN_FRAME = re.compile(NANOSECONDS.pattern.encode())
 
 
-def rounding_test(type_: Type | None) -> MayRound | None:
-    """None for a type that holds nothing which could be rounded."""
-    test = _test(type_)
+def rounding_test(type_: Type | None, annotation: Any = Any) -> MayRound | None:
+    """None for a type that holds nothing which could be rounded. The annotation may say more than its type."""
+    test = _test(type_, looks_into_any=_hides(annotation, (float, datetime, time, timedelta)))
     if test is None:
         return None
 
     def may_round(values: list[Any]) -> bool:
         try:
             return test(values)
-        except (TypeError, AttributeError, ValueError, ArithmeticError):  # not of the type's shape
+        except (TypeError, AttributeError, KeyError, ValueError, ArithmeticError):  # not of the type's shape
             return True
 
     return may_round
 
 
-def has_times(type_: Type | None) -> bool:
+def has_times(type_: Type | None, annotation: Any = Any) -> bool:
     parts = (type_.key, type_.item, *(field.type for field in type_.fields)) if type_ else ()
-    return bool(type_ and type_.kind in TIMES) or any(map(has_times, parts))
+    is_declared = bool(type_ and type_.kind in TIMES) or any(map(has_times, parts))
+    return is_declared or _hides(annotation, (datetime, time, timedelta))
 
 
-def _test(type_: Type | None) -> MayRound | None:
+def is_delicate(values: Sequence[Any], numbers: tuple[type, ...] = (int,)) -> bool:
+    """Whether there is a large number or a time with nanoseconds anywhere in them. This goes down level by level."""
+    while values:
+        inner: list[Any] = []
+        classes = set(map(type, values))
+        for cls in classes:
+            alike = list(values) if len(classes) == 1 else [value for value in values if type(value) is cls]
+            if (cls in numbers and _has_large_number(alike)) or (cls is str and _has_fine_text(alike)):
+                return True
+            if (attributes := attributes_of(cls)) is not None:
+                inner += [getattr(record, name, None) for record in alike for name in attributes.values()]
+            elif issubclass(cls, Mapping):
+                inner += _joined(alike) + _values(alike)
+            elif issubclass(cls, list | tuple | Set | deque):
+                inner += _joined(alike)
+        values = inner
+    return False
+
+
+def _hides(annotation: Any, classes: tuple[type, ...]) -> bool:
+    """Whether one of the classes lies where the annotation's Type says just "any"."""
+    pending = [] if annotation is Any else untyped_parts(annotation)
+    seen: list[Any] = []
+    while pending:
+        for part in (it for it in alternatives(pending.pop()) if it not in seen and len(seen) < MOST_FIELDS):
+            seen.append(part)
+            cls = get_origin(part) or part
+            if isinstance(cls, type) and (issubclass(cls, classes) or is_message(cls)):
+                return True
+            fields = fields_of(cls).values() if is_model(cls) else members_of(part) or ()
+            pending += [*get_args(part), *(field.annotation for field in fields)]
+    return len(seen) >= MOST_FIELDS
+
+
+def _test(type_: Type | None, looks_into_any: bool) -> MayRound | None:
     if type_ is None:
         return None
+    if type_.kind == "any":
+        return partial(is_delicate, numbers=(int, float)) if looks_into_any else None
     if type_.kind == "float":
         return _has_large_number
     if type_.kind in TIMES:
         return _has_fine_text
     if type_.kind == "record":
-        tests = [(field.name, test) for field in type_.fields if (test := _test(field.type))]
+        tests = [(field.name, test) for field in type_.fields if (test := _test(field.type, looks_into_any))]
         return (lambda records: any(test(_column(records, name)) for name, test in tests)) if tests else None
-    item, key = _test(type_.item), _test(type_.key)
+    item, key = _test(type_.item, looks_into_any), _test(type_.key, looks_into_any)
     if type_.kind == "list" and item is _has_large_number:
         return _has_large_item
     if type_.kind == "list" and item:
@@ -86,7 +129,8 @@ def _column(records: list[Any], name: str) -> list[Any]:
     first = next((record for record in records if record is not None), None)
     if type(first) is dict:
         return [record.get(name) for record in records if record is not None]
-    attribute = (attributes_of(type(first)) or {}).get(name, name)
+    attributes = attributes_of(type(first))
+    attribute = name if attributes is None else attributes[name]  # a record does not keep an InitVar
     try:
         return list(map(attrgetter(attribute), records))
     except AttributeError:

@@ -19,7 +19,7 @@ def to_numpy(column: Any) -> Any:
     if not isinstance(column, list):
         return column
     kinds = set(map(type, column))
-    dtype = None if _NONE in kinds else _number_dtype(column, kinds)
+    dtype = None if _NONE in kinds else number_dtype(column, kinds)
     if dtype:
         return numpy.array(column, dtype)
     if kinds == {numpy.ndarray} and len({(array.dtype, array.shape) for array in column}) == 1:
@@ -38,7 +38,7 @@ def to_pandas(column: Any) -> Any:
     values = to_list(column)
     kinds = set(map(type, values))
     present = kinds - {_NONE}
-    if dtype := _number_dtype(values, present):
+    if dtype := number_dtype(values, present):
         if _NONE not in kinds:
             return numpy.array(values, dtype)
         masked = {"bool": "BooleanArray", "float64": "FloatingArray"}.get(dtype, "IntegerArray")
@@ -61,8 +61,8 @@ def to_arrow(column: Any) -> Any:
     kinds = set(map(type, values)) - {_NONE}
     if kinds & {NanoDatetime, NanoTimedelta}:
         return _arrow_nanoseconds(values)
-    _refuse_mixed(values, kinds)
-    return pyarrow.array(values, pyarrow.uint64() if _number_dtype(values, kinds) == "uint64" else None)
+    refuse_mixed(values, kinds)
+    return pyarrow.array(values, pyarrow.uint64() if number_dtype(values, kinds) == "uint64" else None)
 
 
 def _arrow_nanoseconds(values: list[Any]) -> Any:
@@ -72,7 +72,7 @@ def _arrow_nanoseconds(values: list[Any]) -> Any:
     return pyarrow.array([None if value is None else nanoseconds_of(value) for value in values], unit)
 
 
-def _refuse_mixed(values: list[Any], kinds: set[type]) -> None:
+def refuse_mixed(values: list[Any], kinds: set[type]) -> None:
     if len(kinds) > 1 and kinds != {int, float}:  # Arrow would make dates of datetimes, and bytes of text
         raise ValueError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
     if kinds == {datetime} and len({value.tzinfo is None for value in values if value}) > 1:
@@ -137,7 +137,7 @@ def _has_rounded_integers(array: Any, floats: Any) -> bool:
     return any(type(given) is int and given != made for given, made in pairs)
 
 
-def _number_dtype(values: list[Any], kinds: set[type]) -> str | None:
+def number_dtype(values: list[Any], kinds: set[type]) -> str | None:
     if kinds == {float}:
         return "float64"
     if kinds == {bool}:

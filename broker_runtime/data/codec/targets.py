@@ -20,16 +20,20 @@ from broker_runtime.api.types import ANY
 from broker_runtime.data.codec import tables
 from broker_runtime.data.codec.converting import careful_list, careful_scalar, convert, custom, custom_record
 from broker_runtime.data.codec.declared import declared_target
-from broker_runtime.data.schema import protobuf, records
+from broker_runtime.data.codec.extensions import is_written_as_text
+from broker_runtime.data.codec.rounding import is_delicate
+from broker_runtime.data.schema import models, protobuf, records
 from broker_runtime.data.schema.annotations import SCALARS, type_of
-from broker_runtime.data.schema.records import RecordField, alternatives, is_subclass, members_of
+from broker_runtime.data.schema.hints import hints_of
+from broker_runtime.data.schema.records import RecordField, alternatives, members_of
 
 _NATIVE_CONTAINERS = (list, tuple, set, frozenset, dict, abc.Sequence, abc.Collection, abc.Mapping, abc.Set)
 
 
 def packet_target(annotation: Any, careful: bool) -> Any:
     """The target of a whole packet."""
-    members = members_of(annotation) if dataclasses.is_dataclass(annotation) else None
+    is_dataclass = dataclasses.is_dataclass(annotation) and not models.is_model(annotation)
+    members = members_of(annotation) if is_dataclass else None
     if members and records.positional_of(annotation) == [member.attribute for member in members]:
         # A dataclass that its own __init__ made is faster to make, to use and to encode than one that msgspec made.
         return _record(annotation, careful)
@@ -52,12 +56,16 @@ class _Rewriter:
         members = alternatives(annotation, constrained=True)
         targets = [self.target(it) if get_origin(it) is Annotated else self._single(it) for it in members]
         union = functools.reduce(operator.or_, targets)
-        if len(members) == 1 or _is_supported(union):
+        if len(members) == 1 or (_is_supported(union) and not self._has_rivals(members)):
             return union
-        if self.careful:  # a member that takes the value as it is comes before one that would convert it
-            members, targets = members * 2, [*map(_Rewriter(False, self.containers).target, members), *targets]
         names = [{field.name for field in members_of(records.bare(member)) or ()} for member in members]
-        return custom(functools.partial(_best_fitting, targets, names))
+        if not self.careful:
+            return custom(functools.partial(_best_fitting, targets, names))
+        fast = list(map(_Rewriter(False, self.containers).target, members))
+        return custom(functools.partial(_best_fitting_carefully, fast, targets, names))
+
+    def _has_rivals(self, members: list[Any]) -> bool:
+        return self.careful and len([member for member in members if member is not type(None)]) > 1
 
     def _constrained(self, annotation: Any, metadata: tuple[Any, ...]) -> Any:
         target = self.target(annotation)
@@ -74,8 +82,13 @@ class _Rewriter:
         cls = get_origin(annotation) or annotation
         if cls is Literal:
             return annotation if _is_supported(annotation) else custom(functools.partial(_one_of, get_args(annotation)))
-        if not isinstance(cls, type) or cls is Any or cls is object or annotation in self.containers:
+        if not isinstance(cls, type) or cls is Any or cls is object or getattr(cls, "_is_protocol", False):
             return Any
+        if annotation in self.containers:
+            again = functools.cache(lambda: target_of(annotation, self.careful))
+            return custom(lambda value: convert(value, again()))
+        if models.is_pydantics(cls):
+            return _model(cls, self.careful)
         if records.is_array(cls):
             return custom(functools.partial(_array, records.dtype_of(annotation)))
         if records.is_tensor(cls):
@@ -104,7 +117,11 @@ class _Rewriter:
         target = self._native_container(annotation)
         if self.careful and not issubclass(cls, abc.Mapping):
             fast = _Rewriter(False, self.containers)._native_container(annotation)
-            target = careful_list(fast, target, type_of(annotation, batch=False))
+            target = careful_list(fast, target, type_of(annotation, batch=False), annotation)
+        if cls in (abc.Iterator, abc.Generator):
+            return custom(lambda value: (item for item in convert(value, target)))
+        if cls is abc.MutableSet:
+            return custom(lambda value: set(convert(value, target)))
         if cls in _NATIVE_CONTAINERS or cls.__module__ == "collections.abc":
             return target
         make = functools.partial(cls, None) if cls.__name__ == "defaultdict" else cls
@@ -115,6 +132,8 @@ class _Rewriter:
         cls: Any = get_origin(annotation) or annotation
         inner = dataclasses.replace(self, containers=(*self.containers, annotation))
         targets = tuple(item if item is Ellipsis else inner.target(item) for item in get_args(annotation))
+        if issubclass(cls, abc.Mapping) and targets and (key := _record_key(get_args(annotation)[0], targets[0])):
+            targets = (key, *targets[1:])
         if cls in _NATIVE_CONTAINERS:
             return annotation if targets == get_args(annotation) else cls[targets]
         if issubclass(cls, abc.Mapping):
@@ -124,7 +143,7 @@ class _Rewriter:
     def _scalar(self, cls: type) -> Any:
         if cls in (type(None), msgspec.UnsetType) or (cls in SCALARS and cls is not memoryview):
             return careful_scalar(cls, type_of(cls)) if self.careful else cls
-        if is_subclass(cls, "pathlib", "PurePath"):
+        if is_written_as_text(cls):
             return custom(lambda value: cls(convert(value, str)))
         if type_of(cls) == ANY:
             return custom(functools.partial(_instance, cls))
@@ -138,16 +157,58 @@ class _Rewriter:
 @functools.lru_cache(maxsize=1024)
 def _record(annotation: Any, careful: bool) -> Any:
     cls = get_origin(annotation) or annotation
-    late = [field.name for field in dataclasses.fields(cls) if not field.init] if dataclasses.is_dataclass(cls) else []
-    make = dict if records.is_typed_dict(cls) else functools.partial(_with_late_fields, cls, late) if late else cls
+    late, keywords = late_fields(cls), models.keywords_of(cls)
+    make = functools.partial(_with_late_fields, cls, late, keywords) if late or keywords else cls
     config = getattr(cls, "__struct_config__", None)
-    return custom_record(make, members_of(annotation) or [], lambda field: target_of(field, careful), {}, config)
+    target = functools.partial(target_of, careful=careful)
+    return custom_record(dict if records.is_typed_dict(cls) else make, members_of(annotation) or [], target, {}, config)
 
 
-def _with_late_fields(cls: Any, late: list[str], /, **fields: Any) -> Any:
-    """A dataclass with fields that its `__init__` does not take."""
+def _record_key(annotation: Any, target: Any) -> Any:
+    """As a map's key, a record has travelled as its values."""
+    names = [member.name for member in members_of(records.bare(annotation), sent=True) or ()]
+    return names and custom(lambda key: convert(dict(zip(names, key, strict=True)), target))
+
+
+@functools.lru_cache(maxsize=1024)
+def _model(cls: Any, careful: bool) -> Any:
+    """pydantic makes it, by its own rules. A field is made beforehand where those would round, or want an instance."""
+    validate = models.validator_of(cls)
+    is_root = getattr(cls, "__pydantic_root_model__", False)
+
+    @functools.cache
+    def prepared() -> list[tuple[str, Any, bool]]:
+        members = [it for it in models.taken_fields(cls) if isinstance(it.name, str)] if models.is_model(cls) else []
+        judged = ((member, models.wants_instances(cls, member)) for member in members)
+        return [(it.name, target_of(it.annotation, careful), always) for it, always in judged if always or careful]
+
+    def build(value: Any) -> Any:
+        given = {"root": value} if is_root else value
+        for name, target, always in prepared() if type(given) is dict else ():
+            if name in given and (always or _needs_care(given[name])):
+                try:
+                    given = given | {name: convert(given[name], target)}
+                except msgspec.ValidationError as error:
+                    if _needs_care(given[name]):
+                        raise ValueError(f"{error}" if is_root else f"{error} - at `$.{name}`") from None
+        return validate(given["root"] if is_root else given)
+
+    return custom(build)
+
+
+def _needs_care(value: Any) -> bool:
+    return records.is_instance(value, "numpy", "ndarray") or is_delicate([value])
+
+
+def late_fields(cls: Any) -> list[str]:
+    """Those that its `__init__` does not take."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else getattr(cls, "__attrs_attrs__", ())
+    return [field.name for field in fields if not field.init]
+
+
+def _with_late_fields(cls: Any, late: list[str], keywords: dict[str, str], /, **fields: Any) -> Any:
     afterwards = {name: fields.pop(name) for name in late if name in fields}
-    record = cls(**fields)
+    record = cls(**{keywords.get(name, name): value for name, value in fields.items()})
     for name, value in afterwards.items():
         object.__setattr__(record, name, value)
     return record
@@ -155,8 +216,10 @@ def _with_late_fields(cls: Any, late: list[str], /, **fields: Any) -> Any:
 
 def _is_native(record: Any) -> bool:
     cls = get_origin(record) or record
-    if dataclasses.is_dataclass(cls):
-        return all(field.init for field in dataclasses.fields(cls)) and _is_supported(record)
+    if models.is_attrs(cls) or late_fields(cls):  # msgspec would run no converter of attrs
+        return False
+    if any(word in repr(hints_of(cls)) for word in ("Self", "~")) and not get_args(record):
+        return False  # msgspec would leave those parts as they came
     array_like = records.is_named_tuple(cls) or (issubclass(cls, msgspec.Struct) and cls.__struct_config__.array_like)
     return not array_like and _is_supported(record)
 
@@ -179,6 +242,15 @@ def _best_fitting(targets: list[Any], names: list[set[str]], value: Any) -> Any:
         with suppress(msgspec.ValidationError):
             return convert(value, target)
     return convert(value, ranked[0][0])
+
+
+def _best_fitting_carefully(fast: list[Any], careful: list[Any], names: list[set[str]], value: Any) -> Any:
+    """A member that takes the value as it is comes before one that would convert it, unless it may round."""
+    if type(value) in fast:
+        return value
+    if is_delicate([value]):
+        return _best_fitting(careful, names, value)
+    return _best_fitting([*fast, *careful], names * 2, value)
 
 
 def _checked(target: Any, outline: Any, value: Any) -> Any:
@@ -211,4 +283,9 @@ def _array(dtype: Any, value: Any) -> Any:
 
     if not isinstance(value, list | numpy.ndarray):
         raise ValueError(f"Expected `array`, got `{type(value).__name__}`")
-    return tables.cast(numpy.asarray(value), dtype)
+    array = numpy.asarray(value)
+    if isinstance(value, list) and array.dtype.kind == "f" and is_delicate(value):
+        array = tables.cast(
+            numpy.asarray(value, object), dtype if dtype and dtype(0).dtype.kind in "iu" else numpy.float64
+        )
+    return tables.cast(array, dtype)

@@ -14,6 +14,7 @@ import ormsgpack
 from ormsgpack import packb
 
 from broker_runtime.data.codec.extensions import restore, simplify
+from broker_runtime.data.schema.models import is_model
 from broker_runtime.data.schema.records import alternatives, attributes_of, is_named_tuple, members_of
 from broker_runtime.errors import RunError
 
@@ -117,7 +118,8 @@ def _is_written_whole(cls: Any) -> bool:
     """Whether msgspec writes this class as a map of all its fields."""
     if isinstance(cls, type) and issubclass(cls, msgspec.Struct):
         return not (cls.__struct_config__.array_like or cls.__struct_config__.omit_defaults)
-    return isinstance(cls, type) and dataclasses.is_dataclass(cls)
+    is_dataclass = isinstance(cls, type) and dataclasses.is_dataclass(cls) and not is_model(cls)
+    return is_dataclass and all(field.init for field in dataclasses.fields(cls))
 
 
 def _encode_stepwise(value: Any, path: tuple[Any, ...]) -> bytes:

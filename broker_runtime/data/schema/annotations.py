@@ -11,7 +11,8 @@ from uuid import UUID
 from msgspec import UnsetType
 from msgspec.structs import replace
 
-from broker_runtime.api.types import ANY, Field, Kind, Type
+from broker_runtime.api.types import ANY, REST, Field, Kind, Type
+from broker_runtime.data.schema.models import fields_of, is_model, is_pydantics, settings_of
 from broker_runtime.data.schema.protobuf import descriptor_type
 from broker_runtime.data.schema.records import (
     alternatives,
@@ -40,18 +41,24 @@ _STREAMS = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.As
 _NONE = type(None)
 
 
-def type_of(annotation: Any, batch: bool | None = None) -> Type:
+def type_of(annotation: Any, batch: bool | None = None, sent: bool = False) -> Type:
     """The type of the packets that a parameter takes; for a batch, that of its rows.
 
     Where `batch` is not given, a list or a table counts as one.
     """
-    row = None if batch is False else _row_type(bare(annotation))
-    return row or _type(annotation, Trail())
+    row = None if batch is False else _row_type(bare(annotation), sent)
+    return row or _type(annotation, Trail(sent=sent))
+
+
+def untyped_parts(annotation: Any) -> list[Any]:
+    """Those that its Type calls "any", such as a union of several types, or a record within itself."""
+    _type(annotation, trail := Trail())
+    return trail.untyped
 
 
 def result_type(annotation: Any, batch: bool | None = None) -> Type:
     """The type of the packets that a function with this return annotation gives, on whichever port."""
-    found = {type_of(payload, batch=False if batch is False else None) for payload in _payloads(annotation, batch)}
+    found = {type_of(payload, False if batch is False else None, sent=True) for payload in payloads(annotation, batch)}
     return found.pop() if len(found) == 1 else ANY
 
 
@@ -62,13 +69,15 @@ def item_of(annotation: Any) -> Any:
     return next(iter(get_args(annotation)), Any) if is_list else Any
 
 
-def table_kind(annotation: Any) -> Literal["numpy", "pandas", "arrow"] | None:
+def table_kind(annotation: Any) -> Literal["numpy", "pandas", "arrow", "polars"] | None:
     """The library whose table a batch annotation names."""
     annotation = bare(annotation)
     if is_subclass(annotation, "pandas", "DataFrame"):
         return "pandas"
     if is_subclass(annotation, "pyarrow", "RecordBatch") or is_subclass(annotation, "pyarrow", "Table"):
         return "arrow"
+    if is_subclass(annotation, "polars", "DataFrame") or is_subclass(annotation, "polars", "LazyFrame"):
+        return "polars"
     if is_typed_dict(annotation):
         columns = [member.annotation for member in members_of(annotation) or ()]
     else:
@@ -76,13 +85,14 @@ def table_kind(annotation: Any) -> Literal["numpy", "pandas", "arrow"] | None:
     return "numpy" if columns and all(map(is_array, columns)) else None
 
 
-def _payloads(annotation: Any, batch: bool | None) -> abc.Iterator[Any]:
+def payloads(annotation: Any, batch: bool | None) -> abc.Iterator[Any]:
+    """The annotations of what a function with this return annotation sends."""
     for member in alternatives(annotation):
         origin, arguments = get_origin(member) or member, get_args(member)
         if origin in _STREAMS or (origin is list and batch is not False):
-            yield from _payloads(arguments[0] if arguments else Any, batch)
+            yield from payloads(arguments[0] if arguments else Any, batch)
         elif origin is tuple and len(arguments) == 2 and _is_port(arguments[1]):
-            yield from _payloads(arguments[0], batch)
+            yield from payloads(arguments[0], batch)
         elif member is not _NONE:
             yield member
 
@@ -92,10 +102,10 @@ def _is_port(annotation: Any) -> bool:
     return type.kind == "str" or (type.kind == "enum" and all(isinstance(value, str) for _, value in type.choices))
 
 
-def _row_type(annotation: Any) -> Type | None:
+def _row_type(annotation: Any, sent: bool) -> Type | None:
     if table_kind(annotation) is None:
         is_list = (get_origin(annotation) or annotation) in (list, abc.Sequence, abc.Iterable, abc.Collection)
-        return _type(item_of(annotation), Trail()) if is_list else None
+        return _type(item_of(annotation), Trail(sent=sent)) if is_list else None
     if not is_typed_dict(annotation):
         return ANY
     fields = (
@@ -111,6 +121,7 @@ def _type(annotation: Any, within: Trail) -> Type:
     if found == {Type("int"), Type("float")}:
         found = {Type("float")}
     if len(found) != 1 or ANY in found:
+        within.untyped.append(annotation)
         return ANY
     return replace(found.pop(), nullable=True) if _NONE in members else found.pop()
 
@@ -130,23 +141,29 @@ def _single(annotation: Any, within: Trail) -> Type:
         return descriptor_type(cls.DESCRIPTOR, within)  # type: ignore[attr-defined]
     if is_array(cls) or is_tensor(cls):
         return Type("array")
+    if getattr(cls, "__pydantic_root_model__", False) and (inner := within.enter(cls, 1)):
+        return _type(fields_of(cls)["root"].annotation, inner)
     kind = _scalar_kind(cls)
     return _scalar(kind, cls) if kind else _compound(annotation, within)
 
 
 def _compound(annotation: Any, outer: Trail) -> Type:
     cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    members = members_of(annotation)
+    members = members_of(annotation, outer.sent)
     within = outer.enter(annotation, len(members or ()))
-    if within is None or table_kind(cls) in ("pandas", "arrow"):
+    if within is None or table_kind(cls) in ("pandas", "arrow", "polars"):
         return ANY
     if members is not None:
         fields = (Field(m.name, _type(m.annotation, within), tag, m.required) for tag, m in enumerate(members, 1))
-        return Type("record", name=cls.__name__, fields=tuple(fields))
+        keeps_others = is_model(cls) and settings_of(cls).get("extra") == "allow"
+        return Type("record", name=cls.__name__, fields=(*fields, *[Field(REST, ANY, 0, False)] * keeps_others))
+    if is_pydantics(cls):
+        return ANY
     if issubclass(cls, abc.Mapping):
         return _map(arguments, within)
     if issubclass(cls, abc.Collection) or cls is abc.Iterable:
         items = {_type(argument, within) for argument in arguments if argument is not Ellipsis}
+        within.untyped.extend(arguments if len(items) > 1 else ())
         return Type("list", item=items.pop() if len(items) == 1 else ANY)
     return ANY
 

@@ -13,10 +13,12 @@ class Trail:
 
     outer: tuple[Any, ...] = ()
     described: list[int] = field(default_factory=lambda: [0])  # fields so far, shared by all trails from one start
+    sent: bool = False  # records are described as they are sent, and not as they are taken
+    untyped: list[Any] = field(default_factory=list)  # the annotations that say more than their description does
 
     def enter(self, record: Any, fields: int) -> "Trail | None":
         # Records that all refer to each other have more paths among them than could ever be written down.
         if record in self.outer or len(self.outer) >= DEEPEST or self.described[0] >= MOST_FIELDS:
             return None
         self.described[0] += fields
-        return Trail((*self.outer, record), self.described)
+        return Trail((*self.outer, record), self.described, self.sent, self.untyped)

@@ -7,13 +7,11 @@ import types
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cached_property, partial
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from broker_runtime.api.brick import Adapter, BrickBase
 from broker_runtime.data.blueprint import Blueprint, Node
+from broker_runtime.data.codec.options import option_as
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.host import Host, Surroundings, storm_settings
 from broker_runtime.engine.step.shape import Shape
@@ -141,21 +139,13 @@ def _converted(options: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Each option as the type that its parameter names; what came from `${NAME}` is still text."""
     converted = dict(options)
     for name in options.keys() & shape.options.keys():
+        option = shape.options[name]
         try:
-            converted[name] = msgspec.convert(
-                options[name], shape.options[name].annotation, strict=False, dec_hook=_path
-            )
-        except msgspec.ValidationError as error:
+            if not (options[name] is None and option.default is None):
+                converted[name] = option_as(option.annotation, options[name], from_text=True)
+        except ValueError as error:
             raise RunError(f'The option "{name}" does not fit its annotation: {error}.') from None
-        except (TypeError, NotImplementedError):
-            pass  # an annotation that says nothing about plain data
     return converted
-
-
-def _path(kind: type, value: Any) -> Any:
-    if issubclass(kind, PurePath):
-        return kind(value)
-    raise NotImplementedError
 
 
 def _with_defaults(function: Any, values: dict[str, Any]) -> Any:

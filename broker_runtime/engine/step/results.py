@@ -62,4 +62,4 @@ def hook_results(result: Any, batch_brick: bool) -> Iterator[tuple[Any, str]]:
 def _is_batch(payload: Any) -> bool:
     if isinstance(payload, dict):
         return bool(payload) and all(getattr(column, "ndim", 0) for column in payload.values())
-    return isinstance(payload, list) or hasattr(payload, "columns")
+    return isinstance(payload, list) or hasattr(type(payload), "columns")

@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from broker_runtime.api.brick import output_streams
+from broker_runtime.data.codec.obstacles import obstacle
+from broker_runtime.data.schema.annotations import item_of, table_kind
+from broker_runtime.data.schema.hints import Unimportable, hints_of
+from broker_runtime.data.schema.records import alternatives, is_typed_dict
 from broker_runtime.errors import RunError
 
 REQUIRED = inspect.Parameter.empty
+_BATCHES = "list[...], dict[str, numpy.ndarray], pandas.DataFrame, polars.DataFrame and pyarrow.RecordBatch"
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -46,12 +51,15 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
         return typing.cast(Shape, host.shape(brick, inlet))
     is_class = inspect.isclass(brick)
     function = _processing_method(brick) if is_class else brick
-    hints, signature = _hints(function), inspect.signature(function)
+    hints, signature = hints_of(function), inspect.signature(function)
     parameters = [it for it in list(signature.parameters.values())[is_class:] if it.name != "adapter"]
     takes_packet = _takes_packet(parameters, inlet and not is_class)
     rest = parameters[takes_packet:]
     declaring = brick if is_class else sys.modules[brick.__module__]
     batch = getattr(function, "__name__", "") == "process_batch"
+    packet = hints.get(parameters[0].name, Any) if takes_packet else Any
+    if not inlet and (why_not := _obstacle(packet, batch)):
+        raise RunError(f'{function.__name__} cannot be given its "{parameters[0].name}": {why_not}')
     return Shape(
         is_class=is_class,
         batch=batch,
@@ -59,7 +67,7 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
         takes_port=is_class and bool(rest) and rest[0].kind in _POSITIONAL,
         takes_adapter=not is_class and "adapter" in signature.parameters,
         yields=inspect.isgeneratorfunction(inspect.unwrap(function)) or inspect.isasyncgenfunction(function),
-        packet=hints.get(parameters[0].name, Any) if takes_packet else Any,
+        packet=packet,
         returns=hints.get("return", Any),
         options=_options(brick, [] if is_class else rest, hints),
         any_option=not is_class and any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest),
@@ -67,6 +75,23 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
         is_async=inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function),
         aligned=batch and bool(getattr(declaring, "ALIGNED", False)),
     )
+
+
+def _obstacle(annotation: Any, batch: bool) -> str:
+    if not batch or isinstance(annotation, Unimportable):
+        return obstacle(annotation, sent=False)
+    if table_kind(annotation):
+        return ""
+    for form in alternatives(annotation):
+        cls = typing.get_origin(form) or form
+        if (
+            cls is Any
+            or not isinstance(cls, type)
+            or getattr(cls, "_is_protocol", False)
+            or (not is_typed_dict(cls) and issubclass(list, cls))
+        ):
+            return obstacle(item_of(annotation), sent=False)
+    return f"a batch is one of {_BATCHES}. Annotate it so."
 
 
 def _takes_packet(parameters: list[inspect.Parameter], inlet_function: bool) -> bool:
@@ -86,13 +111,7 @@ def _processing_method(brick: type) -> Any:
     method = getattr(brick, "process_batch", None) or getattr(brick, "process", None)
     if method is None:
         raise RunError(f"The class {brick.__name__} has no method process(self, packet). Define one.")
+    hints_of(method)  # from Python 3.14, a signature needs their names too
     if (adapter := inspect.signature(method).parameters.get("adapter")) and adapter.default is REQUIRED:
         raise RunError(f'{method.__qualname__} is not given "adapter". Remove that parameter, and use self.adapter.')
     return method
-
-
-def _hints(function: Any) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(function)
-    except NameError as error:
-        raise RunError(f"An annotation of {function.__name__} cannot be read: {error}. Import that name.") from None
