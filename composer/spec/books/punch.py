@@ -28,11 +28,14 @@ def foreign(keys: ApplicationKeys) -> tuple[str, str] | None:
         return key, f"a {engine} application"
     if runtime.lower() not in ("", "shiva"):
         return key, f"an application of the runtime {quoted(runtime)}"
-    if keys.image or keys.command not in (PUNCHLINECTL, *_TOOLS):
+    # Older platforms have these two, whose names are too plain to tell by themselves.
+    is_older = keys.command in ("punchline", "plan") and bool(_option(keys.args, f"--{keys.command}"))
+    command = f"{keys.command}ctl" if is_older else keys.command
+    if keys.image or command not in (PUNCHLINECTL, *_TOOLS):
         return None
     engine = _ENGINES.get(_option(keys.args, "--runtime", "-r").lower())
-    if keys.command in _TOOLS:
-        return "command", _TOOLS[keys.command] + (f" on {engine}" if engine else "")
+    if command in _TOOLS:
+        return "command", _TOOLS[command] + (f" on {engine}" if engine else "")
     return ("args", f"a {engine} punchline") if engine else None
 
 

@@ -88,6 +88,10 @@ def _steps(blueprint: AcumosBlueprint, out: Translation) -> dict[Key, _Step]:
         (target.container, target.operation_signature.name) for step in steps.values() for target in step.targets
     }
     used = {key: step for key, step in steps.items() if step.targets or key in reached}
+    kept = {container for container, _ in used or steps}
+    for name, at in {name: step.at for (name, _), step in steps.items() if name not in kept}.items():
+        mend = 'To call it, add it as a "service", with an endpoint in front.'
+        out.notice(at, f"{name} has no connection, so it is left out. {mend}")
     return used or steps
 
 
