@@ -20,10 +20,12 @@ from composer.check.mounts import check_readable, has_variable, is_pattern, on_h
 from composer.check.options import Options
 from composer.check.probe_format import Findings, Probed, Question
 from composer.check.probing import Probe
+from composer.check.project import version_record
 from composer.check.ready_made import meant_ready_made
 from composer.check.requirements import requirements_of
 from composer.check.sources import Code, NotABrick, find_code, staged_name
 from composer.check.unavailable import answer_somehow
+from composer.errors import ComposerError
 from composer.spec.document import Location, shown
 from composer.spec.keys import BrickKeys
 from composer.spec.own_files import files_under, is_made, is_secret
@@ -54,33 +56,44 @@ def _gather(draft: Draft, root: Path, report: Report) -> _Brick | None:
     assert isinstance(keys, BrickKeys)
     try:
         code = find_code(root, keys.brick)
+        before = len(report.mistakes)
+        needs = requirements_of(keys.requirements, code, bool(wanted_modules(code)), draft.at / "requirements", report)
+        is_readable, requirements = len(report.mistakes) == before, needs.lines
+        if needs.local_projects:
+            code = find_code(root, keys.brick, needs.local_projects)
         options = Options(draft, keys, code, report)
         before = len(report.mistakes)
-        folders = [code.home, code.home.parent, root] if code.home and _is_package(code) else [code.home or root, root]
-        requirements = requirements_of(keys.requirements, folders, root, draft.at / "requirements", report)
         mounted = {on_host(root, path) for path in (keys.files | keys.outputs).values() if not has_variable(path)}
         files = {file for file in code.files if file in code.reached or mounted.isdisjoint((file, *file.parents))}
         files |= _included(keys, root, draft.at / "include", report) | ({code.config} if code.config else set())
         if keys.proto and on_host(root, keys.proto.replace("${", "$${")).is_file():
             files.add(on_host(root, keys.proto.replace("${", "$${")))
         sources = dict(sorted((staged_name(root, file), file) for file in files))
+        sources |= {} if needs.local_projects else _version_record(code)
         draft.node.code_digest = _digest(sources, requirements)
         has_keyed_state = any(b"KeyedState" in file.read_bytes() for file in files if file.suffix == ".py")
         draft.part = dataclasses.replace(draft.part, has_keyed_state=has_keyed_state)
     except NotABrick as error:
         report.refuse(draft.at / "brick", str(error) + meant_ready_made(keys.brick))
         return None
+    except ComposerError as error:
+        report.refuse(draft.at / "requirements", str(error))
+        return None
     except OSError as error:
         report.refuse(draft.at / "brick", f"{shown(Path(error.filename))} cannot be read: {error.strerror}.")
         return None
-    draft.part = dataclasses.replace(
-        draft.part, entry=code.entry, sources=sources, requirements=requirements, bake_files=keys.bake_files
-    )
-    return _Brick(draft, keys, code, options) if len(report.mistakes) == before else None
+    draft.declared_in, python = needs.declared_in, draft.part.python or needs.python
+    draft.part = dataclasses.replace(draft.part, python=python, active=needs.active, requirements=requirements)
+    draft.part = dataclasses.replace(draft.part, entry=code.entry, sources=sources, bake_files=keys.bake_files)
+    return _Brick(draft, keys, code, options) if is_readable and len(report.mistakes) == before else None
 
 
-def _is_package(code: Code) -> bool:
-    return code.home is not None and code.entry.module.rpartition(".")[2] == code.home.name
+def _version_record(code: Code) -> dict[str, Path]:
+    """A package often asks for its own version, though here it is not installed."""
+    imports = (f"{it.module}.{''.join(it.names)}" for facts in code.reached.values() for it in facts.imports)
+    asks = any(name.startswith("importlib") and "metadata" in name for name in imports)
+    record = version_record(code.project) if code.project and asks else None
+    return {os.path.normpath(f"{code.entry.search[0]}/{record[0]}"): record[1]} if record else {}
 
 
 def _included(keys: BrickKeys, root: Path, at: Location, report: Report) -> set[Path]:
@@ -171,6 +184,8 @@ def _check_role(draft: Draft, keys: BrickKeys, findings: Findings, report: Repor
     at, uses = draft.at, draft.node.uses
     if draft.inputs and not findings.takes_packet:
         report.refuse(draft.inputs[0].at, f"{uses} takes no packet. Give it a parameter for one: process(packet).")
+    if findings.unsendable and draft.outputs:
+        report.refuse(at / "brick", f"What {uses} returns cannot be sent: {findings.unsendable}")
     if draft.inputs and keys.live:
         report.refuse(at / "live", f'Only an inlet can be live, and {draft.name} has inputs. Remove "live".')
     if keys.poll is not None:

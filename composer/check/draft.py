@@ -28,6 +28,7 @@ class Draft:
     settings: Settings | None = None  # a plugin's, with variables unfilled
     describable: bool = False  # a plugin whose settings are all right and all known
     findings: Findings | None = None
+    declared_in: str = ""  # where its requirements come from, if not from a list or a requirements file
     used_ports: set[str] | None = None  # also None where a brick computes its ports
 
     @property

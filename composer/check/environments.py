@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from broker_runtime.system.files import file_digest
+from composer.check import active
 from composer.check.plan import Part
 from composer.errors import ComposerError
 from composer.folders import RUNTIME, cache_folder
@@ -26,7 +27,7 @@ def interpreter_for(part: Part) -> Path:
     if uses_own_python(part):
         return Path(sys.executable)
     key = hashlib.sha256(f"{requirements_digest(part.requirements)} {_python(part)} {RUNTIME}".encode())
-    key.update(repr(part.runtime_requirements).encode())
+    key.update((repr(part.runtime_requirements) + part.active).encode())
     folder = cache_folder("environments") / key.hexdigest()[:24]
     if not _is_ready(folder):
         with folder.with_suffix(".lock").open("w") as lock:
@@ -38,6 +39,8 @@ def interpreter_for(part: Part) -> Path:
 
 
 def uses_own_python(part: Part) -> bool:
+    if part.active:
+        return Path(part.active).resolve() == Path(sys.prefix).resolve()
     if not _is_host_version(part.python):
         return False
     # A brick never borrows Composer's packages: one that it forgot to require would be missed only in a container.
@@ -69,6 +72,8 @@ def _is_host_version(python: str) -> bool:
 
 
 def _python(part: Part) -> str:
+    if part.active:
+        return os.path.realpath(Path(part.active, "bin", "python"))
     return os.path.realpath(sys.executable) if _is_host_version(part.python) else part.python
 
 
@@ -94,6 +99,7 @@ def _is_ready(folder: Path) -> bool:
 
 def _create(folder: Path, part: Part) -> None:
     names = ", ".join(line.split()[0] for line in part.requirements if line[0] != "-") or f"Python {part.python}"
+    names = "Composer's runtime beside the active environment" if part.active else names
     # One write, as several threads install at once.
     sys.stderr.write(f"{part.name}: installing {names if len(names) < 80 else names[:77] + '...'}\n")
     shutil.rmtree(folder, ignore_errors=True)
@@ -101,8 +107,9 @@ def _create(folder: Path, part: Part) -> None:
     _uv(failure, "venv", "--no-project", "--python", _python(part), folder)
 
     listing = folder / "requirements.txt"
-    listing.write_text("\n".join((*part.requirements, *part.runtime_requirements)) + "\n", encoding="utf-8")
-    local = [line for line in part.requirements if line.startswith("/")]
+    lines = _lacking(part) if part.active else (*part.requirements, *part.runtime_requirements)
+    listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    local = [line for line in lines if line.startswith("/")]
     failure = f"The requirements of {part.name} cannot be installed beside {', '.join(part.runtime_requirements)}."
     _uv(failure, "pip", "install", "--python", folder, "-r", listing, *(["--refresh"] if local else []))
 
@@ -112,7 +119,19 @@ def _create(folder: Path, part: Part) -> None:
         (site_packages / RUNTIME.name).symlink_to(RUNTIME)
     # Modules are compiled as they are first imported, whatever the shell says: compiling all takes many times as long.
     (site_packages / "composer.pth").write_text("import sys; sys.dont_write_bytecode = False\n")
+    if part.active:
+        theirs = str(active.site_packages(Path(part.active)))
+        (site_packages / "composer_active.pth").write_text(f"import site; site.addsitedir({theirs!r})\n")
     (folder / "ready").touch()
+
+
+def _lacking(part: Part) -> list[str]:
+    """What the runtime needs and the active environment does not have. That itself is never changed."""
+    from packaging.requirements import Requirement
+
+    has = active.versions_in(Path(part.active))
+    wanted = ((line, Requirement(line)) for line in part.runtime_requirements)
+    return [line for line, it in wanted if it.name not in has or not it.specifier.contains(has[it.name], True)]
 
 
 def _uv(failure: str, *arguments: str | Path) -> None:

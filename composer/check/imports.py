@@ -3,6 +3,7 @@
 from broker_runtime import foreign as dialects
 from broker_runtime.system.wording import closest
 from composer.check.draft import Draft
+from composer.check.needed_imports import needed_imports
 from composer.check.probe_format import Failure
 from composer.check.ready_made import meant_ready_made
 from composer.check.sources import Code
@@ -32,7 +33,7 @@ def wanted_modules(code: Code) -> list[str]:
 def refuse_unprovided(draft: Draft, code: Code, missing: list[str], report: Report) -> None:
     """Without requirements, the brick was probed beside Composer's own packages, none of which its image has."""
     absent = set(missing if draft.part.requirements else wanted_modules(code))
-    for file, found in code.foreign:
+    for file, found in needed_imports(code) if absent else ():
         module = _top(found.module, found.names)
         if module in absent and not found.optional:
             absent.remove(module)
@@ -69,6 +70,11 @@ def _unprovided(module: str, draft: Draft, code: Code) -> str:
     if module == draft.node.uses and (ready_made := meant_ready_made(module)):
         return f'There is no module "{module}".{ready_made}'
     package = _PACKAGES.get(module, "its package")
+    if draft.declared_in:
+        return (
+            f'No requirement of {draft.name} provides the module "{module}".\n'
+            + f"Add {package} to {draft.declared_in}."
+        )
     return (
         f'No requirement of {draft.name} provides the module "{module}".\n'
         f'Add {package} to "requirements", or to {shown(folder / "requirements.txt")}.'

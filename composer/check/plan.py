@@ -19,6 +19,7 @@ class Part:
     sources: dict[str, Path] = field(default_factory=dict)  # by path under the component's `app/` folder
     requirements: tuple[str, ...] = ()  # lines of a requirements file; local paths are absolute
     python: str = ""  # such as "3.12"; empty is the host's
+    active: str = ""  # an environment that has the requirements already, which a local run uses
     base_image: str = ""
     system_packages: tuple[str, ...] = ()
     bake_files: bool = False

@@ -3,13 +3,15 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from broker_runtime.engine.step.loading import Entry
 from composer.check.mounts import no_such_file, on_host
 from composer.check.probe_format import CONFIG_NAMES
+from composer.check.project import project_around
 from composer.check.python_source import Import, ModuleFacts, read_source
 from composer.spec.own_files import files_under
 
@@ -31,6 +33,9 @@ class Code:
     files: set[Path] = field(default_factory=set)
     reached: dict[Path, ModuleFacts] = field(default_factory=dict)  # the modules that the brick's imports lead to
     foreign: list[tuple[Path | None, Import]] = field(default_factory=list)  # of neither the user nor Python
+    started: list[Path] = field(default_factory=list)  # the brick's module, and then the packages around it
+    folders: list[Path] = field(default_factory=list)  # from which it imports
+    project: Path | None = None  # the folder of the pyproject.toml above it
 
     @property
     def config(self) -> Path | None:
@@ -49,20 +54,38 @@ class _Module:
     search_path: list[Path]
 
 
-def find_code(root: Path, reference: str) -> Code:
+def find_code(root: Path, reference: str, installed: Collection[Path] = ()) -> Code:
+    """The packages of a project among `installed` come from its requirements, as they may need building."""
     where, colon, name = reference.partition(":")
     if colon and not name.isidentifier():
         raise NotABrick('Write a path or a module, then any function or class, as in "bricks/grade.py:process".')
-    module = _by_module_name(root, where) or _by_path(root, where)
+    module = _by_module_name(root, where) or _by_path(root, where, installed)
+    for folder in () if module else _package_folders(root, root, installed):
+        module = module or _by_module_name(folder, where)
     if module is None:
         _check_may_be_installed(root, where)
-        return Code(root, Entry(where, name), foreign=[(None, Import(where, (), 0, 1, False))])
-    folders = list(dict.fromkeys(module.search_path))
-    entry = Entry(module.name, name, tuple(staged_name(root, folder) for folder in folders))
-    code = Code(root, entry, module.file.parent)
-    _follow_imports(code, module.file, folders)
+        foreign = Import(where, (), 0, 1, False)
+        return Code(root, Entry(where, name), foreign=[(None, foreign)], project=project_around(root))
+    home = module.file.parent
+    code = Code(root, Entry(module.name, name), home, folders=list(dict.fromkeys(module.search_path)))
+    code.project = project_around(home)
+    code.started = [module.file, *_modules_on_the_way(code.folders[0], module.name)]
+    _follow_imports(code, _package_folders(root, home, installed))
+    code.entry = Entry(module.name, name, tuple(staged_name(root, folder) for folder in code.folders))
     code.files = {*code.reached, *_files_of_packages(code, module.file)}
     return code
+
+
+def _package_folders(root: Path, home: Path, installed: Collection[Path]) -> list[Path]:
+    """Where a project keeps its packages: beside the one that holds the brick, in src/, or at its top."""
+    top, project = _top_package(home), project_around(home)
+    found = [*([top.parent] if top else []), root / "src", *([project / "src", project] if project else [])]
+    return [it for it in found if it.is_dir() and not any(map(it.is_relative_to, installed))]
+
+
+def _top_package(folder: Path) -> Path | None:
+    packages = takewhile(lambda place: os.path.isfile(place / "__init__.py"), (folder, *folder.parents))  # noqa: PTH113
+    return next(reversed(list(packages)), None)
 
 
 def _is_module_name(where: str) -> bool:
@@ -74,13 +97,14 @@ def _path_of(root: Path, where: str) -> Path:
 
 
 def _by_module_name(root: Path, where: str) -> _Module | None:
-    file = _module_file(root, where) if _is_module_name(where) else None
+    # As `python -m` does, this takes names with hyphens, which no import statement can spell.
+    file = _module_file(root, where) if _is_module_name(where.replace("-", "_")) else None
     if file is None:
         return None
     return _Module(file, where, [root] if file.name == "__init__.py" else [root, file.parent])
 
 
-def _by_path(root: Path, where: str) -> _Module | None:
+def _by_path(root: Path, where: str, installed: Collection[Path]) -> _Module | None:
     path = _path_of(root, where)
     file = path if where.endswith(".py") and not os.path.isdir(path) else path / "__init__.py"  # noqa: PTH112
     if not os.path.isfile(file):  # noqa: PTH113 (these never raise)
@@ -89,7 +113,12 @@ def _by_path(root: Path, where: str) -> _Module | None:
     folder, name = (file.parent.parent, file.parent.name) if is_package else (file.parent, file.stem)
     if "." in name:
         raise NotABrick(f"Python cannot import {where}, as its name holds a dot. Rename it.")
-    if all(found.level <= is_package for found in read_source(file.read_bytes()).imports):
+    imports, package = read_source(file.read_bytes()).imports, _top_package(folder)
+    is_in_layout = package and package.parent != root and package.parent in _package_folders(root, folder, installed)
+    if package and is_in_layout and any(found.module.partition(".")[0] == package.name for found in imports):
+        # Under another name than its package knows it by, it would be imported twice.
+        return _Module(file, ".".join((*folder.relative_to(package.parent).parts, name)), [package.parent, root])
+    if all(found.level <= is_package for found in imports):
         return _Module(file, name, [folder, root])
     # Its relative imports work only when it is imported as part of its package.
     top = root if file.is_relative_to(root) and folder != root else folder.parent
@@ -106,21 +135,25 @@ def _check_may_be_installed(root: Path, where: str) -> None:
     raise NotABrick(no_such_file(root, where.replace(".", "/") + ".py" if is_module else where))
 
 
-def _follow_imports(code: Code, start: Path, folders: list[Path]) -> None:
-    pending = [start, *_modules_on_the_way(folders[0], code.entry.module)]
+def _follow_imports(code: Code, further: list[Path]) -> None:
+    """One of the `further` folders is imported from only if it has a module that is found nowhere else."""
+    pending = list(code.started)
     while pending:
         file = pending.pop()
         if file in code.reached:
             continue
         code.reached[file] = read_source(file.read_bytes())
         for found in code.reached[file].imports:
-            own = _own_modules(found, file, folders)
+            own = own_modules(found, file, code.folders)
+            for folder in () if found.level or _is_pythons(found) else further:
+                if not own and (own := own_modules(found, file, [folder])):
+                    code.folders.append(folder)
             pending += own
             if not (own or found.level or _is_pythons(found)):
                 code.foreign.append((file, found))
 
 
-def _own_modules(found: Import, importer: Path, folders: list[Path]) -> list[Path]:
+def own_modules(found: Import, importer: Path, folders: list[Path]) -> list[Path]:
     """The user's files that an import runs."""
     bases = importer.parents[found.level - 1 : found.level] if found.level else folders
     modules = [".".join(filter(None, (found.module, name))) for name in ("", *found.names)]

@@ -37,7 +37,7 @@ def _or_with_stand_ins(probe: Probe, answer: Probed | InstallError) -> Probed | 
 
 
 def _with_stand_ins(probe: Probe) -> Probe:
-    part = dataclasses.replace(probe.part, requirements=(), python="")
+    part = dataclasses.replace(probe.part, requirements=(), python="", active="")
     digest = f"{probe.digest} {probe.part.python} {probe.part.system_packages}"
     return Probe(part, digest, replace(probe.question, stand_ins=True))
 

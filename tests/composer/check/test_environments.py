@@ -10,6 +10,7 @@ from broker_runtime.engine.step.loading import Entry
 from composer.check.environments import interpreter_for
 from composer.check.plan import Part
 from composer.check.requirements import requirements_of
+from composer.check.sources import Code
 from composer.spec.document import Document, Location
 from composer.spec.report import Report
 
@@ -69,7 +70,8 @@ def test_conflicting_requirements_are_a_mistake(bench):
 
 def read(bench, stated):
     report = Report()
-    lines = requirements_of(stated, [bench.root / "bricks", bench.root], bench.root, Location(Document("s")), report)
+    code = Code(bench.root, Entry("b"), bench.root / "bricks")
+    lines = requirements_of(stated, code, True, Location(Document("s")), report).lines
     return lines, [str(mistake) for mistake in report.mistakes]
 
 
