@@ -24,9 +24,11 @@ from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
 from broker_runtime.engine.step.intake import Intake
 from broker_runtime.engine.step.output import Output
+from broker_runtime.engine.step.requests import Cancelled, wants_stream
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, load_outcome
 from broker_runtime.errors import RunError
+from broker_runtime.system.histogram import SIZES, Histogram
 from broker_runtime.system.rate import RateLimit
 
 LEFT_BEHIND = 16  # threads, besides `in_flight` of them, whose calls are overdue
@@ -36,10 +38,12 @@ class Scheduler:
     def __init__(self, brick: Brick, setting: Setting, emitter: Emitter, output: Output) -> None:
         node, shape = setting.node, brick.shape
         self._brick, self._setting, self._emitter, self._output = brick, setting, emitter, output
-        self.calls = Calls(brick, setting, emitter)
+        self.calls = Calls(brick, setting, emitter, output.notices)
         self._groupings = _groupings(setting)
         keyed = node.in_flight > 1 and (self._groupings or setting.cache)
-        self.backlog = Backlog(node.ordered or node.in_flight == 1, self._keys_of if keyed else None)
+        by_request = bool(output.notices) and node.in_flight > 1
+        self.backlog = Backlog(node.ordered or node.in_flight == 1, self._keys_of if keyed else None, by_request)
+        self.batch_sizes = Histogram.of(SIZES)
         tables = self.calls.form is not None
         self.batcher = (
             Batcher(node, setting.blueprint.endless, shape.aligned, tables, bool(setting.cache))
@@ -98,6 +102,7 @@ class Scheduler:
     def settle(self) -> None:
         """Take in the calls that have ended, and pass on every outcome whose turn has come."""
         self.call_ended.clear()
+        self._emitter.pass_streams_on()
         while self._ended:
             self._end(*self._ended.popleft())
         while self._backing_off and self._backing_off[0][0] <= self._setting.now():
@@ -136,7 +141,7 @@ class Scheduler:
             if not backlog.has_ready:
                 return
         work = self._alone or backlog.next_call()
-        if ended := self._without_a_call(work):
+        if ended := self.calls.if_cancelled(work) or self._without_a_call(work):
             self._running += 1
             self._close(work, ended)
         elif not (self._alone and self._running):
@@ -168,7 +173,10 @@ class Scheduler:
     def _call(self, work: Work) -> None:
         executor, blame = self._executor, self._setting.blame
         call = self.calls.context_for(work, spills=not isinstance(executor, Threads | Tasks))
+        call.streams = wants_stream(call.tag) and self.backlog.is_first(work)
         self._running += 1
+        if self.batcher:
+            self.batch_sizes.note(work.count)
         if (state := self._brick.state) and self._guards():
             call.savepoint = state.savepoint()
         if self._rate:
@@ -187,7 +195,7 @@ class Scheduler:
         self._emitter.begin_inline(call).inside = True
         try:
             result: Any = alarm.run(call, partial(self.calls.run, work, call)) if alarm else self.calls.run(work, call)
-        except (Exception, SystemExit, TimedOut) as error:
+        except (Exception, SystemExit, TimedOut, Cancelled) as error:
             result = error
         self._emitter.leave_inline(call)
         self._note_end(call, result)
@@ -206,9 +214,15 @@ class Scheduler:
             blame.end(call, returned=isinstance(result, Ended))
 
     def _end(self, work: Work, call: Call, result: Ended | BaseException) -> None:
+        if call.streams:
+            self._emitter.pass_streams_on()
         if isinstance(result, Ended):
             ended = result
             self.calls.settle_failed(work, ended)
+            if call.streams:  # its share has shrunk with each result that has left since it returned
+                ended.outcomes[0].tags = [call.tag, *work.tags[1:]]
+        elif cancelled := self.calls.if_cancelled(work, result):
+            ended = cancelled
         else:
             error = self.calls.of_the_packet(result)
             ended = self.calls.raised(work, call, error)
