@@ -95,6 +95,7 @@ class Threads:
         members = (it for it in threading.enumerate() if owner_of(it) == owner())
         threads = [it for it in members if it not in ours and not _serves_the_runner(it)]
         tops, files = sys._current_frames() if threads else {}, self._code().files
+        tops.pop(threading.get_ident(), None)  # a cycle through this frame would keep its callers' packets alive
         for thread in threads:
             frames = _outermost_first(tops.get(thread.ident or 0))
             places = [os.path.normpath(frame.f_code.co_filename) for frame in frames]

@@ -24,6 +24,7 @@ class HeldOutput(Output):
     def __init__(self, output: Output, grown: Callable[[int], None] = lambda size: None) -> None:
         """`grown` is told the bytes that are held, and may release them, or raise."""
         self.ports, self.takes_tables = output.ports, output.takes_tables
+        self.encoder, self.join = output.encoder, output.join  # type: ignore[method-assign]
         self.holding = False
         self._output, self._grown = output, grown
         self._lock = threading.Lock()

@@ -68,13 +68,13 @@ class Arena:
         self._spans: dict[int, Span] = {}  # by the id of the guard
         self._lock = threading.Lock()
 
-    def send(self, way: socket.socket, message: bytes) -> None:
-        """Raises OSError where there can be no such memory."""
+    def send(self, way: socket.socket, message: bytes, along: int) -> None:
+        """Its descriptor, `along` with another. Raises OSError where there can be no such memory."""
         with self._lock:
             if self._writer:
                 if self._descriptor is None:
                     self._descriptor, self._memory = _sealed_memory()
-                socket.send_fds(way, [message], [self._descriptor])
+                socket.send_fds(way, [message], [self._descriptor, along])
 
     def join(self, pieces: Sequence[Piece]) -> bytes:
         """As `b"".join`. What is large comes as a view where there is room; it serves as bytes, but has no methods."""

@@ -25,7 +25,7 @@ class Ack(Struct, array_like=True):
     window: int = 1  # frames not yet acknowledged
     credit: int | None = None  # no frame begins past so many packets in all
     shares: bool = False  # it has the sender's arena
-    held: list[int] = []  # the frames, counted from 1, that it still reads there
+    released: list[int] = []  # the frames, counted from 1, that it has ceased to read there
 
 
 class Mark(Struct, array_like=True, frozen=True):
@@ -46,6 +46,10 @@ class Frame(Struct, array_like=True):
     # In place of a body: where it starts and stops in the sender's arena; or the same for each large packet.
     shared_body: tuple[int, int] | None = None
     shared_rows: list[tuple[int, int] | bytes] = []
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.shared_body or self.shared_rows)
 
 
 SUBSCRIBES = msgspec.msgpack.Decoder(Subscribe)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -16,10 +17,11 @@ from broker_runtime.engine.wire.channels import LINK, converse, open_channel
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, LinkEnds, Mark, Subscribe
 from broker_runtime.engine.wire.pace import Pace
-from broker_runtime.engine.wire.sharing import Borrower
+from broker_runtime.engine.wire.sharing import Borrower, Line
 
 CONNECT_PATIENCE = 30.0
-LOOP_WINDOW = 64  # what waits in a loop must be in sight, to be taken before new input
+COLLECT_AFTER = 64 << 20  # bytes; the collector counts objects, and a traceback's few may hold large packets
+WIDEST_WINDOW = 64  # a line holds that many acknowledgements unread
 
 
 class Arrival(NamedTuple):
@@ -34,10 +36,10 @@ class Subscription:
         self.done = 0
         self.mark = Mark()
         self.declared: Type | None = None
-        self._packets = 0
+        self._packets = self._uncollected = 0
         self._ack = Ack()
         self._borrower = Borrower()
-        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._requests: SimpleQueue[bytes | None] | Line = SimpleQueue()
 
     def start(
         self,
@@ -60,15 +62,22 @@ class Subscription:
 
     def take(self, frame: Frame) -> None:
         self.done, self._packets, self.mark = self.done + 1, self._packets + frame.count, frame.mark or self.mark
+        if frame.is_shared and (line := self._borrower.line) and line is not self._requests:
+            # The sender no longer reads the stream, and so may have missed the last acknowledgement.
+            self._requests, self._ack = line, Ack()
 
     def acknowledge(self, pace: Pace) -> None:
         """There is room for more."""
+        if self._uncollected > COLLECT_AFTER and gc.isenabled():
+            self._uncollected = 0
+            gc.collect(1)
         due = pace.prefetches or self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2
         if due and not self.mark.end:
-            credit = self._packets + pace.limit if pace.prefetches else None
-            self._ack = Ack(self.done, pace.limit, pace.window, credit, self._borrower.shares, self._borrower.held())
+            window, credit = min(pace.window, WIDEST_WINDOW), self._packets + pace.limit if pace.prefetches else None
             if self.ends.connection.back_edge:
-                self._ack.window, self._ack.credit = LOOP_WINDOW, None
+                window, credit = WIDEST_WINDOW, None  # what waits in a loop must be in sight, to go before new input
+            shares = self._borrower.line is not None
+            self._ack = Ack(self.done, pace.limit, window, credit, shares, self._borrower.released())
             self._requests.put(seal(self._ack))
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:
@@ -79,10 +88,9 @@ class Subscription:
         outcome = "unreached"
         with open_channel(placement, address) as channel:
             try:
-                for message in converse(channel, LINK, requests):
+                for frame, body in self._frames(converse(channel, LINK, requests)):
                     outcome = "broken"
-                    frame, body = unseal(message, FRAMES)
-                    deliver(Arrival(self, frame, self._borrower.body_of(frame, body)))
+                    deliver(self._arrival(frame, body))
                     if frame.mark and frame.mark.end:
                         return "ended"
                 return "broken"
@@ -90,4 +98,17 @@ class Subscription:
                 return outcome
             finally:
                 requests.put(None)
-                self._borrower.close()
+                self._borrower.close_mailbox()
+
+    def _arrival(self, frame: Frame, own: memoryview) -> Arrival:
+        body = self._borrower.body_of(frame, own)
+        self._uncollected += sum(map(len, body)) if isinstance(body, list) else len(body)
+        return Arrival(self, frame, body)
+
+    def _frames(self, stream: Iterator[bytes]) -> Iterator[tuple[Frame, memoryview]]:
+        for message in stream:
+            frame, body = unseal(message, FRAMES)
+            yield frame, body
+            if frame.is_shared and (line := self._borrower.line):
+                yield from (unseal(message, FRAMES) for message in line.messages())
+                return

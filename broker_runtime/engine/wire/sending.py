@@ -9,6 +9,7 @@ from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Subscribe
 from broker_runtime.engine.wire.lane import OutgoingLink
 from broker_runtime.engine.wire.outbox import Outbox
+from broker_runtime.engine.wire.sharing import Lender
 
 LOOK_AGAIN = 1.0  # seconds
 
@@ -43,15 +44,31 @@ def _frames(outbox: Outbox, requests: Iterator[bytes], is_wanted: Callable[[], b
         return
     if subscribe.invites:
         lender.offer(sockets, subscribe)
-    while taken := outbox.next_frame(subscribe.generation, link):
+    try:
+        yield from _send(outbox, subscribe.generation, link, lender, requests)
+    finally:
+        if lender.line:
+            lender.line.hang_up()
+
+
+def _send(
+    outbox: Outbox, generation: str, link: OutgoingLink, lender: Lender, acks: Iterator[bytes]
+) -> Iterator[bytes]:
+    line = None
+    while taken := outbox.next_frame(generation, link):
         frame = taken[0]
         sealed, taken = seal(frame, lender.lend(link.sent, *taken)), None
-        yield sealed
+        if line:
+            line.put(sealed)
+        else:
+            yield sealed
+            if frame.is_shared and (line := lender.line):
+                acks = line.messages()
         if frame.mark and frame.mark.end:
             return
         # Reading acknowledgements only when the window is shut spares a thread for each link.
         while link.shut:
-            if (request := next(requests, None)) is None:
+            if (ack := next(acks, None)) is None:
                 return
-            link.ack, _ = unseal(request, ACKS)
+            link.ack, _ = unseal(ack, ACKS)
             lender.hear(link.ack)

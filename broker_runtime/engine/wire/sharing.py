@@ -2,6 +2,9 @@
 
 The receiver opens a socket in a folder that only the solution's members have, and the sender passes its arena through
 that. Where any step fails, as it does between hosts, frames carry their own bodies.
+
+With the arena comes a plain socket, the line. It takes over from the gRPC stream after the first frame whose packets
+lie in the arena, as a gRPC message costs more than copying a megabyte.
 """
 
 import hashlib
@@ -9,6 +12,7 @@ import mmap
 import os
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,23 +22,51 @@ from broker_runtime.engine.wire.arena import Arena, Leases
 from broker_runtime.engine.wire.frames import Ack, Frame, Subscribe
 
 
+class Line:
+    """Messages on a socket. The end that reads learns of a break."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.set_inheritable(False)
+        end.setblocking(True)
+        self._end = end
+
+    def put(self, message: bytes) -> None:
+        with suppress(OSError):
+            self._end.sendall(len(message).to_bytes(8) + message, socket.MSG_NOSIGNAL)
+
+    def messages(self) -> Iterator[bytes]:
+        with suppress(OSError), self._end.makefile("rb") as stream:
+            while len(head := stream.read(8)) == 8:
+                if len(message := stream.read(size := int.from_bytes(head))) < size:
+                    return
+                yield message
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._end.shutdown(socket.SHUT_RDWR)
+
+
 class Lender:
     """The sender's end. It holds each frame's blocks until the receiver has let go of them."""
 
     def __init__(self, arena: Arena) -> None:
+        self.line: Line | None = None
         self._arena = arena
         self._lent: dict[int, list[bytes]] = {}  # by the frame's number
         self._is_shared = False
 
     def offer(self, folder: str, subscribe: Subscribe) -> None:
-        with suppress(OSError), _socket() as way:
+        with suppress(OSError), _mailbox() as way:
             way.connect(str(_address(folder, subscribe)))
-            self._arena.send(way, subscribe.generation.encode())
+            own, other = socket.socketpair()
+            self.line = Line(own)
+            with other:
+                self._arena.send(way, subscribe.generation.encode(), other.fileno())
 
     def hear(self, ack: Ack) -> None:
         self._is_shared = ack.shares
         self._arena.has_readers |= ack.shares
-        for number in [number for number in self._lent if number <= ack.frames and number not in ack.held]:
+        for number in ack.released:
             del self._lent[number]
 
     def lend(self, number: int, frame: Frame, load: Load) -> list[bytes]:
@@ -47,7 +79,7 @@ class Lender:
         else:
             blocks = [self._in_arena(load.parts[0]) if load.columnar else self._arena.join(load.body())]
             frame.shared_body = self._arena.span_of(blocks[0])
-        if frame.shared_rows or frame.shared_body:
+        if frame.is_shared:
             self._lent[number] = blocks
             return []
         return blocks
@@ -60,21 +92,16 @@ class Borrower:
     """The receiver's end. A frame is held for as long as anything has a view of it."""
 
     def __init__(self) -> None:
+        self.line: Line | None = None  # once it has the arena too
         self._mailbox: socket.socket | None = None
-        self._memory: mmap.mmap | None = None
         self._leases, self._frames = Leases(), 0
         self._lock = threading.Lock()
 
-    @property
-    def shares(self) -> bool:
-        return self._memory is not None
-
     def invite(self, folder: str, subscribe: Subscribe) -> bool:
-        """Returns whether the sender has a way to offer its arena."""
+        """Returns whether the sender has a way to make its offer."""
         self._address, self._generation = _address(folder, subscribe), subscribe.generation.encode()
-        self.close()
         with suppress(OSError):
-            self._mailbox = _socket()
+            self._mailbox = _mailbox()
             self._address.unlink(missing_ok=True)
             self._mailbox.bind(str(self._address))
             return True
@@ -85,21 +112,20 @@ class Borrower:
         self._frames += 1
         if self._mailbox:
             self._accept(self._mailbox)
-        if not (frame.shared_body or frame.shared_rows):
+        if not frame.is_shared:
             return own
-        assert self._memory
         with self._lock:
             memory = self._leases.grant(self._frames, memoryview(self._memory))
         if frame.shared_body:
             return memory[slice(*frame.shared_body)]
         return [row if isinstance(row, bytes) else memory[row[0] : row[1]] for row in frame.shared_rows]
 
-    def held(self) -> list[int]:
+    def released(self) -> list[int]:
+        """Since it was last asked."""
         with self._lock:
-            self._leases.sweep()
-            return list(self._leases.open)
+            return self._leases.sweep()
 
-    def close(self) -> None:
+    def close_mailbox(self) -> None:
         if self._mailbox:
             self._mailbox.close()
             with suppress(OSError):
@@ -109,16 +135,19 @@ class Borrower:
     def _accept(self, mailbox: socket.socket) -> None:
         """An offer comes before the first frame. One from an earlier generation may come before that."""
         with suppress(OSError):
-            while self._memory is None:
-                generation, descriptors, *_ = socket.recv_fds(mailbox, 1024, 1)
-                for descriptor in descriptors:
-                    with os.fdopen(descriptor, "rb", buffering=0):
-                        if generation == self._generation:
-                            self._memory = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
-        self.close()
+            while self.line is None:
+                generation, descriptors, *_ = socket.recv_fds(mailbox, 1024, 2)
+                try:
+                    if generation == self._generation and len(descriptors) == 2:
+                        self._memory = mmap.mmap(descriptors[0], 0, prot=mmap.PROT_READ)
+                        self.line = Line(socket.socket(fileno=descriptors.pop()))
+                finally:
+                    for descriptor in descriptors:
+                        os.close(descriptor)
+        self.close_mailbox()
 
 
-def _socket() -> socket.socket:
+def _mailbox() -> socket.socket:
     made = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     made.setblocking(False)
     return made
