@@ -107,8 +107,9 @@ class Partitioner:
 
 def place_of(key: Any) -> int:
     """One of PLACES. However many replicas there are, each gets the keys of one range of them."""
-    place: int = _spread(_hash(key), PLACES)
-    return place
+    # `_spread` written out, as keyed state calls this for each key that it stores
+    mixed = (crc32(key.encode("utf-8", "surrogatepass")) if type(key) is str else _hash(key)) * _ODD & _BITS
+    return ((mixed ^ mixed >> 32) * _ODD & _BITS) >> 32
 
 
 def field_values(packets: list[bytes], field: str) -> list[Any]:

@@ -27,15 +27,16 @@ from broker_runtime.engine.keyed.manifest import (
 )
 from broker_runtime.engine.keyed.records import UNDATED, stamp_at
 from broker_runtime.engine.keyed.store import Store
-from broker_runtime.engine.keyed.stored import Common, Journal, Stored
+from broker_runtime.engine.keyed.stored import BATCH_ENTRIES, Common, Journal, Stored
 from broker_runtime.engine.keyed.table import Table
 from broker_runtime.engine.keyed.timed import TimedState
 from broker_runtime.engine.keyed.timers import StoredTimers
 from broker_runtime.errors import RunError
 
-EARLY_KEYS, EARLY_SECONDS = 10_000, 0.2  # so many keys in use are written ahead of a checkpoint, but not more often
+EARLY_KEYS = 4096  # in use are left to a checkpoint; more are written ahead of it, once it is near
+TIDY_SECONDS = 0.015  # for which that holds up the packets
 WEIGHING_SHARE = 0.005  # of the time, for values that grow in place
-SETTLED_AT_ONCE = 4096  # records
+SETTLED_AT_ONCE = 2048  # records
 EXPIRY_STEPS = 16  # a key outlives its time by at most so small a part of it
 SWEEP_SECONDS = 0.05  # for which keys that expire by the clock hold up the packets
 _MARKERS = msgspec.msgpack.Decoder(tuple[str, Part])
@@ -53,7 +54,8 @@ class Keyspace:
         self._common = Common(self._store, keying.share or ALL_KEYS, keying.fields, keying.memory // 2 // len(states))
         self._lineage = secrets.token_hex(8)
         self._marker, self._snapshot_writes = b"", 0  # of the last snapshot
-        self._early_at = math.inf  # nothing is written ahead until there has been a checkpoint
+        self._early_at = time.monotonic() + 0.5 if keying.endless else math.inf
+        self._committed_at = time.monotonic()
         self._weigh_at = 0.0
         self._time = -math.inf  # the latest event time, or what the clock has said
         self._is_undated = False  # packets come without their event time
@@ -120,8 +122,10 @@ class Keyspace:
         """The last snapshot is durable."""
         with self._common.lock:
             if self._marker and self._store.writes == self._snapshot_writes:  # a thread of the brick's may have written
-                self._store.commit(self._marker)
-            self._marker, self._early_at = b"", time.monotonic() + EARLY_SECONDS
+                self._store.commit(self._marker, ahead=self._keying.endless)
+            self._marker, last, self._committed_at = b"", self._committed_at, time.monotonic()
+            if self._keying.endless:
+                self._early_at = self._committed_at + (self._committed_at - last) / 3
             self.tidy()
 
     def tidy(self) -> None:
@@ -132,10 +136,12 @@ class Keyspace:
                 for table in self._tables:
                     table.weigh()
                 self._weigh_at = started + min(1.0, (time.monotonic() - started) / WEIGHING_SHARE)
-            if time.monotonic() > self._early_at and sum(len(it.touched) for it in self._tables) > EARLY_KEYS:
-                self._flush()
-                self._early_at = time.monotonic() + EARLY_SECONDS
             self._store.settle(SETTLED_AT_ONCE)
+            for each in self._stored if started > self._early_at else ():
+                for _ in range((each.unwritten - EARLY_KEYS) // BATCH_ENTRIES):
+                    each.write_ahead()
+                    if time.monotonic() > started + TIDY_SECONDS:
+                        break
             if self._common.log:
                 self._common.log.compact(sum(table.stored.size for table in self._stored))
 

@@ -50,6 +50,7 @@ class Keying:
     folder: Path | None = None  # that outlasts the process
     memory: int = MEMORY
     clock: Callable[[], float] = time.time
+    endless: bool = True  # somebody waits for its output, so it must never stand still for long
 
 
 class Part(Struct, frozen=True, array_like=True):

@@ -9,9 +9,10 @@ import enum
 import numbers
 import pickle
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 from zlib import crc32
@@ -59,6 +60,11 @@ def dump_entry(key: Any, value: Any) -> bytes:
         return cloudpickle.dumps((key, value), 5)  # type: ignore[no-any-return]
 
 
+def dump_entries(entries: list[tuple[Any, Any]]) -> list[bytes]:
+    """As `dump_entry`, but it raises for what only that can save."""
+    return list(map(pickle.dumps, entries, repeat(5)))
+
+
 def load_entry(record: bytes) -> tuple[Any, Any]:
     return pickle.loads(record[STAMP_SIZE:] if record[:1] == _STAMP else record)  # type: ignore[no-any-return]
 
@@ -69,6 +75,8 @@ def spelling(key: Any) -> bytes:
         return b"s" + key.encode("utf-8", "surrogatepass")
     if key.__class__ is int:
         return b"n%x" % key
+    if key.__class__ is tuple:
+        return b"(" + _joined(map(spelling, key))
     for kind, spell in _SPELLINGS:
         if isinstance(key, kind):
             return spell(key)
@@ -77,7 +85,7 @@ def spelling(key: Any) -> bytes:
     raise TypeError(f"a {type(key).__name__} cannot be a key. Use text, a number, a date or time, or a tuple of those")
 
 
-def _joined(parts: list[bytes]) -> bytes:
+def _joined(parts: Iterable[bytes]) -> bytes:
     return b"".join([b"%x:%b" % (len(part), part) for part in parts])
 
 
@@ -96,7 +104,7 @@ def _moment(moment: datetime) -> bytes:
 
 
 _SPELLINGS: list[tuple[Any, Callable[[Any], bytes]]] = [
-    (tuple, lambda key: b"(" + _joined(list(map(spelling, key)))),
+    (tuple, lambda key: spelling(tuple(key))),
     (type(None), lambda _: b"0"),
     (bytes, lambda key: b"b" + key),
     (str, lambda key: spelling(str.__str__(key))),

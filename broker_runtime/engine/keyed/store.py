@@ -71,10 +71,10 @@ class Store:
         else:
             self.write(changes, size_of(changes), has_timers=True)
 
-    def commit(self, marker: bytes) -> None:
-        """A checkpoint holds all that has been written."""
+    def commit(self, marker: bytes, ahead: bool) -> None:
+        """A checkpoint holds all that has been written. It may go to the disk `ahead` of need, bit by bit."""
         self.settle(len(self._committed))
-        if self._disk or self._is_fuller_than(self._room // 2):
+        if self._disk or (ahead and self._is_fuller_than(self._room // 2)):
             self._opened()
             self._committed, self._recent, self._size, self._marker = self._recent, {}, 0, marker
 

@@ -1,8 +1,9 @@
 """The records of one table: written to the store and the log together, counted, and undone."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NoReturn
 from weakref import ref
 
@@ -12,9 +13,7 @@ from broker_runtime.engine.keyed.records import stamp_of, timer_of
 from broker_runtime.engine.keyed.store import Store, size_of
 from broker_runtime.errors import RunError
 
-BATCH_ENTRIES, BATCH_BYTES = 4096, 1 << 20
-
-Write = tuple[bytes, bytes, bytes]  # a stored key, its record and its new record
+BATCH_ENTRIES, BATCH_BYTES = 1024, 1 << 20
 
 
 class Journal(dict[bytes, bytes]):
@@ -44,6 +43,14 @@ class Stored:
         self._common, self._lock = common, common.lock
         self._journal: Callable[[], Journal | None] = lambda: None
 
+    @property
+    def unwritten(self) -> int:
+        raise NotImplementedError
+
+    def write_ahead(self) -> None:
+        """A little of what the next flush would."""
+        raise NotImplementedError
+
     def flush(self) -> None:
         raise NotImplementedError
 
@@ -68,20 +75,19 @@ class Stored:
     def undo(self, journal: Journal) -> None:
         with self._lock:
             self.drop_touched()
-            self._write([(key, self._common.store.get(key), record) for key, record in journal.items()])
+            self._write(list(journal), list(map(self._common.store.get, journal)), list(journal.values()))
 
-    def _write(self, batch: list[Write]) -> None:
-        before = {key: record for key, record, _ in batch if record}
-        after = {key: record for key, _, record in batch if record}
-        if not (before or after):
+    def _write(self, keys: Sequence[bytes], before: Sequence[bytes], after: Sequence[bytes]) -> None:
+        """Stored keys, their records, and their new records."""
+        if not (any(after) or any(before)):
             return
         if (journal := self._journal()) is not None:
-            journal.update({key: record for key, record, _ in batch if key not in journal})
-        self.stored.keys += len(after) - len(before)
-        self.stored.size += size_of(after) - size_of(before)
-        changes = dict.fromkeys(before, b"") | after if len(after) < len(batch) else after
+            journal.update({key: record for key, record in zip(keys, before, strict=True) if key not in journal})
+        self.stored.keys += before.count(b"") - after.count(b"")
+        self.stored.size += _size(keys, after) - _size(keys, before)
+        changes = dict(zip(keys, after, strict=True))
         if self.stored.clock:
-            changes = changes | _timers(before, b"") | _timers(after, b"1")
+            changes |= _timers(keys, before, b"") | _timers(keys, after, b"1")
         size = size_of(changes)
         try:
             self._common.store.write(changes, size, has_timers=self.has_timers or bool(self.stored.clock))
@@ -95,5 +101,9 @@ class Stored:
         raise self._common.failure from None
 
 
-def _timers(entries: Changes, mark: bytes) -> Changes:
-    return {timer_of(key, stamp): mark for key, record in entries.items() if (stamp := stamp_of(record))}
+def _size(keys: Sequence[bytes], records: Sequence[bytes]) -> int:
+    return sum(map(len, compress(keys, records))) + sum(map(len, records))
+
+
+def _timers(keys: Sequence[bytes], records: Sequence[bytes], mark: bytes) -> Changes:
+    return {timer_of(key, stamp): mark for key, stamp in zip(keys, map(stamp_of, records), strict=True) if stamp}

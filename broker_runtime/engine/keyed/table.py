@@ -1,8 +1,8 @@
 """One KeyedState in a run. Its keys in use are objects, which a flush turns into records."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
-from operator import itemgetter
+from itertools import compress, islice
+from operator import add, itemgetter, ne
 from typing import Any
 
 from broker_runtime.api.keyed import ABSENT, Entries
@@ -11,11 +11,13 @@ from broker_runtime.data.dead_letters import summary
 from broker_runtime.engine.keyed import records
 from broker_runtime.engine.keyed.holding import can_change, still_held
 from broker_runtime.engine.keyed.manifest import ALL_KEYS, Manifest
-from broker_runtime.engine.keyed.records import dump_entry, load_entry, spelling, stamp_of, timer_of
+from broker_runtime.engine.keyed.records import dump_entries, dump_entry, load_entry, spelling, stamp_of, timer_of
 from broker_runtime.engine.keyed.stored import BATCH_BYTES, BATCH_ENTRIES, Common, Stored
 
 KEY_OVERHEAD = 200  # bytes for a key in use, beside its value
+FOUND_OVERHEAD = 250  # and for one whose record is at hand, beside that
 SWELLING = 4  # objects take about so many times the room of their pickle
+_key, _record = itemgetter(0), itemgetter(1)
 
 
 class Table(Entries, Stored):
@@ -23,9 +25,12 @@ class Table(Entries, Stored):
         Entries.__init__(self)
         Stored.__init__(self, name, records.table_prefix(name), common)
         self._stamp, self._is_timed = stamp, is_timed
-        self._owns_all = common.share == ALL_KEYS
+        self._fields = 1 if is_timed else len(common.fields)
+        self._sure = {tuple} if is_timed else {str, int} if common.share == ALL_KEYS else set()  # to be good keys
         self._visited: dict[Any, Any] = {}  # by iterating, which is no use of a key, but may change its value
-        self._found: dict[Any, tuple[bytes, bytes]] = {}  # the stored key and the record
+        self._found: dict[Any, tuple[bytes, bytes]] = {}  # the stored key and the record, as far as there is room
+        self._found_size = 0  # of those records
+        self._has_all = True  # every stored key is among them
         self._new = 0  # touched keys that have no record
         self._until_weighing = 0  # keys
 
@@ -47,23 +52,24 @@ class Table(Entries, Stored):
 
     def remove(self, key: Any) -> Any:
         with self._lock:
-            if (value := self.fetch(key)) is ABSENT:
+            if (value := self.touched.get(key, ABSENT)) is ABSENT and (value := self.fetch(key)) is ABSENT:
                 return ABSENT
             del self.touched[key]
-            if key not in self._found and not self.stored.keys:
-                self._new -= 1
-                return value
-            stored_key, record = self._found.pop(key) if key in self._found else self._look_up(key)
+            stored_key, record = self._forget(key) or ((b"", b"") if self._has_all else self._look_up(key))
             self._new -= not record
             if record:
-                self._write([(stored_key, record, b"")])
+                self._write([stored_key], [record], [b""])
             return value
+
+    @property
+    def unwritten(self) -> int:
+        return len(self.touched)
 
     def count(self) -> int:
         return self.stored.keys + self._new
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        return self._stored_items() if self.stored.keys else self._touched_items()
+        return self._items_at_hand() if self._has_all else self._stored_items()
 
     def owns(self, key: Any) -> bool:
         return self._common.share.low <= self._place(key) < self._common.share.high
@@ -71,38 +77,42 @@ class Table(Entries, Stored):
     def flush(self) -> None:
         """Write the keys in use. Those stay in use whose values the brick could change without asking again."""
         with self._lock:
-            touched, visited, found = self.touched, self._visited, self._found
-            self.touched, self._visited, self._found, self._new = {}, {}, {}, 0
+            touched, visited, self.touched, self._visited = self.touched, self._visited, {}, {}
             self._visited = still_held(visited)
-            held = still_held(touched)
-            self._write_values(touched, found, self._stamp())
-            self._write_values(visited, found, None)
-            for key, value in held.items():
-                self.touched.setdefault(key, value)
+            self._write_used(touched)
+            self._write_values(visited, None)
+            self._new, self._has_all = 0, self._has_all or not self.stored.keys
+
+    def write_ahead(self) -> None:
+        """Those that have been in use the longest."""
+        with self._lock:
+            self._write_used({key: self.touched.pop(key) for key in list(islice(self.touched, BATCH_ENTRIES))})
 
     def weigh(self) -> None:
         """Flush if the keys in use take more than their room, to judge by the last few."""
         with self._lock:
-            count = max(len(self.touched) + len(self._visited), len(self._found))
+            count, room = len(self.touched) + len(self._visited), self._common.room
             last = [it for each in (self.touched, self._visited) for it in islice(reversed(each.items()), 3)]
-            size = sum(len(self._dumped(*entry)) for entry in last) // max(1, len(last))
+            size = KEY_OVERHEAD + SWELLING * sum(len(self._dumped(*entry)) for entry in last) // max(1, len(last))
             del last
-            if count * (KEY_OVERHEAD + SWELLING * size) > self._common.room:
+            if count * size > room:
                 self.flush()
-            self._until_weighing = min(count, self._common.room // (KEY_OVERHEAD + SWELLING * size) // 16, 1024)
+            self._make_room()
+            self._until_weighing = min(max(count, len(self._found) // 64), room // size // 16, 1024)
 
     def seed(self, entries: dict[Any, Any]) -> None:
         self.touched, self._new = entries, len(entries)
 
     def drop_touched(self) -> None:
-        self.touched, self._visited, self._found, self._new = {}, {}, {}, 0
+        self.touched, self._visited, self._found = {}, {}, {}
+        self._new, self._found_size, self._has_all = 0, 0, False
 
     def take_over(self, manifests: list[Manifest], moved: bool) -> None:
         super().take_over(manifests, moved)
         clock, before = self.stored.clock, manifests[0].tables[self.name].clock
         if before != clock:
             self.stored.clock = clock or before  # so that the old timers go
-            for key in map(itemgetter(0), self.items()):  # a value that is held here would stay in use
+            for key in map(_key, self.items()):  # a value that is held here would stay in use
                 self.fetch(key)
             self.flush()
             self.stored.clock = clock
@@ -110,20 +120,23 @@ class Table(Entries, Stored):
     def take_expired(self, before: bytes) -> list[tuple[Any, Any]] | None:
         """Remove some of the keys whose stamp is earlier. None once there are no more."""
         with self._lock:
-            store, expired, removals, renewals = self._common.store, [], [], []
-            timers = store.timers_before(timer_of(self.prefix, before))
-            for stored_key in map(records.timed_key, timers):
-                key, value = self._loaded(record := store.get(stored_key))
+            store, expired, after = self._common.store, [], []
+            keys = list(map(records.timed_key, store.timers_before(timer_of(self.prefix, before))))
+            stored = list(map(store.get, keys))
+            for stored_key, record in zip(keys, stored, strict=True):
+                key, value = self._loaded(record)
+                self._forget(key)
                 if key in self.touched or stamp_of(record) == records.UNDATED:
-                    renewals.append((stored_key, record, self._stamp() + record[records.STAMP_SIZE :]))
+                    after.append(self._stamp() + record[records.STAMP_SIZE :])
+                    self._found[key] = stored_key, after[-1]
+                    self._found_size += len(record)
                 else:
-                    removals.append((stored_key, record, b""))
+                    after.append(b"")
                     expired.append((key, self._visited.pop(key, value)))
-                self._found.pop(key, None)
             journal, self._journal = self._journal, lambda: None  # no call has done this, so none undoes it
-            self._write(removals + renewals)
+            self._write(keys, stored, after)
             self._journal = journal
-            return expired if timers else None
+            return expired if keys else None
 
     def _admit(self, key: Any) -> bytes:
         """Make room for a key. Returns its record, unless it has none or is in `touched` now."""
@@ -132,19 +145,21 @@ class Table(Entries, Stored):
             self.weigh()
         if self._visited and key in self._visited:
             self.touched[key] = self._visited.pop(key)
-        if key in self.touched:
-            return b""
-        if not self.stored.keys and (self._is_timed or (self._owns_all and key.__class__ in (str, int))):
-            return b""  # it is sure to be a good key
-        found = self._found[key] = self._found.get(key) or self._look_up(key)
-        return found[1]
+        found = self._found.get(key)
+        if found is None:
+            if self._has_all and key.__class__ in self._sure:
+                return b""
+            found = self._found[key] = self._look_up(key)
+            self._found_size += len(found[1])
+        return b"" if key in self.touched else found[1]
 
     def _look_up(self, key: Any) -> tuple[bytes, bytes]:
+        """Of a key that is not in `_found`."""
         try:
             spelled = spelling(key)
         except TypeError as error:
             raise TypeError(f"In {self.name}, {error}.") from None
-        common, place = self._common, self._place(key)
+        common, place = self._common, place_of(key) if key.__class__ is str else self._place(key)
         if not common.share.low <= place < common.share.high:
             fields = ", ".join(common.fields)
             self._fail(
@@ -152,20 +167,35 @@ class Table(Entries, Stored):
                 f"so a key must be the packet's {fields}, or a tuple that begins so."
             )
         stored_key = self.prefix + spelled + place.to_bytes(4)
-        return stored_key, common.store.get(stored_key) if self.stored.keys else b""
+        return stored_key, b"" if self._has_all else common.store.get(stored_key)
 
     def _place(self, key: Any) -> int:
         if isinstance(key, tuple) and key:
-            fields = 1 if self._is_timed else len(self._common.fields)
-            return place_of(key[:fields] if fields > 1 else key[0])
+            return place_of(key[: self._fields] if self._fields > 1 else key[0])
         return place_of(key)
 
-    def _touched_items(self) -> Iterator[tuple[Any, Any]]:
-        for key in list(self.touched):
+    def _forget(self, key: Any) -> tuple[bytes, bytes] | None:
+        if found := self._found.pop(key, None):
+            self._found_size -= len(found[1])
+        return found
+
+    def _make_room(self) -> None:
+        """Forget the records that were found first."""
+        found, room = self._found, self._common.room * 3 // 4
+        while (size := self._found_size + FOUND_OVERHEAD * len(found)) > room:
+            keys = list(islice(found, min(BATCH_ENTRIES, len(found) * (size - room) // size + len(found) // 64 + 1)))
+            gone = sum(map(len, map(_record, map(found.pop, keys))))
+            self._found_size, self._has_all = self._found_size - gone, self._has_all and not gone
+
+    def _items_at_hand(self) -> Iterator[tuple[Any, Any]]:
+        for key in list(self._found | self.touched if self._found else self.touched):
             if (value := self.touched.get(key, ABSENT)) is not ABSENT:
                 yield key, value
-            else:
-                yield from self._visit(*self._look_up(key))
+                continue
+            with self._lock:
+                visited = self._visit(*(self._found.get(key) or self._look_up(key)))
+            yield from visited
+            del visited
 
     def _stored_items(self) -> Iterator[tuple[Any, Any]]:
         self.flush()
@@ -181,31 +211,50 @@ class Table(Entries, Stored):
 
     def _visit(self, stored_key: bytes, record: bytes | None) -> list[tuple[Any, Any]]:
         with self._lock:
-            if not (record := record or self._common.store.get(stored_key)):
+            if not (record := self._common.store.get(stored_key) if record is None else record):
                 return []
             key, value = self._loaded(record)
             if key in self.touched or key in self._visited:
                 return [(key, self.touched.get(key, self._visited.get(key)))]
             if can_change(value.__class__):
+                self._found_size += 0 if key in self._found else len(record)
                 self._visited[key], self._found[key] = value, (stored_key, record)
                 self._until_weighing -= 1
                 if self._until_weighing < 0:
                     self.weigh()
             return [(key, value)]
 
-    def _write_values(self, values: dict[Any, Any], found: dict[Any, tuple[bytes, bytes]], stamp: bytes | None) -> None:
+    def _write_used(self, values: dict[Any, Any]) -> None:
+        held = still_held(values)
+        self._write_values(values, self._stamp())
+        for key, value in held.items():
+            self.touched.setdefault(key, value)
+
+    def _write_values(self, values: dict[Any, Any], stamp: bytes | None) -> None:
         """With no stamp, each keeps its own."""
-        batch, size = [], 0
-        for key, value in values.items():
-            stored_key, before = found.get(key) or self._look_up(key)
-            record = (stamp_of(before) if stamp is None else stamp) + self._dumped(key, value)
-            if record != before:
-                batch.append((stored_key, before, record))
-                size += len(record)
-                if size > BATCH_BYTES or len(batch) == BATCH_ENTRIES:
-                    self._write(batch)
-                    batch, size = [], 0
-        self._write(batch)
+        found, entries, count = self._found, iter(values.items()), 16
+        while batch := list(islice(entries, count)):
+            keys = list(map(_key, batch))
+            known = list(map(found.get, keys))
+            self._found_size -= sum(map(len, map(_record, filter(None, known))))
+            looked_up = [it or self._look_up(key) for key, it in zip(keys, known, strict=True)]
+            stored_keys, before = list(map(_key, looked_up)), list(map(_record, looked_up))
+            after = self._all_dumped(batch)
+            if stamp != b"":
+                after = list(map(add, map(stamp_of, before) if stamp is None else [stamp] * len(after), after))
+            found.update(zip(keys, zip(stored_keys, after, strict=True), strict=True))
+            self._found_size += (size := sum(map(len, after)))
+            self._new -= before.count(b"")
+            differ = list(map(ne, before, after))
+            self._write(*(list(compress(each, differ)) for each in (stored_keys, before, after)))
+            self._make_room()
+            count = max(1, min(BATCH_ENTRIES, BATCH_BYTES * len(batch) // size))
+
+    def _all_dumped(self, entries: list[tuple[Any, Any]]) -> list[bytes]:
+        try:
+            return dump_entries(entries)
+        except Exception:
+            return [self._dumped(*entry) for entry in entries]
 
     def _dumped(self, key: Any, value: Any) -> bytes:
         try:

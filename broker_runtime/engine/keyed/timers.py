@@ -6,7 +6,7 @@ import pickle
 from broker_runtime.data.codec.keys import PLACES, place_of
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.keyed.records import TIMER, table_prefix
-from broker_runtime.engine.keyed.stored import BATCH_ENTRIES, Common, Stored, Write
+from broker_runtime.engine.keyed.stored import BATCH_ENTRIES, Common, Stored
 from broker_runtime.engine.keyed.timed import Key, Timer, Timers
 
 TIMER_SIZE = 600  # bytes in memory, and as many again that are left to the keys
@@ -38,17 +38,24 @@ class StoredTimers(Timers, Stored):
         if timer[1] in self._keys or not self.stored.keys:
             return super().cancel(timer, key)
         stored_key = self._stored_key(timer, key)
-        return self._write([(stored_key, self._common.store.get(stored_key), b"")])
+        return self._write([stored_key], [self._common.store.get(stored_key)], [b""])
 
     def flush(self) -> None:
-        heap, keys = self._heap, self._keys
-        self._floor = min([self._floor, *heap[:1]])
-        for at in range(0, len(heap), BATCH_ENTRIES):
-            some = ((timer, key) for timer in heap[at : at + BATCH_ENTRIES] if (key := keys.get(timer[1])))
-            self._write([(self._stored_key(*it), b"", pickle.dumps(it, 5)) for it in some])
-        heap.clear()
-        keys.clear()
+        while self._heap:
+            self.write_ahead()
         self.stored.note = pickle.dumps(self._number // PLACES, 5)
+
+    @property
+    def unwritten(self) -> int:
+        return len(self._keys)
+
+    def write_ahead(self) -> None:
+        """The end of the heap, which leaves a heap."""
+        heap, keys = self._heap, self._keys
+        some = [(timer, key) for timer in heap[-BATCH_ENTRIES:] if (key := keys.pop(timer[1], None))]
+        self._floor = min([self._floor, *heap[-BATCH_ENTRIES:]])
+        del heap[-BATCH_ENTRIES:]
+        self._write([self._stored_key(*it) for it in some], [b""] * len(some), [pickle.dumps(it, 5) for it in some])
 
     def drop_touched(self) -> None:
         self._heap.clear()
@@ -64,10 +71,10 @@ class StoredTimers(Timers, Stored):
         if self._floor[0] > until or not self.stored.keys or (self._heap and self._heap[0] < self._floor):
             return
         store, end = self._common.store, until + 1
-        batch: list[Write] = [(it, store.get(it), b"") for it in store.timers_before(self.prefix + _sortable(end))]
-        self._write(batch)
+        keys = store.timers_before(self.prefix + _sortable(end))
+        self._write(keys, records := list(map(store.get, keys)), [b""] * len(keys))
         self._floor = end, 0
-        for _, record, _ in batch:
+        for record in records:
             (time, number), key = pickle.loads(record)
             Timers.add(self, time, key, number)
             self._floor = time, number + 1

@@ -29,6 +29,7 @@ def keying_of(assignment: Assignment) -> Keying:
         by_event_time=carries_time(blueprint, node.name),
         folder=Path(home, WORKING_COPIES, assignment.member) if home else None,
         memory=_memory(),
+        endless=blueprint.endless,
     )
 
 
