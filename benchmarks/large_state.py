@@ -115,18 +115,19 @@ def expiry(folder, seconds):
 
 
 def small(folder):
-    def best(source, keyed, keys):
-        solution = chain(rows=source, count={"brick": "keyed.py:Count", "options": {"keyed": keyed}}, out=OUT)
-        runs = [on_composer(folder, solution) for _ in range(3)]
-        assert all(run["keys"] == keys for run in runs)
-        return min(run["wall"] for run in runs)
+    def best(source, keys):
+        """Of five turns each, with a dict and with a KeyedState: from command to exit, and the counter's CPU time."""
+        counts = [{"brick": "keyed.py:Count", "options": {"keyed": keyed}} for keyed in (False, True)]
+        turns = [[on_composer(folder, chain(rows=source, count=it, out=OUT)) for it in counts] for _ in range(5)]
+        assert all(run["keys"] == keys for turn in turns for run in turn)
+        return [[min(run[name] for run in runs) for runs in zip(*turns, strict=True)] for name in ("wall", "cpu")]
 
-    hot = {"brick": "keyed.py:hot_keys", "options": {"count": 3_000_000}}
-    plain, keyed = best(hot, False, 1000), best(hot, True, 1000)
-    print(f"3 million packets over 1,000 keys: dict {plain:.2f} s, KeyedState {keyed:.2f} s ({plain / keyed:.0%})")
+    print("1.5 million packets over 1,000 keys")
+    hot = best({"brick": "keyed.py:hot_keys", "options": {"count": 1_500_000}}, 1000)
+    for name, (plain, keyed) in zip(("from command to exit", "the counter's CPU time"), hot, strict=True):
+        print(f"  {name}: dict {plain:.2f} s, KeyedState {keyed:.2f} s ({plain / keyed:.0%})")
     (folder / "rows.csv").write_text("key\n" + "".join(f"user-{row % 300_000}\n" for row in range(400_000)))
-    rows = {"broker": "csv", "path": "rows.csv"}
-    plain, keyed = best(rows, False, 300_000), best(rows, True, 300_000)
+    (plain, keyed), _ = best({"broker": "csv", "path": "rows.csv"}, 300_000)
     print(f"400,000 CSV rows over 300,000 keys: dict {plain:.2f} s, KeyedState {keyed:.2f} s")
     if importlib.util.find_spec("bytewax"):
         peer = on_bytewax_with_recovery(folder)

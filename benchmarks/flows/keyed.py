@@ -48,9 +48,11 @@ def hot_keys(count: int):
 
 class Count(BrickBase):
     OPTIONS = ["keyed"]
+    TRANSIENT = ["started"]
 
     def setup(self):
         self.counts = KeyedState(default=int) if self.options["keyed"] else defaultdict(int)
+        self.started = time.process_time()
 
     def process(self, packet):
         self.counts[packet["key"]] += 1
@@ -60,4 +62,4 @@ class Count(BrickBase):
             yield {"key": key, "count": count}
 
     def teardown(self):
-        print("FIGURES", json.dumps({"keys": len(self.counts)}))
+        print("FIGURES", json.dumps({"keys": len(self.counts), "cpu": time.process_time() - self.started}))

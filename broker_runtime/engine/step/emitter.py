@@ -17,7 +17,7 @@ from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT, Load, Tag,
 from broker_runtime.data.codec.packets import Reader, encode
 from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_letter, summary
 from broker_runtime.engine.step.call import CURRENT, Call, current_call
-from broker_runtime.engine.step.output import Output, Result, encoder
+from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.requests import Cancelled
 from broker_runtime.engine.step.results import addressed, batch_results
@@ -157,6 +157,12 @@ class Emitter:
         for value, port in addressed(result):
             self.emit(value, port)
 
+    def deliver_at_once(self, result: Any) -> None:
+        """For an inlet or a hook, whose results nothing holds back."""
+        if isinstance(result, Iterator) and (buffer := self._output.buffer()):
+            return self._send_each(result, buffer)
+        return self.deliver(result)
+
     def deliver_batch(self, result: Any) -> None:
         for batch, port in addressed(result):
             if not self._output.takes_tables or (columns := columns_of(batch)) is None:
@@ -228,6 +234,32 @@ class Emitter:
         # What `setup` emitted went out the first time.
         ports = self._output.ports
         self._loose = deque(packet for packet in unsent if ports is None or packet[0] in ports)
+
+    def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
+        """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
+        append, flush, size = buffer.buffer.append, self._output.flush, 0
+        encoder = self._output.encoder
+        usual, encode = None, encoder(dict)
+        for result in results:
+            if result.__class__ is usual:
+                try:
+                    data = encode(result)
+                except Exception:
+                    self.deliver(result)
+                    continue
+                size += len(data)
+                if size <= buffer.budget:
+                    append(data)
+                    continue
+                if len(data) <= PACKET_LIMIT:
+                    append(data)
+                    flush()
+                    size, encode = 0, encoder(usual)
+                    continue
+            self.deliver(result)
+            if self.goes_straight(result):
+                usual = result.__class__
+                encode = encoder(usual)
 
     def _send(self, results: Sequence[Result], letters: Sequence[DeadLetter], tags: Sequence[Tag]) -> None:
         """The results are the first tag's. Where something is set aside, the requests have failed."""

@@ -9,13 +9,12 @@ from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.blueprint import Node
-from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.brick_state import BrickState, Savepoint
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.instance import Instance
-from broker_runtime.engine.step.output import Buffer, Output
+from broker_runtime.engine.step.output import Output
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import users_traceback
 from broker_runtime.system.retry import backoff
@@ -100,37 +99,7 @@ class Producer:
         return self._savepoint is not None or not self.state_names()
 
     def _call_inlet(self) -> None:
-        result = self._instance.caller(DEFAULT_PORT)(None)
-        if isinstance(result, Iterator) and not self._instance.shape.batch and (buffer := self._output.buffer()):
-            self._send_each(result, buffer)
-        else:
-            self._deliver(result)
+        self._deliver(self._instance.caller(DEFAULT_PORT)(None))
 
     def _deliver(self, result: Any) -> None:
-        (self._emitter.deliver_batch if self._instance.shape.batch else self._emitter.deliver)(result)
-
-    def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
-        """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
-        append, flush, size = buffer.buffer.append, self._output.flush, 0
-        encoder = self._output.encoder
-        usual, encode = None, encoder(dict)
-        for result in results:
-            if result.__class__ is usual:
-                try:
-                    data = encode(result)
-                except Exception:
-                    self._emitter.deliver(result)
-                    continue
-                size += len(data)
-                if size <= buffer.budget:
-                    append(data)
-                    continue
-                if len(data) <= PACKET_LIMIT:
-                    append(data)
-                    flush()
-                    size, encode = 0, encoder(usual)
-                    continue
-            self._emitter.deliver(result)
-            if self._emitter.goes_straight(result):
-                usual = result.__class__
-                encode = encoder(usual)
+        (self._emitter.deliver_batch if self._instance.shape.batch else self._emitter.deliver_at_once)(result)

@@ -131,8 +131,8 @@ class Step:
         if not self.brick.is_set_up and getattr(self._code, name, None) in (None, getattr(BrickBase, name)):
             return
         with self.outside_packets(), failing_the_run(name):
-            for value, port in hook_results(self.instance.call_hook(name, *arguments), self.shape.batch):
-                self._emitter.emit(value, port)
+            result = self.instance.call_hook(name, *arguments)
+            self._emitter.deliver_at_once(hook_results(result, batch_brick=True) if self.shape.batch else result)
 
     def expire(self, watermark: float | None = None) -> bool:
         """Remove the keys whose time has come, by the clock or by a watermark. Returns whether anything changed."""
