@@ -80,7 +80,10 @@ def test_a_brick_is_imported_once_and_then_not_at_all(bench, monkeypatch):
         ("import helper", "helper.py:2: Importing it raised ZeroDivisionError: division by zero"),
         ("x = 1\nimport helpr", 'b.py:2: There is no module "helpr". Did you mean "helper"?'),
         ("import sklearn.tree", 'b.py:1: No requirement of b provides the module "sklearn".\n  Add scikit-learn'),
-        (SAME + "def _later():\n    import yaml", 'b.py:3: No requirement of b provides the module "yaml".'),
+        (
+            SAME + "def _later():\n    import yaml\nHOOKS = [_later]",
+            'b.py:3: No requirement of b provides the module "yaml".',
+        ),
         ("open('data/days.csv')", 'A brick sees only the files that b names in "files" or "include".'),
         ("import sys\nsys.exit(3)", "b.py:2: Importing it ends the process (3)."),
         ("import os\nos._exit(7)", "components.b.brick: Importing it ended the process (exit status 7)."),
