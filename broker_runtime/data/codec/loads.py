@@ -10,6 +10,7 @@ from broker_runtime.data.arrays import is_arrow
 from broker_runtime.data.codec.columns import decode_columns, encode_columns, length, take, to_rows
 from broker_runtime.data.codec.large import LARGE, Join
 from broker_runtime.data.codec.packets import decode, encode, split
+from broker_runtime.data.codec.referred import Referred
 from broker_runtime.data.codec.values import array_header
 
 PACKET_LIMIT = 64 << 20
@@ -23,6 +24,7 @@ class Load(NamedTuple):
     """Encoded packets, one a part or run together; or one encoded table of columns.
 
     A large part may be a view of shared memory: it can be measured, joined and decoded, but has no method of bytes.
+    Within a process, the parts may be `Referred`.
     """
 
     parts: list[bytes]
@@ -33,12 +35,13 @@ class Load(NamedTuple):
 
     @classmethod
     def of_rows(cls, rows: list[bytes], tags: Sequence[Tag] = ()) -> Load:
-        return cls(rows, len(rows), sum(map(len, rows)), False, tags)
+        size = len(rows) * rows.size_each if isinstance(rows, Referred) else sum(map(len, rows))
+        return cls(rows, len(rows), size, False, tags)
 
     @classmethod
     def joining(cls, rows: list[bytes]) -> Load:
         """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
-        if rows and len(rows[-1]) >= LARGE:
+        if isinstance(rows, Referred) or (rows and len(rows[-1]) >= LARGE):
             return cls.of_rows(rows)
         joined = b"".join(rows)
         return cls([joined], len(rows), len(joined))

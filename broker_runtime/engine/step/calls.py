@@ -24,6 +24,7 @@ from broker_runtime.engine.step.results import aligned_entries, batch_results
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, dump_outcome
 from broker_runtime.errors import RunError
+from broker_runtime.system.debugging import ADVICE, post_mortem
 from broker_runtime.system.retry import backoff
 
 
@@ -114,6 +115,8 @@ class Calls:
         """Raises what is the run's failure, and not the packet's."""
         if isinstance(error, TimedOut):
             return TimeoutError(timed_out(self._node.timeout or 0)).with_traceback(error.__traceback__)
+        if type(error).__name__ == "BdbQuit":
+            raise RunError(f"The debugger has quit. {ADVICE}")
         if isinstance(error, Exception) and not isinstance(error, RunError):
             return error
         if type(error).__name__ == "CancelledError":
@@ -188,6 +191,7 @@ class Calls:
 
     def _set_aside(self, work: Work, error: Exception, partly: str = "") -> list[Outcome]:
         """A packet that was `partly` done cannot be fed in again."""
+        post_mortem(error)
         port, tags = None if partly else work.parcel.port, work.parcel.tags
         letters = (letter_for_error(self._node.name, payload, error, partly, port) for payload in self._payloads(work))
         return [

@@ -8,6 +8,7 @@ from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.emitter import Emitter, pack
 from broker_runtime.engine.step.output import Buffer, Output
+from broker_runtime.engine.step.passing import Odd
 
 
 class DirectLoop:
@@ -25,7 +26,7 @@ class DirectLoop:
         return self._count - length_hint(self._remaining)
 
     def run(
-        self, process: Callable[[Any], Any], packets: list[Any], start: int
+        self, process: Callable[[Any], Any], packets: list[Any], start: int, passing: Callable[..., Odd] | None = None
     ) -> tuple[Call, BaseException | None] | None:
         """Stops at a call that has raised, and at one that is asked to; and returns that call, not yet concluded."""
         emitter, buffer, usual = self._emitter, self._buffer, self._usual
@@ -33,6 +34,8 @@ class DirectLoop:
         self._remaining.__setstate__(start)  # type: ignore[attr-defined]
         append, room, encode = buffer.buffer.append, buffer.budget, self._output.encoder(usual or dict)
         call = emitter.begin_inline(Call())
+        if passing:
+            return self._pass(passing, process, call)
         for packet in self._remaining:
             try:
                 call.inside = True
@@ -67,3 +70,16 @@ class DirectLoop:
                 encode = self._output.encoder(usual)
             call = emitter.begin_inline(Call())
         return None
+
+    def _pass(
+        self, passing: Callable[..., Odd], process: Callable[[Any], Any], call: Call
+    ) -> tuple[Call, BaseException | None] | None:
+        """The same, where results go by reference. It also stops at one that cannot."""
+        try:
+            if not (odd := passing(process, self._remaining, call)):
+                return None
+            call.inside = True
+            self._emitter.deliver(*odd)
+        except (Exception, SystemExit) as error:
+            return call, error
+        return call, None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from broker_runtime.errors import RunError
+from broker_runtime.system.debugging import post_mortem
 from broker_runtime.system.logs import users_traceback
 
 
@@ -15,6 +16,7 @@ def failing_the_run(what: str) -> Iterator[None]:
     except RunError:
         raise
     except (Exception, SystemExit) as error:
+        post_mortem(error)
         mend = '\nAdd its package to "requirements".' if isinstance(error, ModuleNotFoundError) else ""
         raise RunError(f"{what} raised:\n{users_traceback(error)}{mend}") from error
 

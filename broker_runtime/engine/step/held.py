@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from broker_runtime.api.brick import DEFAULT_PORT
@@ -73,6 +74,13 @@ class HeldOutput(Output):
     def buffer(self) -> Buffer | None:
         direct = self._output.buffer()
         return self._hot if direct and self.holding else direct
+
+    @property
+    def may_refer(self) -> bool:
+        return self._output.may_refer and not self.holding
+
+    def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
+        return self._output.referring(fields, size_each)
 
     def flush(self) -> None:
         if not self.holding:

@@ -9,6 +9,7 @@ from broker_runtime.engine.step.calls import Calls, cache_keys
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.step.passing import Passing
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Work, load_outcome
 
@@ -22,16 +23,19 @@ class Intake:
         output: Output,
         backlog: Backlog,
         batcher: Batcher | None,
+        passing: Passing,
     ) -> None:
         self._setting, self._calls, self._emitter, self._output = setting, calls, emitter, output
-        self._backlog, self._batcher = backlog, batcher
+        self._backlog, self._batcher, self._passing = backlog, batcher, passing
 
     def accept(self, parcel: Parcel) -> None:
         """A packet that does not fit is set aside at once, and one whose results are cached is never decoded."""
         cached = self._cached(parcel)
         missed = parcel.without(set(cached)) if cached else parcel
         read, misfits = None, set[int]()
-        if missed.count and not (self._calls.form and missed.columnar) and not self._calls.has_references(missed):
+        if missed.referred and self._passing.may_borrow(missed.referred):
+            read = missed.referred.lend()
+        elif missed.count and not (self._calls.form and missed.columnar) and not self._calls.has_references(missed):
             read, misfits = self._emitter.fitting(missed, self._calls.reader)
         places: Sequence[int] = self._backlog.accept(parcel.count - len(misfits))
         if turns := self._backlog.turns:

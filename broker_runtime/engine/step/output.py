@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol
 
@@ -55,6 +56,15 @@ class Output(ABC):
     def buffer(self) -> Buffer | None:
         """None where every packet must pass through `send`."""
         return None
+
+    @property
+    def may_refer(self) -> bool:
+        """Whether the default port leads to one receiver, in this process."""
+        return False
+
+    def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
+        """Within it, the buffer takes flat dicts that nobody else holds, and that have no other fields."""
+        raise NotImplementedError
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         """For packets like the last ones. A hot loop asks again after each `flush`."""

@@ -10,6 +10,7 @@ from broker_runtime.api.plugin import Columns, Rejected
 from broker_runtime.data.codec.columns import decode_columns, encode_columns, stacked, take, to_rows
 from broker_runtime.data.codec.loads import NO_REQUEST, Tag
 from broker_runtime.data.codec.packets import Reader, decode, encode, join, split
+from broker_runtime.data.codec.referred import Referred
 from broker_runtime.data.codec.values import array_header
 
 
@@ -21,13 +22,16 @@ class Parcel:
 
     def __init__(
         self,
-        body: bytes | memoryview | list[bytes | memoryview],
+        body: bytes | memoryview | list[bytes | memoryview] | Referred,
         count: int,
         columnar: bool,
         port: str,
         tags: Sequence[Tag] = (),
     ) -> None:
-        self._whole, self._apart = (b"", body) if isinstance(body, list) else (body, [])
+        self._whole: bytes | memoryview
+        self._apart: Any
+        self._whole, self._apart = (b"", body) if isinstance(body, list | Referred) else (body, [])
+        self.referred = body if isinstance(body, Referred) else None
         self.count = count
         self.columnar = columnar
         self.port = port
@@ -56,6 +60,8 @@ class Parcel:
 
     @property
     def size_each(self) -> int:
+        if self.referred:
+            return self.referred.size_each
         return sum(map(len, self._apart or [self._whole])) // self.count
 
     def encoded(self) -> list[bytes]:
@@ -80,7 +86,7 @@ class Parcel:
 
     def plain(self) -> list[Any]:
         if self._apart:
-            return list(map(decode, self._apart))
+            return self.referred.copies() if self.referred else list(map(decode, self._apart))
         packets: list[Any] = to_rows(self.columns()) if self.columnar else decode(self.body)
         return packets
 

@@ -15,6 +15,7 @@ from broker_runtime.engine.step.failure import failing_the_run
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.instance import Instance
 from broker_runtime.engine.step.output import Output
+from broker_runtime.engine.step.passing import Passing
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import users_traceback
 from broker_runtime.system.retry import backoff
@@ -29,9 +30,10 @@ class Producer:
         output: Output,
         state: BrickState | None,
         sleep: Callable[[float], None],
+        passing: Passing,
     ) -> None:
         self._instance, self._node, self._emitter, self._output = instance, node, emitter, output
-        self._state, self._sleep = state, sleep
+        self._state, self._sleep, self._passing = state, sleep, passing
         self._held = output if isinstance(output, HeldOutput) else None
         self._retries, self._failures = node.on_error.retries if node.live else 0, 0
         self._savepoint: Savepoint | None = None
@@ -99,7 +101,7 @@ class Producer:
         return self._savepoint is not None or not self.state_names()
 
     def _call_inlet(self) -> None:
-        self._deliver(self._instance.caller(DEFAULT_PORT)(None))
+        self._deliver(self._passing.send_each(self._instance.caller(DEFAULT_PORT)(None)))
 
     def _deliver(self, result: Any) -> None:
         (self._emitter.deliver_batch if self._instance.shape.batch else self._emitter.deliver_at_once)(result)

@@ -24,6 +24,7 @@ from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
 from broker_runtime.engine.step.intake import Intake
 from broker_runtime.engine.step.output import Output
+from broker_runtime.engine.step.passing import Passing
 from broker_runtime.engine.step.requests import Cancelled, wants_stream
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.work import Outcome, Work, load_outcome
@@ -50,7 +51,8 @@ class Scheduler:
             if shape.batch
             else None
         )
-        self.intake = Intake(setting, self.calls, emitter, output, self.backlog, self.batcher)
+        self.passing = Passing(brick, node, output)
+        self.intake = Intake(setting, self.calls, emitter, output, self.backlog, self.batcher, self.passing)
         self._rate = RateLimit(node.rate, setting.replica, node.replicas) if node.rate else None
         plain = not (shape.batch or node.rate or node.timeout or setting.cache) and node.in_flight == 1
         self._direct = DirectLoop(emitter, output, buffer) if plain and (buffer := output.buffer()) else None
@@ -277,7 +279,8 @@ class Scheduler:
         self._in_direct, self._passed_directly = waiting, 0
         if blame and blame.careful:
             blame.begin(waiting, waiting.packets)
-        stopped = self._direct.run(self._brick.instance.caller(waiting.parcel.port), waiting.read, waiting.start)
+        process = self._brick.instance.caller(waiting.parcel.port)
+        stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting))
         if blame and blame.careful:
             blame.end(waiting, returned=not (stopped and stopped[1]))
         if stopped:

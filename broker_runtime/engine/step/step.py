@@ -57,8 +57,10 @@ class Step:
 
     @cached_property
     def producer(self) -> Producer:
-        setting = self._setting
-        return Producer(self.instance, setting.node, self._emitter, self._output, self.brick.state, setting.sleep)
+        setting, passing = self._setting, self.scheduler.passing
+        return Producer(
+            self.instance, setting.node, self._emitter, self._output, self.brick.state, setting.sleep, passing
+        )
 
     def consume(self, *parcels: Parcel) -> None:
         """Returns once all of them have their outcomes."""

@@ -6,12 +6,15 @@ Every method here is called with the outbox's lock held.
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.codec.large import LARGE
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
+from broker_runtime.data.codec.referred import Referred
 from broker_runtime.data.codec.values import encode
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 from broker_runtime.engine.wire.sharing import Lender
@@ -20,6 +23,19 @@ FRAME_BYTES = 512 << 10
 SHARED_FRAME_BYTES = 4 << 20  # of large packets, which are not copied into it
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
+
+
+class Signal(threading.Condition):
+    """It also reaches the receivers in this process, which wait for more than one lane."""
+
+    def __init__(self, lock: threading.RLock) -> None:
+        super().__init__(lock)
+        self.bells: list[Callable[[], None]] = []
+
+    def notify_all(self) -> None:
+        self.notify(sys.maxsize)
+        for ring in self.bells:
+            ring()
 
 
 class OutgoingLink:
@@ -42,7 +58,7 @@ class OutgoingLink:
 class Lane:
     def __init__(self, lock: threading.RLock, hands_in: bool = False) -> None:
         self.hands_in = hands_in  # a checkpoint may hold what waits here
-        self.filled = threading.Condition(lock)
+        self.filled = Signal(lock)
         self.links: list[OutgoingLink] = []
         self.items: deque[Load | Mark | Type] = deque()
         self.packets = 0
@@ -94,7 +110,10 @@ class Lane:
                 break
             else:
                 load = self._take_load(item, limit)
-                parts += load.parts
+                if packets or not isinstance(load.parts, Referred):
+                    parts += load.parts
+                else:
+                    parts = load.parts
                 if tags or load.tags:
                     tags += [NO_REQUEST] * (packets - len(tags))
                     tags += load.tags or [NO_REQUEST] * load.packets

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import grpc
 
 from broker_runtime.api.types import Type
+from broker_runtime.data.codec.referred import Referred
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.wire.channels import LINK, converse, open_channel
 from broker_runtime.engine.wire.envelope import seal, unseal
@@ -23,11 +24,13 @@ CONNECT_PATIENCE = 30.0
 COLLECT_AFTER = 64 << 20  # bytes; the collector counts objects, and a traceback's few may hold large packets
 WIDEST_WINDOW = 64  # a line holds that many acknowledgements unread
 
+Body = bytes | memoryview | list[bytes | memoryview] | Referred  # or its packets, where they lie apart
+
 
 class Arrival(NamedTuple):
     source: Subscription
     frame: Frame
-    body: memoryview | list[bytes | memoryview]  # or its packets, where they lie apart
+    body: Body
 
 
 class Subscription:
@@ -40,6 +43,7 @@ class Subscription:
         self._ack = Ack()
         self._borrower = Borrower()
         self._requests: SimpleQueue[bytes | None] | Line = SimpleQueue()
+        self.tell_sender: Callable[[Ack], None] = lambda ack: self._requests.put(seal(ack))
 
     def start(
         self,
@@ -78,7 +82,7 @@ class Subscription:
                 window, credit = WIDEST_WINDOW, None  # what waits in a loop must be in sight, to go before new input
             shares = self._borrower.line is not None
             self._ack = Ack(self.done, pace.limit, window, credit, shares, self._borrower.released())
-            self._requests.put(seal(self._ack))
+            self.tell_sender(self._ack)
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:
         requests = self._requests = SimpleQueue()
@@ -90,7 +94,7 @@ class Subscription:
             try:
                 for frame, body in self._frames(converse(channel, LINK, requests)):
                     outcome = "broken"
-                    deliver(self._arrival(frame, body))
+                    deliver(self.arrival(frame, self._borrower.body_of(frame, body)))
                     if frame.mark and frame.mark.end:
                         return "ended"
                 return "broken"
@@ -100,8 +104,7 @@ class Subscription:
                 requests.put(None)
                 self._borrower.close_mailbox()
 
-    def _arrival(self, frame: Frame, own: memoryview) -> Arrival:
-        body = self._borrower.body_of(frame, own)
+    def arrival(self, frame: Frame, body: Body) -> Arrival:
         self._uncollected += sum(map(len, body)) if isinstance(body, list) else len(body)
         return Arrival(self, frame, body)
 

@@ -14,6 +14,7 @@ from broker_runtime.engine.state.code.caching import Caching
 from broker_runtime.engine.state.code.drawing import Drawing
 from broker_runtime.engine.state.code.source import Source
 from broker_runtime.engine.state.code.writing import TRAINS, Writing
+from broker_runtime.system.debugging import originals
 from broker_runtime.system.owners import owner
 
 
@@ -47,7 +48,8 @@ class UsersCode:
 
     @cached_property
     def files(self) -> set[str]:
-        return {os.path.normpath(module.__file__ or "") for module in self.modules.values()}
+        files = (module.__file__ or "" for module in self.modules.values())
+        return {os.path.normpath(originals.get(file, file)) for file in files}
 
     @cached_property
     def source(self) -> Source:
