@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from broker_runtime.data.blueprint import Blueprint, Node, read_blueprint
+from broker_runtime.data.blueprint import MOST_REPLICAS, Blueprint, Node, read_blueprint
 from broker_runtime.engine.member.consumer_member import ConsumerMember
 from broker_runtime.engine.member.link_output import LinkOutput
 from broker_runtime.engine.member.member import Member
@@ -22,7 +22,6 @@ from broker_runtime.engine.rpc.service import handler
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.engine.wire.channels import start_server
 from broker_runtime.engine.wire.control import Reporter
-from broker_runtime.engine.wire.frames import links_of
 from broker_runtime.engine.wire.sending import link_handler
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick
@@ -99,19 +98,19 @@ def make_member(assignment: Assignment, reporter: Reporter) -> Member[Any]:
 
 def _take_part(assignment: Assignment) -> NoReturn:
     process, blueprint = MemberProcess(assignment, make_member), assignment.blueprint
-    backend = PlainBackend(assignment, process.ready, _prepare_logs)
+    backend = PlainBackend(assignment, process.healthy, _prepare_logs)
     handlers = [
         link_handler(process.member.outbox, process.member.fail, assignment.placement.sockets),
         handler(assignment.descriptors, backend),
     ]
-    streams = sum(1 for _ in links_of(blueprint, assignment.node.name))
     if role_of(blueprint, assignment.node) == "replying endpoint":
         from broker_runtime.serving.endpoint.returns import returns_handler
 
         handlers.insert(1, returns_handler(lambda *shares: process.ready() and process.member.role.receive(*shares)))
-        streams += sum(blueprint.node(name).replicas for name in on_request_paths(blueprint))
-    # The streams of a generation that is over may linger beside those of the next.
-    _server = start_server(assignment.placement, handlers, threads=3 * streams + CALLERS)
+    # Threads are made as they are needed. The streams of a generation that is over may linger beside the next.
+    _server = start_server(
+        assignment.placement, handlers, threads=3 * MOST_REPLICAS * len(blueprint.connections) + CALLERS
+    )
     process.live()
 
 

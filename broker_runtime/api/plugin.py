@@ -103,6 +103,7 @@ class Chunk:
     rejected: list[Rejected] = field(default_factory=list)
     type: Type | None = None  # of the packets, where the source declares it; never a guess from values
     whole: bool = False  # no checkpoint may fall within it, as other records may stand in its place after a crash
+    done: float | None = None  # the share of a finite source that has been read with it, for the progress bar
 
 
 class Located(NamedTuple):

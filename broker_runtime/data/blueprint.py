@@ -4,6 +4,7 @@ The keys of the Acumos/Graphene format come first in each structure, and ours fo
 `${NAME}` stays unfilled here; each member fills in its own when it starts.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from broker_runtime.system.variables import references
 FORMAT_VERSION = 1
 CONNECTOR = "connector"
 GRPC_PORT = 8061
+MOST_REPLICAS = 1000
 CHOSEN_STATE = "/composer/kept"  # where the connector's container has a folder that `state` names
 
 Kind = Literal["brick", "broker", "sink", "service"]
@@ -79,6 +81,11 @@ class Caching(Struct, frozen=True):
     variables: tuple[str, ...] = ()  # those of the environment that its code reads
 
 
+class Scaling(Struct, frozen=True):
+    min: int
+    max: int
+
+
 class Node(Struct, kw_only=True):
     container_name: str
     node_type: str = "MLModel"
@@ -92,6 +99,10 @@ class Node(Struct, kw_only=True):
     mounts: list[Mount] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     replicas: int = 1
+    scaling: Scaling | None = None  # between these, the replicas follow the load
+    fixed: str = ""  # why they cannot change while it runs
+    knows_replica: bool = False  # its code may ask how many there are
+    first_member: str = ""  # once they have changed, as a process keeps its name
     resources: Resources = Resources()
     on_error: OnError = OnError()
     live: bool = False  # a source that does not end by itself
@@ -130,14 +141,35 @@ class Node(Struct, kw_only=True):
         """Whether it is called as a brick is, and so can hand its unfinished packets in at a checkpoint."""
         return self.kind == "brick" or (self.kind == "service" and not self.settings.get("request_stream"))
 
+    @property
+    def shares_fixed_data(self) -> bool:
+        """A broker whose replicas must all find the same data, as each works out its own share of that."""
+        return self.kind == "broker" and self.replicas > 1 and not (self.live or self.incremental)
+
     def member(self, replica: int) -> str:
         """The name of one replica's process. No component's name holds a dot."""
-        return self.name if self.replicas == 1 else f"{self.name}.{replica}"
+        if replica == 0 and (self.first_member or self.most_replicas == 1):
+            return self.first_member or self.name
+        return f"{self.name}.{replica}"
+
+    @property
+    def most_replicas(self) -> int:
+        return self.scaling.max if self.scaling else self.replicas
+
+    def scaled(self, replicas: int) -> "Node":
+        if replicas == self.replicas:
+            return self
+        return msgspec.structs.replace(self, replicas=replicas, first_member=self.member(0))
 
     @property
     def variables(self) -> list[tuple[str, str | None]]:
         """Each `${NAME}` in its settings and its environment, with its default."""
         return list(references([self.settings, self.env]))
+
+    @property
+    def deployed(self) -> list[str]:
+        """The members that get a container. Those that the load does not call for wait in it as spares."""
+        return self.scaled(self.most_replicas).members
 
     @property
     def members(self) -> list[str]:
@@ -190,6 +222,10 @@ class Blueprint(Struct, kw_only=True):
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
+
+    def scaled(self, replicas: Mapping[str, int]) -> "Blueprint":
+        nodes = [node.scaled(replicas.get(node.name, node.replicas)) for node in self.nodes]
+        return msgspec.structs.replace(self, nodes=nodes)
 
     def borrowed_by(self, node: Node) -> list[tuple[str, Mount]]:
         """Each with the name of its broker."""

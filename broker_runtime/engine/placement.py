@@ -36,6 +36,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     forget: str = ""  # the components, with commas between, whose state this launch drops
     replay: bool = False  # feed the dead letters in, in place of the sources
     evictable: bool = False  # on a cluster, SIGTERM to one member is a crash to recover from, not a stop
+    follow: bool = False  # the run takes in members that arrive, and lets the last ones leave
     log_format: str = "text"  # or "json"
     patience: float = 120.0  # seconds that a member or the connector may stay away; five times that at the start
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from broker_runtime.api.plugin import Plugin, Settings
-from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources
+from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources, Scaling
 from composer.check.plan import Part
 from composer.check.probe_format import Findings
 from composer.spec.document import Location
-from composer.spec.keys import SharedKeys, SourceKeys
+from composer.spec.keys import ReplicaRange, SharedKeys, SourceKeys
 from composer.spec.model import Component, Link
 
 _NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
@@ -62,10 +62,10 @@ def draft_of(component: Component, defaults: SharedKeys) -> Draft:
         kind=component.kind,
         uses=component.uses,
         env=defaults.env | keys.env,
-        replicas=keys.replicas or 1,
         resources=Resources(cpus, None if memory is None else int(memory), gpus or 0),
         on_error=OnError(keys.on_error.retries, backoff, keys.on_error.limit),
     )
+    give_replicas(node, keys.replicas)
     if isinstance(keys, SourceKeys) and keys.event_time:
         idle_after = None if keys.idle_after is None else float(keys.idle_after)
         node.event_time = EventTime(keys.event_time, float(keys.lateness or 0), idle_after)
@@ -76,6 +76,14 @@ def draft_of(component: Component, defaults: SharedKeys) -> Draft:
         system_packages=tuple(_first(keys.system_packages, defaults.system_packages) or ()),
     )
     return Draft(component, node, part)
+
+
+def give_replicas(node: Node, replicas: int | ReplicaRange | None) -> None:
+    if isinstance(replicas, ReplicaRange):
+        node.replicas = replicas.min
+        node.scaling = None if replicas.min == replicas.max else Scaling(replicas.min, replicas.max)
+    else:
+        node.replicas = replicas or 1
 
 
 def _first(own: Any, default: Any) -> Any:

@@ -13,6 +13,7 @@ from composer.check.plan import Plan
 from composer.check.plugins import check_plugin
 from composer.check.ready_made import check_ready_made, with_ready_made
 from composer.check.runnable import check_runnable
+from composer.check.scaling import settle_scaling
 from composer.check.serving import check_serving
 from composer.check.state import check_state
 from composer.check.streams import check_streams
@@ -87,4 +88,5 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     check_incremental(drafts, report)
     check_state(solution, drafts, report)
     lend_files(drafts)
+    settle_scaling(solution, drafts, links, report)
     return drafts, links, report

@@ -14,9 +14,9 @@ from broker_runtime.data.graph import reachable
 from broker_runtime.data.times import LATE_PORT
 from broker_runtime.errors import RunError
 from broker_runtime.system.wording import listed, quoted, suggestion
-from composer.check.draft import Draft
+from composer.check.draft import Draft, give_replicas
 from composer.check.mounts import has_variable, is_local, is_pattern, on_host
-from composer.spec.keys import SourceKeys
+from composer.spec.keys import ReplicaRange, SourceKeys
 from composer.spec.model import Link, Solution
 from composer.spec.report import Report
 
@@ -35,12 +35,12 @@ def check_runnable(solution: Solution, drafts: Drafts, report: Report) -> None:
     _check_remote_destinations(drafts, report)
 
 
-def _settle_replicas(draft: Draft, default: int | None, report: Report) -> None:
+def _settle_replicas(draft: Draft, default: int | ReplicaRange | None, report: Report) -> None:
     """The solution's default goes only to what shares its work with no help from its author."""
     node, at = draft.node, draft.at / "replicas"
     if draft.component.keys.replicas is None:
-        if draft.plugin.REPLICABLE if draft.plugin else not (draft.is_source or _shares_container(draft)):
-            node.replicas = default or 1
+        if not draft.is_source and (draft.plugin.REPLICABLE if draft.plugin else not _shares_container(draft)):
+            give_replicas(node, default)
     elif node.replicas == 1:
         return
     elif draft.plugin and not draft.plugin.REPLICABLE:

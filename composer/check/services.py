@@ -129,7 +129,7 @@ def _check_connections(draft: Draft, rpc: Rpc, is_source: bool, gives: Type, rep
 def _check_keys(at: Location, keys: ServiceKeys, rpc: Rpc, is_source: bool, report: Report) -> None:
     if keys.live and not is_source:
         report.refuse(at / "live", 'Only an rpc that takes Empty can be live. Remove "live".')
-    if (keys.replicas or 1) > 1 and (is_source or keys.container):
+    if isinstance(keys.replicas, int) and keys.replicas > 1 and (is_source or keys.container):
         report.refuse(at / "replicas", 'A source, and a model in a shared "container", run once. Remove "replicas".')
     for key in ("keep", "in_flight", "rate") if is_source or rpc.input_stream else ():
         if getattr(keys, key):

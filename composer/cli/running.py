@@ -61,6 +61,22 @@ def stop_command(file: Path) -> None:
     click.echo(f"{file} {ending if stop(book or file) else 'is not running.'}", err=True)
 
 
+@commands.command("scale")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("counts", metavar="COMPONENT=N...", nargs=-1, required=True)
+@profile_option
+def scale_command(file: Path, counts: tuple[str, ...]) -> None:
+    """Change replicas while it runs.
+
+    Keyed state moves with its keys. The next start has the replicas that the file gives.
+    """
+    from composer.workflows.scale import read_counts, scale
+
+    scale(file, wanted := read_counts(counts))
+    for name, count in wanted.items():
+        click.echo(f"{name} has {count} replica{'s' * (count != 1)}.", err=True)
+
+
 @commands.command("status")
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 @profile_option

@@ -1,5 +1,7 @@
 """Shows what members print, each line under its member's name, be they processes or containers."""
 
+import os
+import shutil
 import sys
 import threading
 from collections.abc import Collection, Iterable
@@ -19,11 +21,27 @@ class Console:
         self._json_logs, self._results_from = json_logs, results_from
         self._width = max(map(len, members), default=0)
         self._showing = threading.Lock()
+        self._footer = ""
 
     def show(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
         """Lines come without their ends. Those of no member, such as Compose's own, have an empty name."""
         with self._showing:
+            footer = self._footer
+            self._draw("")
             self._write(member, lines, from_stdout)
+            self._draw(footer)
+
+    def show_footer(self, text: str) -> bool:
+        """A line that stays below all others, on a terminal that no sink writes to. Returns whether one shows."""
+        is_free = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not self._results_from
+        with self._showing:
+            self._draw(text[: shutil.get_terminal_size().columns - 1] if is_free else "")
+        return bool(self._footer)
+
+    def _draw(self, footer: str) -> None:
+        if footer != self._footer:
+            self._footer = footer
+            print(f"\r\x1b[K{footer}", end="", file=sys.stderr, flush=True)
 
     def _write(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
         if from_stdout and member in self._results_from:

@@ -28,7 +28,7 @@ def legal_names(names: Iterable[str]) -> dict[str, str]:
 
 def service_names(blueprint: Blueprint) -> dict[str, str]:
     """By member."""
-    return legal_names([CONNECTOR, *(member for node in blueprint.nodes for member in node.members)])
+    return legal_names([CONNECTOR, *(member for node in blueprint.nodes for member in node.deployed)])
 
 
 def solution_name(name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from broker_runtime.api.plugin import Settings
-from broker_runtime.data.blueprint import GRPC_PORT
+from broker_runtime.data.blueprint import GRPC_PORT, MOST_REPLICAS
 from broker_runtime.units import Duration, Period, Rate, Size
 
 FORMAT_VERSION = 1
@@ -26,6 +26,14 @@ Python = Annotated[str, shaped(r"3\.(1[1-9]|[2-9]\d)(\.\d+)?", 'a Python version
 Image = Annotated[str, shaped(r"[A-Za-z0-9][\w.:/@-]*", 'an image, such as "python:3.12-slim", or "host"')]
 Package = Annotated[str, shaped(r"[a-z0-9][a-zA-Z0-9+.:=~-]*", 'a Debian package, such as "libgomp1"')]
 Variable = Annotated[str, shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name: letters, digits and _")]
+
+
+Replicas = Annotated[int, Meta(ge=1, le=MOST_REPLICAS)]
+
+
+class ReplicaRange(Settings, kw_only=True, frozen=True):
+    min: Annotated[Replicas, about("The replicas that it starts with, and keeps when it is idle.")] = 1
+    max: Annotated[Replicas, about("The most that it gets while it is the bottleneck.")]
 
 
 class ResourceKeys(Settings, frozen=True):
@@ -94,7 +102,11 @@ class CacheKeys(Settings, frozen=True):
 class SharedKeys(Settings, frozen=True):
     """A component's own, or on the solution the defaults of all."""
 
-    replicas: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, about("How many processes share the work.")] = None
+    replicas: Annotated[
+        Replicas | ReplicaRange | None,
+        about('How many processes share the work; or {"min": 1, "max": 8}, to follow the load.'),
+        Meta(extra={"wanted": f'a whole number from 1 to {MOST_REPLICAS}, or {{"min": 1, "max": 8}}'}),
+    ] = None
     env: Annotated[dict[Variable, str], about("Environment variables.")] = {}
     resources: Annotated[ResourceKeys, about("Limits in a container.")] = ResourceKeys()
     system_packages: Annotated[list[Package] | None, about("Debian packages for the image.")] = None

@@ -1,9 +1,8 @@
 """Runs a solution or a book as local processes."""
 
 import os
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 from broker_runtime.data.blueprint import dump_blueprint
@@ -18,13 +17,11 @@ from composer.deploy.token import ensure_token, needs_token
 from composer.folders import letters_folder, results_folder
 from composer.generated import write_if_changed
 from composer.selection import in_profile
+from composer.workflows.attending import Attending
 from composer.workflows.settings import RunSettings
-from composer.workflows.status import conclude, progress_line, stored_status
+from composer.workflows.status import conclude, stored_status
 from composer.workflows.validate import checked
 from composer.workflows.variables import require_variables
-
-FIRST_PROGRESS = 3.0
-PROGRESS_EVERY = 10.0
 
 
 def run_file(path: Path, settings: RunSettings) -> int:
@@ -50,9 +47,10 @@ def run(plan: Plan, settings: RunSettings) -> int:
         placement = _placement(plan, settings)
         staged = stage(plan, plan.home / "staged")
         write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
-        everyone = programs(plan, staged, placement, Path(sockets))
-        supervisor = Supervisor(everyone, plan.root, Path(sockets), settings.json_logs)
-        supervisor.run(_Progress(plan, placement.launch, quiet=settings.json_logs))
+        everyone = partial(programs, plan, staged, placement, Path(sockets))
+        supervisor = Supervisor(everyone({}), plan.root, Path(sockets), settings.json_logs)
+        status = partial(stored_status, plan.file, placement.launch)
+        supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs))
         return conclude(plan, placement.launch, settings.json_logs, supervisor.interruptions > 0)
 
 
@@ -72,19 +70,3 @@ def _placement(plan: Plan, settings: RunSettings) -> Placement:
         log_format=settings.log_format,
         patience=Placement.from_environment().patience,
     )
-
-
-class _Progress:
-    def __init__(self, plan: Plan, launch: str, quiet: bool) -> None:
-        self._plan, self._launch, self._quiet = plan, launch, quiet
-        self._due = time.monotonic() + FIRST_PROGRESS
-        self._last = ""
-
-    def __call__(self) -> None:
-        if self._quiet or time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + PROGRESS_EVERY
-        status = stored_status(self._plan.file, self._launch)
-        if status and not status.verdict and (line := progress_line(status)) != self._last:
-            self._last = line
-            print(line, file=sys.stderr, flush=True)

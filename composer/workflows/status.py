@@ -17,6 +17,7 @@ from broker_runtime.system.logs import json_line
 from broker_runtime.system.wording import aligned
 from composer.check.plan import Plan
 from composer.folders import home_of, letters_of
+from composer.workflows.insight import bottleneck_notes, holdup_notes, how_far, load_table, progress_bar
 
 STALLED_AFTER = 5
 SILENT_AFTER = 10.0  # a living connector writes its status every second
@@ -38,7 +39,14 @@ def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool
         counts = [] if status.verdict.outcome == "refused" else aligned(_count_rows(status), numbers=(1, 2, 3))
         cached = [node.name for node in plan.blueprint.nodes if node.cache and counts]
         text, exit_status = (
-            "\n".join([*counts, *_cache_notes(status, cached), *_ending(status, plan)]),
+            "\n".join(
+                [
+                    *counts,
+                    *(load_table(status) if counts else ()),
+                    *_cache_notes(status, cached),
+                    *_ending(status, plan),
+                ]
+            ),
             status.exit_status,
         )
     level = "error" if exit_status in (1, 2) else "info"
@@ -65,7 +73,9 @@ def progress_line(status: Status) -> str:
         return f"Waiting for {', '.join(waiting)} to set up."
     counts = ", ".join(f"{name} {max(total.values()):,}" for name, total in list(status.totals.items())[:8])
     unpublished = "" if status.endless else " Nothing is published until the run ends."
-    return " ".join([f"So far: {counts}.{unpublished}", *_stall_notes(status)])
+    done = f" ({how_far(status)})" if how_far(status) else ""
+    notes = [*bottleneck_notes(status), *_stall_notes(status)]
+    return " ".join([f"So far{done}: {counts}.{unpublished}", *notes])
 
 
 def _saved(member: MemberStatus, name: str) -> str:
@@ -91,6 +101,7 @@ def status_table(status: Status) -> str:
     notes = (
         _cache_notes(status, with_hits)
         + _stall_notes(status)
+        + holdup_notes(status)
         + ([status.verdict.message] if status.verdict and status.verdict.message else [])
     )
     if state == "starting" and (away := [name for name, member in status.members.items() if not member.present]):
@@ -98,7 +109,8 @@ def status_table(status: Status) -> str:
         notes.append(f"The run waits for {', '.join(away)}, and fails if that takes minutes. {mend}")
     if not status.endless and state != "finished":
         notes.append("Nothing is published until the run ends.")
-    return "\n".join([title, *aligned(rows, numbers=range(2, 9)), *notes])
+    bar = [progress_bar(status)] if progress_bar(status) else []
+    return "\n".join([title, *bar, *aligned(rows, numbers=range(2, 9)), *load_table(status), *notes])
 
 
 def status_json(status: Status) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -34,6 +33,7 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
 
     SETTINGS = KafkaBrokerSettings
     PATHS = ("ca_file",)
+    REPLICABLE = True
 
     def __init__(self, settings: KafkaBrokerSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -96,10 +96,19 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
             }
             self.consumer = self.cluster.client(Consumer, usual, fixed)
 
+    def _own_partitions(self) -> list[int]:
+        partitions, replicas = self.cluster.partitions(self.consumer), self.context.replicas
+        if len(partitions) < replicas:
+            raise RunError(
+                f"{self.settings.topic} has {len(partitions)} partitions, which cannot occupy {replicas} replicas. "
+                f'Give it "replicas": {len(partitions)} at most.'
+            )
+        return [each for each in partitions if each % replicas == self.context.replica]
+
     def _find_start(self) -> None:
         from confluent_kafka import TopicPartition
 
-        partitions = self.cluster.partitions(self.consumer)
+        partitions = self._own_partitions()
         stored = self.group.offsets(self.consumer, partitions) if self.settings.group else {}
         for partition in partitions:
             place = TopicPartition(self.settings.topic, partition)
@@ -120,8 +129,7 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
                 yield self._chunk(*self._arrived())
             # The client hides most of an outage, and does not tell of new partitions.
             try:
-                look = partial(self.cluster.partitions, self.consumer)
-                present = yield from meanwhile(look, self.context, self._position())
+                present = yield from meanwhile(self._own_partitions, self.context, self._position())
                 backoff.reset()
             except KafkaException as error:
                 yield self._chunk(*self._arrived())  # which also hears the client's complaints
@@ -134,7 +142,7 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
 
     def _read_to_the_end(self) -> Iterator[Chunk]:
         """One partition after another, so that the order is the same after a crash."""
-        backoff = Backoff(self.settings.retry_for, self.context)
+        backoff, at_first = Backoff(self.settings.retry_for, self.context), self._left()
         for partition, end in sorted(self.ends.items()):
             self._assign([partition])
             heard = time.monotonic()
@@ -148,7 +156,12 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
                     backoff.after(self.cluster.unavailable())
                 wanted = [message for message in messages if message.offset() < end]
                 is_done = partition in reached or len(wanted) < len(messages)
-                yield self._chunk(wanted, {partition: end} if is_done else {})
+                chunk = self._chunk(wanted, {partition: end} if is_done else {})
+                chunk.done = 1 - self._left() / at_first
+                yield chunk
+
+    def _left(self) -> int:
+        return sum(max(0, end - self.offsets[partition]) for partition, end in self.ends.items())
 
     def _assign(self, partitions: list[int]) -> None:
         from confluent_kafka import TopicPartition

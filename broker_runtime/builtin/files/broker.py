@@ -2,9 +2,10 @@
 
 import re
 import time
+import zlib
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, ClassVar
 
 from broker_runtime.api.plugin import Broker, Chunk, Rejected
@@ -23,6 +24,7 @@ from broker_runtime.system.compression import compression_requirements
 from broker_runtime.system.wording import listed
 
 MOST_TOGETHER = 1000  # small files in one chunk
+_SPREAD = 0x9E3779B1
 _PLACE_IN_FILE = re.compile(r"(:\d+|, row \d+)?(, column .*)?$")
 
 
@@ -30,6 +32,7 @@ class FileBroker(Broker[S]):
     """A position is the number of a file, the reader's own position within it, and what the number refers to."""
 
     PATHS = ("path",)
+    REPLICABLE = True
     READER: ClassVar[type[FileReader[Any]]]
     described_from: int | None = 1000  # the source table is looked for in so many of the first files
     takes_empty_files = False  # where only new files are taken; an empty table is more likely yet to be written
@@ -108,7 +111,8 @@ class FileBroker(Broker[S]):
             )
         if position is None and not self._check_table(reader, files):
             reader.check_empty()
-        for chunk in _chunks(reader, files, first, within):
+        own = _dealt(files, self.context.replicas)[self.context.replica]
+        for chunk in _chunks(reader, own, first, within):
             chunk.position = [*chunk.position, digest]
             yield chunk
 
@@ -131,7 +135,7 @@ class FileBroker(Broker[S]):
     def _take_batch(self, intake: Intake) -> Iterator[Chunk]:
         found, unsettled = self._look(intake)
         files = self.contents([file for file in found if file.name not in unsettled])
-        batch = intake.next_batch(files, unsettled)
+        batch = intake.next_batch(list(filter(self._is_own, files)), unsettled)
         yield Chunk([], intake.position())
         if batch:
             reader = self.reader_of(files)  # of all files, so that each batch gets the same verdict on the columns
@@ -139,6 +143,11 @@ class FileBroker(Broker[S]):
             for chunk in _chunks(reader, batch, 0, intake.within):
                 chunk.position = intake.position(*chunk.position)
                 yield chunk
+
+    def _is_own(self, file: DataFile) -> bool:
+        """By its name alone, as replicas look at different times."""
+        mixed = zlib.crc32(file.name.encode(errors="surrogateescape")) * _SPREAD & 0xFFFFFFFF
+        return mixed * self.context.replicas >> 32 == self.context.replica
 
     def _look(self, intake: Intake) -> tuple[list[DataFile], set[str]]:
         """What is there, and the names of those files that may not be whole yet. A finite run waits once for them."""
@@ -197,8 +206,30 @@ def _digest(files: list[DataFile]) -> str:
     return sha256(repr([(file.name, file.version) for file in files]).encode()).hexdigest()
 
 
+def _dealt(files: list[DataFile], replicas: int) -> list[list[DataFile]]:
+    """Each file, in their order, to the replica that has the fewest bytes so far."""
+    if replicas == 1:
+        return [files]
+    shares: list[list[DataFile]] = [[] for _ in range(replicas)]
+    sizes = [0] * replicas
+    for file in files:
+        least = sizes.index(min(sizes))
+        shares[least].append(file)
+        sizes[least] += file.size
+    return shares
+
+
 def _chunks(reader: FileReader[Any], files: list[DataFile], number: int, within: Any) -> Iterator[Chunk]:
     """From `within` the file of that `number` on. Each chunk's position is such a pair."""
+    starts = [0, *accumulate(file.size + 1 for file in files)]
+    for chunk in _chunks_from(reader, files, number, within):
+        number, within = chunk.position
+        begun = 0.0 if within is None else chunk.done and chunk.done * files[number].size
+        chunk.done = None if begun is None else (starts[number] + begun) / starts[-1]
+        yield chunk
+
+
+def _chunks_from(reader: FileReader[Any], files: list[DataFile], number: int, within: Any) -> Iterator[Chunk]:
     while number < len(files):
         small = _small_files(files, number) if within is None else []
         if len(small) > 1 and (whole := _as_one(reader, small)):

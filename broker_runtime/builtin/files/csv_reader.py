@@ -18,7 +18,7 @@ from broker_runtime.builtin.files.csv_rows import Cells, Rows, split_letter
 from broker_runtime.builtin.files.files import DataFile, MemoryFile
 from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import CsvSettings
-from broker_runtime.builtin.files.text import Text, at_lines, open_text, plain_texts
+from broker_runtime.builtin.files.text import Text, at_lines, open_text, plain_texts, share_before
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
 from broker_runtime.data.convert.notation import NULL_WORDS, Holds
 from broker_runtime.data.schema.fit import describe
@@ -72,7 +72,9 @@ class CsvReader(FileReader[CsvSettings]):
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
         with open_text(file, self.settings.encoding) as text:
             if survey := self._survey_of(file, text):
-                yield from self._chunks(text, survey, position)
+                for chunk in self._chunks(text, survey, position):
+                    chunk.done = share_before(file, chunk.position)
+                    yield chunk
 
     def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
         """A payload is the row's cells by name; or its line, where that could not be split."""

@@ -23,6 +23,7 @@ from broker_runtime.builtin.files.text import (
     open_text,
     plain_texts,
     refuse_undecoded,
+    share_before,
     undecoded_record,
 )
 from broker_runtime.data.convert.numbers import float_unless_lossy, read_decimal
@@ -63,7 +64,8 @@ class JsonRecordReader(FileReader[S]):
             for block in self.split(text, position):
                 records, lines, rejected = self._decoded(file, block)
                 chunk = self._mapper.records(records, at_lines(file.name, lines))
-                yield Chunk(chunk.packets, block.position, rejected + chunk.rejected)
+                done = share_before(file, block.position) if isinstance(block.position, list) else None
+                yield Chunk(chunk.packets, block.position, rejected + chunk.rejected, done=done)
 
     def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
         """A payload is the record; or its line, where that was not JSON."""

@@ -31,7 +31,7 @@ class FileReader(ABC, Generic[S]):
 
     @abstractmethod
     def read(self, file: DataFile, position: Any) -> Iterator[Chunk]:
-        """Chunks whose positions lie within this file."""
+        """Chunks whose positions lie within this file, and whose `done` is a share of this file."""
 
     def reread(self, file: DataFile | None, letters: list[Rejected]) -> Iterator[Chunk]:
         """Records that were set aside from one file, which may be gone by now."""

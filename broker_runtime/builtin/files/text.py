@@ -56,6 +56,11 @@ class Text:
         return line
 
 
+def share_before(file: DataFile, position: list[Any]) -> float | None:
+    """The higher bits of what `tell` gives are the decoder's state."""
+    return None if file.compression else min(1.0, int(position[0]) % (1 << 64) / max(1, file.size))
+
+
 @contextmanager
 def open_text(file: DataFile, encoding: str) -> Iterator[Text]:
     """Bytes that do not decode are kept as surrogates, so that only their own records are set aside."""

@@ -31,7 +31,7 @@ class ParquetInput:
     def __init__(self, name: str, stream: IO[bytes]) -> None:
         self._name, self._stream = name, stream
         self._file = self._open("us")
-        self._stored = self._file.schema_arrow
+        self._stored, self.rows = self._file.schema_arrow, self._file.metadata.num_rows
         if len(set(self._stored.names)) < len(self._stored):
             raise RunError(f"{name} has two columns of one name. Write it again with distinct names.")
         self._periods = {field.name: period for field in self._stored if (period := _period_of(field))}

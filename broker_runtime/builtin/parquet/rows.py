@@ -40,7 +40,7 @@ class ParquetRows:
         is_arrow = context.form == "arrow" and context.takes.kind == "any" and not context.mapping
         yield Chunk([], start, type=declared)
         for chunk in self._as_arrow(start) if is_arrow else self._as_values(start):
-            chunk.type = declared
+            chunk.type, chunk.done = declared, chunk.position and chunk.position / self._source.rows
             yield chunk
 
     def _as_arrow(self, start: int) -> Iterator[Chunk]:

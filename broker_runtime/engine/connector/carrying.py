@@ -14,6 +14,12 @@ def carried_on(run: Run, checkpoint: Checkpoint, blueprint: Blueprint) -> dict[s
     carried = dict(run.carried)
     if checkpoint.final:
         carried |= {member: checkpoint.states[member] for member in run.incremental}
+    for node in (node for node in blueprint.nodes if node.incremental):
+        if (before := sum(member.partition(".")[0] == node.name for member in carried)) not in (0, node.replicas):
+            raise RunError(
+                f"Earlier runs shared the source of {node.name} among {before}, and each kept its own position. Give "
+                f'it "replicas": {before} again, or start with --fresh to take everything again.'
+            )
     gone = [member for member in carried if member not in blueprint.incremental]
     new = [member for member in blueprint.incremental if member not in carried]
     if gone and new:

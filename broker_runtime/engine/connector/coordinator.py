@@ -2,7 +2,8 @@
 
     gathering -> running -> draining -> snapshotting -> publishing -> running ... -> closed
 
-Any broken stream leads back to gathering, and from there to a new generation.
+Any broken stream leads back to gathering, and from there to a new generation. A change of replicas leads from a
+checkpoint through moving, and goes back to nothing.
 """
 
 import logging
@@ -15,15 +16,16 @@ from broker_runtime.data.blueprint import CONNECTOR, Blueprint
 from broker_runtime.engine.connector.ledger import Ledger
 from broker_runtime.engine.connector.pacing import INTERVAL, Pacing
 from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
-from broker_runtime.engine.connector.resumption import sharing_of
+from broker_runtime.engine.connector.rescaling import GIVEN_UP_AFTER, Rescaling
 from broker_runtime.engine.connector.roster import Roster, Seat
-from broker_runtime.engine.connector.unfinished import HandingIn, dealt
+from broker_runtime.engine.connector.starts import Move, after_move, from_checkpoint
+from broker_runtime.engine.connector.unfinished import HandingIn
 from broker_runtime.engine.connector.world import Launch, World
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Order, Report, Snapshot
 from broker_runtime.errors import RunError
 
-Phase = Literal["gathering", "running", "draining", "snapshotting", "publishing", "closed"]
+Phase = Literal["gathering", "running", "draining", "snapshotting", "publishing", "moving", "closed"]
 
 MOST_CRASHES = 5  # of one member, with no checkpoint between them
 STOP_PATIENCE = 25.0
@@ -33,10 +35,15 @@ UNSAVEABLE_MEND = "Keep it in a form that can be pickled, or list it in TRANSIEN
 
 class Coordinator:
     def __init__(self, blueprint: Blueprint, launch: Launch, run: Run, checkpoint: Checkpoint, world: World) -> None:
-        self.blueprint, self.launch, self.world = blueprint, launch, world
+        self.launch, self.world = launch, world
         self.ledger = Ledger(blueprint, launch, run, checkpoint, world)
         self.endless = self.ledger.endless
         self.roster = Roster(blueprint)
+        self.roster.rescale(self.ledger.blueprint)
+        self.rescaling = Rescaling(self.roster, self.ledger, launch, world)
+        self._move: Move | None = None  # from the snapshots before it, until all have been started
+        self._moves = 0  # in this generation
+        self._pauses_to_move = False
         self.verdict = self.ledger.standing_verdict()
         self.phase: Phase = "closed" if self.verdict else "gathering"
         self.checkpoints, self.paused_seconds = 0, 0.0
@@ -51,6 +58,19 @@ class Coordinator:
         self._since = self._frozen_at = world.monotonic()
         self._pacing = Pacing(self.roster, self._since)
         self._absent_since = world.monotonic() + 4 * launch.patience
+        self._joined_at = self._since
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return self.roster.blueprint
+
+    @property
+    def is_moving(self) -> bool:
+        return self._move is not None
+
+    @property
+    def may_rescale(self) -> bool:
+        return self.phase not in ("gathering", "closed") and not (self._move or self._stop)
 
     @property
     def over(self) -> bool:
@@ -60,20 +80,24 @@ class Coordinator:
 
     def joined(self, hello: control.Hello) -> None:
         self.left(hello.member)
+        self._joined_at = self.world.monotonic()
+        if self.phase != "closed" and hello.layout == self.roster.layout and not self.rescaling.admit(hello):
+            return
         self.roster.seats[hello.member] = Seat(hello.address)
         if self.phase == "closed":
             self.world.send(hello.member, control.Dismiss())  # first, so that it does not set up
-        self.world.send(hello.member, control.Welcome())
+        self.world.send(hello.member, control.Welcome(self.roster.counts))
         if self.phase != "closed" and hello.layout != self.roster.layout:
             self.close("refused", f"{hello.member} runs another blueprint. Stop the solution, and start it again.")
 
     def left(self, member: str) -> None:
+        self.rescaling.left(member)
         if self.roster.seats.pop(member, None) and self.phase != "closed":
             self._recover(member)
 
     def heard(self, member: str, report: Report, body: memoryview) -> None:
         if (seat := self.roster.seats.get(member)) is None:
-            return
+            return self.stop() if isinstance(report, control.StopAsked) else self.rescaling.heard(member, report)
         if isinstance(report, control.Beat) and not self._saved_for_stop:
             self._unsaved[member] = report.unsaved
         match report:
@@ -83,8 +107,10 @@ class Coordinator:
                 self._awaited.discard(member)
             case _ if self.phase == "closed":
                 return
-            case control.Ready(fingerprint, secrets, origin):
-                seat.fingerprint, seat.secrets, seat.origin = fingerprint, secrets, origin
+            case control.Ready():
+                seat.note(report, body)
+            case control.Leaving():
+                self.rescaling.note_leaving(member)
             case control.StopAsked():
                 self.stop()
             case _ if self.phase == "gathering":
@@ -100,8 +126,9 @@ class Coordinator:
                 if self.phase == "draining" and checkpoint == self._number:
                     self._handing_in.give_up()
                     self._repause(hand_in=False)
-            case control.Broken(sender):
-                self._recover(sender)
+            case control.Broken(sender, move):
+                if move == self._moves:
+                    self._recover(sender)
             case _:
                 seat.note(report, body)
 
@@ -113,13 +140,15 @@ class Coordinator:
         now = self.world.monotonic()
         if self.phase == "closed":
             return
+        if self.may_rescale:
+            self.rescaling.advance(now)
         if self._stop and now > self._stop.at + STOP_PATIENCE * (4 if self.endless else 1):
             logging.warning("The last checkpoint takes too long; the next start goes on from the one before.")
             self._close_stopped()
         elif self._stop and (stuck := self.roster.stuck_sink()):
             self._stop = replace(self._stop, outcome="failed")
             self._close_stopped(f"{stuck}. The next start goes on from the last checkpoint.")
-        elif self.phase == "gathering":
+        elif self.phase in ("gathering", "moving"):
             self._gather(now)
         elif self.phase == "running":
             self._consider_checkpoint(now)
@@ -137,6 +166,7 @@ class Coordinator:
     def close(self, outcome: Outcome, message: str = "") -> None:
         self.phase, self._since = "closed", self.world.monotonic()
         self.verdict = Verdict(outcome, message, self.world.now(), delivered=outcome == "stopped")
+        self.roster.seats |= {member: spare.seat for member, spare in self.rescaling.spares.items()}
         try:
             self.ledger.store_verdict(self.verdict)
         finally:
@@ -144,9 +174,12 @@ class Coordinator:
 
     def _gather(self, now: float) -> None:
         if self.roster.all_ready():
-            self._start()
+            self._start() if self.phase == "gathering" else self._end_move()
         elif self._stop and not (self.ledger.started and self.endless):
             self._close_stopped()
+        elif self.roster.absent and now > self._joined_at + GIVEN_UP_AFTER:
+            self._joined_at = now
+            self._gather_again() if self._move else self.rescaling.shed_absent()
         elif self.roster.absent and now > self._absent_since + self.launch.patience:
             self.close("failed", f"{', '.join(self.roster.absent)} stays away. Its own log should say why.")
 
@@ -163,23 +196,29 @@ class Coordinator:
         letters.recover(run.run_id, checkpoint.letters, self.endless and not ledger.unpublished)
         if ledger.unpublished:
             letters.publish(checkpoint.letters)
-        addresses = {member: seat.address for member, seat in self.roster.seats.items()}
-        start = control.Start(run.run_id, run.generation, checkpoint.number, ledger.unpublished, addresses)
-        reshared = {name for name, now in sharing_of(self.blueprint).items() if checkpoint.sharing.get(name) != now}
-        unfinished = dealt(checkpoint.unfinished, self.blueprint, reshared)
-        for node in self.blueprint.nodes:
-            to_replay = [] if checkpoint.number else letters.to_replay(node.name)
-            for replica, member in enumerate(node.members):
-                own = replace(start, letters=to_replay[replica :: node.replicas], notes=checkpoint.notes)
-                own.secrets, own.anew = self.roster.secrets_before(node.name), node.name in ledger.anew
-                own.unfinished, own.deaths = unfinished[member], run.restarts.get(member, 0)
-                own.keys_moved = node.name in reshared
-                own.keyed = ledger.keyed_state_of(member, own.keys_moved)
-                self.world.send(member, own, ledger.state_of(member))
+        for member, start, state in from_checkpoint(self.roster, ledger, letters):
+            self.world.send(member, start, state)
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
-        self.phase = "publishing" if start.publish else "running"
+        self._moves = 0
+        self._run("publishing" if ledger.unpublished else "running")
+
+    def _begin_move(self, move: Move) -> None:
+        self._moves += 1
+        self.phase, self._absent_since = "moving", self.world.monotonic()
+        self._joined_at = self._absent_since
+        self.rescaling.move(move.snapshots)
+
+    def _end_move(self) -> None:
+        assert self._move
+        for member, start, state in after_move(self._move, self._moves, self.roster, self.ledger):
+            self.world.send(member, start, state)
+        self._run("running")
+
+    def _run(self, phase: Phase) -> None:
+        self.phase, self._move, self._awaited = phase, None, set(self.roster.component_of)
         self._pacing.start(self.world.monotonic())
+        self.rescaling.note_started()
 
     def _consider_checkpoint(self, now: float) -> None:
         beats = self.roster.beats
@@ -190,10 +229,12 @@ class Coordinator:
             return
         pressing = self._stop or all(beat.finished for beat in beats) or any(beat.urgent for beat in beats)
         due = self._pacing.is_due(now) and saveable and any(beat.changed for beat in beats)
-        if possible and (pressing or due or self.roster.loops_to_close()):
+        self._pauses_to_move = self.may_rescale and self.rescaling.is_ready and self.roster.can_stand_still()
+        if self._pauses_to_move or (possible and (pressing or due or self.roster.loops_to_close())):
             self._number += 1
             self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
-            self._tell_all(control.Pause(self._number, self._stop_announced, self._handing_in.pause(now)))
+            hand_in = self._handing_in.pause(now)
+            self._tell_all(control.Pause(self._number, self._stop_announced, hand_in, self._pauses_to_move))
 
     def _repause(self, hand_in: bool) -> None:
         self._number += 1
@@ -217,8 +258,9 @@ class Coordinator:
             self._saved_for_stop = self._stop_announced
         publish = whole and self.ledger.checkpoint.publish
         stateful = sorted({self.roster.component_of[member] for member, it in snapshots.items() if it.saved})
-        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes, stateful)
-        self._tell_all(commit if whole else control.Abandon())
+        hold = self._plan_move(snapshots, durable=whole)
+        commit = control.Commit(self._number, publish, self.ledger.checkpoint.notes, stateful, hold)
+        self._tell_all(commit if whole else control.Abandon(hold))
         for member in self.roster.loops_to_close():
             self.roster.seats[member].beat.awaits_loop = False
             self.world.send(member, control.CloseLoop())
@@ -229,6 +271,13 @@ class Coordinator:
         else:
             self._after_checkpoint()
 
+    def _plan_move(self, snapshots: dict[str, Snapshot], durable: bool) -> bool:
+        is_ending = self._stop or self.roster.loops_to_close() or all(it.finished for it in snapshots.values())
+        if self._pauses_to_move and not is_ending and self.rescaling.may_move(snapshots, durable):
+            states = {member: seat.state for member, seat in self.roster.seats.items()}
+            self._move = Move(snapshots, states, set(self.rescaling.wanted))
+        return self._move is not None
+
     def _schedule_next(self) -> None:
         """Draining is work that had to be done anyway; only from then on does everything stand still."""
         now = self.world.monotonic()
@@ -237,7 +286,9 @@ class Coordinator:
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final
-        if final and self.ledger.overtaken and not self._stop:
+        if self._move:
+            self._begin_move(self._move)
+        elif final and self.ledger.overtaken and not self._stop:
             self.ledger.abandon()
             self._gather_again()
         elif final and not (self._stop and self._stop.outcome == "failed"):
@@ -306,6 +357,7 @@ class Coordinator:
         self._tell_all(control.Restart())
         self.roster.seats.clear()
         self.phase, self._absent_since = "gathering", self.world.monotonic()
+        self._move, self._joined_at = None, self._absent_since
 
     def _give_up(self, member: str) -> None:
         cause = "A packet may be killing its process, or it runs out of memory."

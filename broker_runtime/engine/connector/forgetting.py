@@ -29,7 +29,8 @@ def forgetting(
         return replace(run, resumable=run.resumable and checkpoint.final), checkpoint
     states, saved = without(names, checkpoint.states), without(names, checkpoint.saved)
     sharing, keyed = without(names, checkpoint.sharing), without(names, checkpoint.keyed)
-    return run, replace(checkpoint, states=states, saved=saved, sharing=sharing, keyed=keyed)
+    marks = without(names, checkpoint.marks)
+    return run, replace(checkpoint, states=states, saved=saved, sharing=sharing, keyed=keyed, marks=marks)
 
 
 def without(names: Collection[str], by_member: dict[str, T]) -> dict[str, T]:

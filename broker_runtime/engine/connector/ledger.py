@@ -10,12 +10,13 @@ from broker_runtime.engine.connector.carrying import carried_on
 from broker_runtime.engine.connector.forgetting import forgetting, without
 from broker_runtime.engine.connector.origins import Origins, as_first_seen, origins_of, refuse_other_source, to_run_anew
 from broker_runtime.engine.connector.records import Checkpoint, Run, Verdict
-from broker_runtime.engine.connector.resumption import resumes, sharing_of
+from broker_runtime.engine.connector.resumption import as_scaled, resumes, sharing_of, with_present_names
 from broker_runtime.engine.connector.roster import Seat
 from broker_runtime.engine.connector.unfinished import gathered
 from broker_runtime.engine.connector.world import Launch, World
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.control import Snapshot, digest, layout_of
+from broker_runtime.errors import RunError
 
 VERDICT_LIFE = 60.0
 
@@ -23,6 +24,7 @@ VERDICT_LIFE = 60.0
 class Ledger:
     def __init__(self, blueprint: Blueprint, launch: Launch, run: Run, checkpoint: Checkpoint, world: World) -> None:
         self.run = run
+        checkpoint = with_present_names(checkpoint, blueprint)
         self.checkpoint = checkpoint if checkpoint.run_id == run.run_id else Checkpoint(run.run_id)
         self.endless = blueprint.endless and not launch.replay
         self.started = False
@@ -31,7 +33,13 @@ class Ledger:
         self.forgiven: Counter[str] = Counter()  # what an endless run had set aside before this start
         self.anew: set[str] = set()  # the components that start over, until a checkpoint holds them
         self._origins: Origins = {}
-        self._blueprint, self._launch, self._world = blueprint, launch, world
+        self._written, self._launch, self._world = blueprint, launch, world
+        self._blueprint = as_scaled(blueprint, run, launch)
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """With the replicas that the run has now."""
+        return self._blueprint
 
     @property
     def unpublished(self) -> bool:
@@ -49,6 +57,9 @@ class Ledger:
         """Go on with the stored run, or begin a new one. Raises RunError where neither will do."""
         if self._has_to_forget():
             self.run, self.checkpoint = forgetting(self._launch.forget, self.run, self.checkpoint, self._blueprint)
+        for node in (node for node in self._blueprint.nodes if node.shares_fixed_data):
+            if len({seats[member].fingerprint for member in node.members}) > 1:
+                raise RunError(f"The data of {node.name} changed as its replicas shared it out. Start again.")
         fingerprint, origins = self._fingerprint(seats), origins_of(self._blueprint, seats)
         if not resumes(self.run, self.checkpoint, self._blueprint, self.endless, fingerprint, self._launch.id):
             self._begin_run(fingerprint, origins)
@@ -72,9 +83,16 @@ class Ledger:
     def begin_generation(self) -> None:
         if self._has_to_forget() and self.checkpoint.number:
             self._world.save(self.checkpoint)
-        run = replace(self.run, launch=self._launch.id, forgot=self._launch.forget)
+        run = replace(
+            self.run, launch=self._launch.id, forgot=self._launch.forget, replicas=self._scaled(self._blueprint)
+        )
         self._store(replace(run, generation=run.generation + 1, verdict=None))
         self.set_aside = Counter(self.checkpoint.set_aside)
+
+    def rescale(self, blueprint: Blueprint) -> None:
+        if self.started:
+            self._store(replace(self.run, replicas=self._scaled(blueprint)))
+        self._blueprint = blueprint
 
     def state_of(self, member: str) -> bytes:
         return (self.checkpoint.states if self.checkpoint.number else self.run.carried).get(member, b"")
@@ -102,6 +120,7 @@ class Ledger:
             origins=self._origins,
             unfinished=gathered(snapshots),
             keyed={member: snapshot.keyed for member, snapshot in snapshots.items() if snapshot.keyed},
+            marks={member: snapshot.mark for member, snapshot in snapshots.items()},
         )
         self._world.save(checkpoint)
         before, self.checkpoint, self.anew = self.checkpoint, checkpoint, set()
@@ -172,8 +191,13 @@ class Ledger:
     def _fingerprint(self, seats: dict[str, Seat]) -> str:
         """Of all that could change a finite run's result. Members answer for their settings and their data."""
         nodes = [[n.code_digest, n.mapping, n.on_error, n.event_time, n.takes, n.gives] for n in self._blueprint.nodes]
-        members = {member: seat.fingerprint for member, seat in seats.items()}
-        return digest([layout_of(self._blueprint), nodes, members, self._world.letters.fingerprint])
+        written = [(member, node.member(0)) for node in self._written.nodes for member in node.members]
+        members = {member: seats.get(member, seats[first]).fingerprint for member, first in written}
+        return digest([layout_of(self._written), nodes, members, self._world.letters.fingerprint])
+
+    def _scaled(self, blueprint: Blueprint) -> dict[str, tuple[int, int]]:
+        pairs = zip(self._written.nodes, blueprint.nodes, strict=True)
+        return {it.name: (written.replicas, it.replicas) for written, it in pairs if written.replicas != it.replicas}
 
     def _store(self, run: Run) -> None:
         self._world.save(run)

@@ -1,5 +1,6 @@
 """The run as `compose status` and Prometheus see it."""
 
+import logging
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR
 from broker_runtime.engine.connector.coordinator import Coordinator
-from broker_runtime.engine.connector.records import MemberStatus, Status
+from broker_runtime.engine.connector.holdups import Holdups, in_words
+from broker_runtime.engine.connector.load import Gauges, TimeLeft, bottleneck
+from broker_runtime.engine.connector.records import Load, MemberStatus, Status
 from broker_runtime.engine.wire.control import Beat
 from broker_runtime.errors import RunError
 
@@ -20,6 +23,9 @@ class Observer:
         self._coordinator = coordinator
         self._beats: dict[str, Beat] = {}  # kept while a member is away
         self._history: deque[Status] = deque(maxlen=RATE_SAMPLES)
+        self.gauges, self._holdups, self._time_left = Gauges(), Holdups(), TimeLeft()
+        self._measured = coordinator.roster.counts
+        self._named: set[str] = set()  # in the log, as holding time back
         self.latest = self.look()
 
     def note(self) -> None:
@@ -27,9 +33,19 @@ class Observer:
             seats = self._coordinator.roster.seats
             self._beats |= {member: seat.beat for member, seat in seats.items() if seat.beat != Beat()}
 
+    def news(self) -> object:
+        """Differs whenever somebody waits for the next status."""
+        phase, rescaling = self._coordinator.phase, self._coordinator.rescaling
+        return phase in ("gathering", "closed") and phase, rescaling.wanted, rescaling.answers, len(rescaling.requests)
+
     def look(self) -> Status:
         run = self._coordinator
         self.note()
+        self._beats = {member: beat for member, beat in self._beats.items() if member in run.roster.component_of}
+        self.gauges.note(self._beats)
+        if run.phase == "gathering" or run.is_moving or self._measured != run.roster.counts:
+            self._measured = run.roster.counts
+            self.gauges.begin_anew()
         status = Status(
             name=run.blueprint.name,
             launch=run.launch.id,
@@ -44,7 +60,13 @@ class Observer:
             set_aside={name: count for name, count in run.ledger.set_aside.items() if count},
             verdict=run.verdict,
             connector_restarts=run.ledger.run.restarts.get(CONNECTOR, 0),
+            wanted=dict(run.rescaling.wanted),
+            spares=list(run.rescaling.spares),
+            requests=list(run.rescaling.requests),
+            answers=dict(run.rescaling.answers),
+            refusals=dict(run.rescaling.refusals),
         )
+        self._diagnose(status)
         self._history.append(status)
         self.latest = status
         return status
@@ -73,6 +95,19 @@ class Observer:
             (Gauge, "backlog", "Packets that wait to be sent", {name: m.beat.backlog for name, m in members}),
             (Gauge, "busy_seconds", "Time spent on the current packet", {name: m.beat.busy_for for name, m in members}),
             (Gauge, "watermark_seconds", "Event time reached", {name: m.beat.watermark for name, m in members}),
+            (Count, "work_seconds", "Time spent busy", {name: m.beat.times.busy for name, m in members}),
+            (
+                Count,
+                "blocked_seconds",
+                "Time held up by receivers",
+                {name: m.beat.times.blocked for name, m in members},
+            ),
+            (
+                Gauge,
+                "packet_seconds",
+                "Time for one packet, of late",
+                {name: m.load.seconds_each for name, m in members},
+            ),
             (Gauge, "up", "Whether the member is present", {name: m.present for name, m in members}),
         ]
         for kind, name, meaning, values in by_member:
@@ -85,8 +120,37 @@ class Observer:
         for component in dict.fromkeys(member.component for _, member in members):
             set_aside.add_metric([component], status.set_aside.get(component, 0))
         yield set_aside
+        wanted = Gauge("composer_replicas_wanted", "Replicas that it has, or is about to have", labels=["component"])
+        for component, count in (status.replicas | status.wanted).items():
+            wanted.add_metric([component], count)
+        yield wanted
         yield Count("composer_checkpoints", "Checkpoints stored", status.checkpoints)
         yield Count("composer_paused_seconds", "Time that checkpoints held everything still", status.paused_seconds)
+
+    def _diagnose(self, status: Status) -> None:
+        run, members = self._coordinator, status.members
+        blueprint, now = run.blueprint, run.world.monotonic()
+        status.loads = {node.name: self._load(node.name) for node in blueprint.nodes}
+        busiest = {node.name: max(members[it].load.busy for it in node.members) for node in blueprint.nodes}
+        status.bottleneck = bottleneck(
+            {name: load.busy for name, load in status.loads.items()} if run.verdict else busiest
+        )
+        if status.phase != "running":
+            return
+        status.holdups = self._holdups.find(blueprint, self._beats, now)
+        for member in status.holdups.keys() - self._named:
+            self._named.add(member)
+            logging.info("%s", in_words(member, status.holdups[member]))
+        shares = [it.beat.done for it in members.values() if not blueprint.inputs(it.component)]
+        if not (run.endless or None in shares):
+            status.done = sum(filter(None, shares)) / len(shares)
+            status.seconds_left = self._time_left.at(status.done, now)
+
+    def _load(self, component: str, member: str = "") -> Load:
+        node = self._coordinator.blueprint.node(component)
+        if self._coordinator.verdict:
+            return self.gauges.of_whole_run(node, member)
+        return self.gauges.of(node, [member] if member else node.members)
 
     def _member(self, member: str, component: str) -> MemberStatus:
         run = self._coordinator
@@ -94,6 +158,8 @@ class Observer:
         if run.verdict and run.verdict.outcome == "finished":
             beat = replace(beat, backlog=0)  # its last word came while its last frames were leaving
         rate = 0.0
+        if self._history and self._history[0].members.keys() != run.roster.component_of.keys():
+            self._history.clear()  # the first replica inherits the counts of those that are gone
         if self._history and run.phase != "closed":
             before = self._history[0]
             then, now = before.members[member].beat.counts, beat.counts
@@ -101,4 +167,5 @@ class Observer:
             rate = max(0.0, packets / max(run.world.now() - before.updated, 0.1))
         restarts, saved = run.ledger.run.restarts.get(member, 0), run.ledger.checkpoint.saved.get(member, [])
         keyed = manifest.tables if (manifest := run.ledger.checkpoint.keyed.get(member)) else {}
-        return MemberStatus(component, bool(seat), bool(seat and seat.fingerprint), beat, restarts, saved, rate, keyed)
+        ready, load = bool(seat and seat.fingerprint), self._load(component, member)
+        return MemberStatus(component, bool(seat), ready, beat, restarts, saved, rate, keyed, load)

@@ -1,11 +1,13 @@
 """What the connector stores, and what it tells `compose status`."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from broker_runtime.engine.keyed.manifest import Manifest, TableSize
 from broker_runtime.engine.wire.control import Beat, Origin, Unfinished
+from broker_runtime.engine.wire.frames import Mark
 
 Outcome = Literal["finished", "stopped", "failed", "refused"]
 
@@ -36,6 +38,7 @@ class Run(Struct):
     incremental: list[str] = []  # the members whose position the next run takes over
     carried: dict[str, bytes] = {}  # their states at the end of the last finished run
     origins: dict[str, Origin] = {}  # of those positions
+    replicas: dict[str, tuple[int, int]] = {}  # by component: as written, and as they are, where those differ
 
 
 class Checkpoint(Struct):
@@ -52,6 +55,20 @@ class Checkpoint(Struct):
     origins: dict[str, Origin] = {}  # of the positions, by component
     unfinished: list[Unfinished] = []
     keyed: dict[str, Manifest] = {}  # by member
+    marks: dict[str, Mark] = {}
+
+
+class Load(Struct):
+    """Of a member, or the mean of a component's. The first four are shares of the time."""
+
+    busy: float = 0.0
+    waiting: float = 0.0
+    blocked: float = 0.0
+    saving: float = 0.0  # within `busy`
+    seconds_each: float | None = None  # for a packet
+    rate: float = 0.0  # packets a second, over all replicas
+    cores: float = 0.0  # likewise
+    memory: int = 0  # of the largest replica
 
 
 class MemberStatus(Struct):
@@ -63,6 +80,7 @@ class MemberStatus(Struct):
     saved: list[str]
     rate: float = 0.0  # packets a second: received, or sent for a source
     keyed: dict[str, TableSize] = {}  # at the last checkpoint
+    load: Load = field(default_factory=Load)  # of the last few seconds; or of the whole run, once that is over
 
 
 class Status(Struct):
@@ -79,8 +97,22 @@ class Status(Struct):
     set_aside: dict[str, int]
     verdict: Verdict | None
     connector_restarts: int = 0
+    loads: dict[str, Load] = {}  # by component
+    bottleneck: str = ""
+    holdups: dict[str, list[str]] = {}  # by a source's member, the components whose watermark it holds back
+    done: float | None = None  # the share of a finite run's input, where its sources know
+    seconds_left: float | None = None
+    wanted: dict[str, int] = {}  # by component, the replicas that are on their way
+    spares: list[str] = []
+    requests: list[str] = []  # for replicas, that are being met
+    answers: dict[str, str] = {}  # by request: the refusal, or nothing once it is done
+    refusals: dict[str, str] = {}  # by component, why its replicas have not changed
     outage: str = ""  # why the connector waits for its store
     format_version: int = 1
+
+    @property
+    def replicas(self) -> dict[str, int]:
+        return dict(Counter(member.component for member in self.members.values()))
 
     @property
     def totals(self) -> dict[str, dict[str, int]]:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.data.graph import feeders_of_loop, upstream
-from broker_runtime.engine.wire.control import Beat, Origin, Published, Quiet, Report, Snapshot, layout_of
+from broker_runtime.engine.wire.control import Beat, Origin, Published, Quiet, Ready, Report, Snapshot, layout_of
 from broker_runtime.system.secrets import Mask
 
 
@@ -24,6 +24,8 @@ class Seat:
 
     def note(self, report: Report, body: memoryview) -> None:
         match report:
+            case Ready(fingerprint, secrets, origin):
+                self.fingerprint, self.secrets, self.origin = fingerprint, secrets, origin
             case Beat():
                 self.beat = report
             case Quiet():
@@ -37,10 +39,17 @@ class Seat:
 
 class Roster:
     def __init__(self, blueprint: Blueprint) -> None:
-        self.component_of = {member: node.name for node in blueprint.nodes for member in node.members}
-        self.layout = layout_of(blueprint)
+        self.written, self.layout = blueprint, layout_of(blueprint)
         self.seats: dict[str, Seat] = {}
-        self._blueprint = blueprint
+        self.rescale(blueprint)
+
+    def rescale(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
+        self.counts = {node.name: node.replicas for node in blueprint.nodes}
+        self.component_of = {member: node.name for node in blueprint.nodes for member in node.members}
+
+    def members_of(self, component: str) -> list[str]:
+        return self.blueprint.node(component).members
 
     @property
     def absent(self) -> list[str]:
@@ -60,16 +69,21 @@ class Roster:
     def all_ready(self) -> bool:
         return not self.absent and all(seat.fingerprint is not None for seat in self.seats.values())
 
+    def can_stand_still(self) -> bool:
+        """A source can, though it may have no position. A member that waits for its `first` inputs cannot."""
+        takers = (seat for member, seat in self.seats.items() if self.blueprint.inputs(self.component_of[member]))
+        return all(seat.beat.can_checkpoint for seat in takers)
+
     def secrets_before(self, component: str) -> list[Mask]:
         """Those that packets may bring to it."""
-        senders = upstream(self._blueprint, component) - {component}
-        return [mask for name in senders for mask in self.seats[self._blueprint.node(name).member(0)].secrets]
+        senders = upstream(self.blueprint, component) - {component}
+        return [mask for name in senders for mask in self.seats[self.blueprint.node(name).member(0)].secrets]
 
     def stuck_sink(self) -> str:
         """One that has long waited for its server, and so would hold up a stop; with the cause."""
         for member, seat in self.seats.items():
             outage = seat.beat.outage
-            if outage and outage.overdue and self._blueprint.inputs(self.component_of[member]):
+            if outage and outage.overdue and self.blueprint.inputs(self.component_of[member]):
                 return f"{member}: {outage.cause}"
         return ""
 
@@ -81,7 +95,7 @@ class Roster:
         waiting = [member for member, seat in self.seats.items() if seat.beat.awaits_loop]
         unfinished = {self.component_of[member] for member, seat in self.seats.items() if not seat.beat.finished}
         return [
-            member for member in waiting if not feeders_of_loop(self._blueprint, self.component_of[member]) & unfinished
+            member for member in waiting if not feeders_of_loop(self.blueprint, self.component_of[member]) & unfinished
         ]
 
     def drained(self, checkpoint: int) -> bool:

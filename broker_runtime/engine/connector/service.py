@@ -16,12 +16,14 @@ import msgspec
 from msgspec.structs import replace
 
 from broker_runtime.api.plugin import Context
-from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.data.blueprint import CONNECTOR, MOST_REPLICAS, Blueprint
+from broker_runtime.engine.connector.autoscaler import Autoscaler
 from broker_runtime.engine.connector.coordinator import Coordinator
 from broker_runtime.engine.connector.history import Entry, note_in_history
 from broker_runtime.engine.connector.observer import Observer
 from broker_runtime.engine.connector.parts import keep_working_copies
 from broker_runtime.engine.connector.records import Checkpoint, Run
+from broker_runtime.engine.connector.requests import take_requests
 from broker_runtime.engine.connector.state import REPLAY, note_place, open_state
 from broker_runtime.engine.connector.store import STOP, Store
 from broker_runtime.engine.connector.world import Launch
@@ -31,6 +33,7 @@ from broker_runtime.engine.wire.channels import FETCH, JOIN, start_server, strea
 from broker_runtime.engine.wire.control import REPORTS, Block, Hello, Order, Report, Restart
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.errors import RunError
+from broker_runtime.system.machine import Room, room
 from broker_runtime.system.process import leave
 
 TICK = 0.1
@@ -48,6 +51,8 @@ class ConnectorServer:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._streams: dict[str, Orders] = {}
         self._hosts: dict[str, str] = {}
+        self._asked_at = 0.0  # for requests
+        self._autoscaler = Autoscaler()
         self._local = Store(Path(placement.state))  # has the status, wherever the state lies
         # On a cluster, a connector that holds the lock is the one that this one replaces.
         self._owns_local, self._owns_state = self._local.backend.lock(wait=placement.evictable), False
@@ -58,7 +63,7 @@ class ConnectorServer:
         self._entry = Entry(run_id="", launch=placement.launch, replay=placement.replay, started=self.now())
         self._halt_follows = False
         forget = tuple(filter(None, map(str.strip, placement.forget.split(","))))
-        launch = Launch(placement.launch, placement.replay, placement.patience, forget)
+        launch = Launch(placement.launch, placement.replay, placement.patience, forget, placement.follow)
         try:
             self.coordinator = Coordinator(blueprint, launch, *self._stored(blueprint), self)
         except RunError as error:
@@ -94,7 +99,7 @@ class ConnectorServer:
 
     def run(self) -> None:
         coordinator = self.coordinator
-        members = len(coordinator.roster.component_of)
+        members = MOST_REPLICAS * len(coordinator.roster.counts)  # threads are made as they are needed
         handlers = [stream_handler(JOIN, self._attend), stream_handler(FETCH, self._fetch)]
         _server = start_server(self._placement, handlers, threads=4 * members + 8)
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
@@ -106,13 +111,14 @@ class ConnectorServer:
         if coordinator.blueprint.state_is_remote:
             threading.Thread(target=self._show_outages, daemon=True).start()
         self._is_asked_to_stop()  # of an earlier connector
-        shown_at, shown_phase = 0.0, ""
+        shown_at, shown_news = 0.0, None
         while not coordinator.over:
             self._step()
-            phase = coordinator.phase if coordinator.phase in ("gathering", "closed") else "running"
-            if phase != shown_phase or self.monotonic() > shown_at + SHOW_EVERY:
-                shown_at, shown_phase = self.monotonic(), phase
+            self._take_requests()
+            if (news := self._observer.news()) != shown_news or self.monotonic() > shown_at + SHOW_EVERY:
+                shown_at, shown_news = self.monotonic(), news
                 self._show()
+                self._follow_load()
                 if self._is_asked_to_stop():
                     self._halt_follows = True
                     self._stop()
@@ -144,6 +150,23 @@ class ConnectorServer:
         except (RunError, OSError) as error:
             with suppress(RunError, OSError):
                 self.coordinator.close("failed", str(error))
+
+    def _take_requests(self) -> None:
+        if self.monotonic() > self._asked_at + TICK and self.coordinator.may_rescale:
+            self._asked_at = self.monotonic()
+            for request in take_requests(Path(self._placement.state), self._placement.launch):
+                self.coordinator.rescaling.request(request.replicas, request.id)
+
+    def _follow_load(self) -> None:
+        blueprint, rescaling = self.coordinator.blueprint, self.coordinator.rescaling
+        is_elastic = any(node.scaling for node in blueprint.nodes) and not self._placement.replay
+        if is_elastic and self.coordinator.may_rescale and not rescaling.wanted:
+            steady_for, loads = self._observer.gauges.steady_for(blueprint), self._observer.latest.loads
+            left = Room() if self._placement.evictable else room()  # a cluster has other machines
+            if counts := self._autoscaler.decide(
+                self.monotonic(), steady_for, blueprint, loads, left, rescaling.refusals
+            ):
+                rescaling.propose(counts)
 
     def _show(self) -> None:
         status = self._observer.look()

@@ -15,6 +15,7 @@ class Launch:
     replay: bool = False
     patience: float = 120.0
     forget: tuple[str, ...] = ()  # components
+    follow: bool = False
 
 
 class LetterBox(Protocol):

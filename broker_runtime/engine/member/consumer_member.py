@@ -21,9 +21,10 @@ from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Consumer
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire import control
-from broker_runtime.engine.wire.control import Beat, Counts, Order, Start
+from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
+from broker_runtime.system.stopwatch import Stopwatch
 
 ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
 ASK_LOOP_AGAIN = 1.0  # there it takes a checkpoint
@@ -42,28 +43,25 @@ class ConsumerMember(Member[Consumer]):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.inputs = Inputs(self.assignment)
-        self._intake: Intake = "first" if self.inputs.first else "open"
+        self._intake: Intake = "first"
         self._progress = Progress()  # of the inputs, as far as the role has worked
         self._ahead: deque[tuple[int, Progress]] = deque()  # each applies once the role has passed so many packets
         self._steps = 0  # pieces of work done
         self._busy = False
+        self._waited, self._saving = Stopwatch(self._now), Stopwatch(self._now)
         self._stuck: tuple[object, float] = None, 0.0  # its progress, and since when that has stood still
         self._tick_at = self._ask_again_at = math.inf
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         super().begin(start, body)
-        self.inputs.count_from(self._received)
+        self._intake = "first" if self.inputs.first else "open"
         self._tick_at = self._now() + (self.assignment.node.tick or math.inf)
         if self._mark.end:
             self._intake = "ended"
-        for each in start.unfinished:
-            self._take_back(each)
+        self._take_over(start)
 
     def work(self, start: Start) -> None:
-        def broken(sender: str) -> None:
-            self._reporter.report(control.Broken(sender))
-
-        self.inputs.connect(start.addresses, self.outbox.generation, self.events.put, broken)
+        self._connect(start)
         if self._intake != "ended":
             self.role.start()
             self.outbox.flush()
@@ -76,11 +74,15 @@ class ConsumerMember(Member[Consumer]):
         """Take all that has come, waiting that long for the first. Returns False once dismissed."""
         if wait and self._is_quiet():
             self._report_quiet(self.inputs.frames_done())
+        if wait:
+            self._waited.run(1 - self.role.occupancy)
         while True:
             try:
                 event = self.events.get(wait > 0, None if wait == math.inf else wait)
             except Empty:
                 return True
+            finally:
+                self._waited.stop()
             wait = 0.0
             if isinstance(event, Arrival):
                 self.inputs.add(event)
@@ -126,10 +128,12 @@ class ConsumerMember(Member[Consumer]):
     def obey(self, order: Order) -> None:
         if isinstance(order, control.CloseLoop):
             self._finish()
+        self._saving.run()
         super().obey(order)
+        self._saving.stop()
         if role := self._stepped():
             role.step.interrupt() if self._phase in ("handing in", "frozen") else role.step.resume()
-        if isinstance(order, control.Commit | control.Abandon) and self.inputs.heads_loop:
+        if isinstance(order, control.Commit | control.Abandon) and self.inputs.heads_loop and not order.hold:
             self._pass_watermark_round_loop()
 
     def pulse(self) -> None:
@@ -147,9 +151,33 @@ class ConsumerMember(Member[Consumer]):
         beat.can_checkpoint = self._intake != "first"
         beat.awaits_loop = self._intake == "looping"
 
+    def _apportion(self, times: Times, counts: Counts) -> None:
+        times.busy = max(0.0, times.total - times.blocked - self._waited.seconds)
+        times.saving, times.packets = self._saving.seconds, counts.received
+
     def _counts(self) -> Counts:
         cached = self._cached_before + self.role.cache_hits
         return Counts(self._received - self.role.unfinished, self.outbox.packets_sent, cached)
+
+    def _stay(self, start: Start) -> None:
+        super()._stay(start)
+        self._take_over(start)
+        self._connect(start)
+
+    def _relink(self, start: Start) -> None:
+        super()._relink(start)
+        self.inputs = Inputs(self.assignment)
+
+    def _take_over(self, start: Start) -> None:
+        self.inputs.count_from(self._counts().received)
+        for each in start.unfinished:
+            self._take_back(each)
+
+    def _connect(self, start: Start) -> None:
+        def broken(sender: str) -> None:
+            self._reporter.report(control.Broken(sender, start.move))
+
+        self.inputs.connect(start.addresses, self.outbox.wiring, self.events.put, broken)
 
     # Handing unfinished packets in.
 

@@ -3,18 +3,18 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from broker_runtime.data.graph import time_fields
+from broker_runtime.data.graph import key_fields, time_fields
 from broker_runtime.engine.keyed.manifest import refuse_without_place
 from broker_runtime.engine.member.archive import ConnectorArchive
 from broker_runtime.engine.member.keying import latest_time
 from broker_runtime.engine.member.role import Assignment, Consumer, Outlets, Role
-from broker_runtime.engine.member.tracking import tracking_of
+from broker_runtime.engine.member.tracking import shared_blindly_by, tracking_of
 from broker_runtime.engine.state.secrets import Secrets
 from broker_runtime.engine.step.blame import Blame
 from broker_runtime.engine.step.brick_state import CannotUndo
@@ -46,7 +46,7 @@ class HostedBrick(Role):
     ) -> None:
         super().__init__(assignment, outlets)
         guarded = None if self.GUARDS_ALL else os.environ.get(f"{GUARDED_STATE}_{self.node.name}", "").split()
-        tracking = tracking_of(assignment, guarded) if self.KEEPS_STATE else None
+        tracking = self._tracking = tracking_of(assignment, guarded) if self.KEEPS_STATE else None
         self._cache = _cache_of(assignment) if self.node.cache else None
         self.step = assignment.step(
             output or outlets.output, tracking=tracking, cache=self._cache, blame=blame, now=outlets.now
@@ -112,6 +112,21 @@ class Processor(HostedBrick, Consumer):
         self._now, self._sweep_at = outlets.now, math.inf
         self._is_finished = False
 
+    @property
+    def may_stay(self) -> bool:
+        """With a grouping, a key's unfinished packets must go to the replica that gets its next ones."""
+        node = self.node
+        return not (self._keyed or node.rate or node.knows_replica or key_fields(self.assignment.blueprint, node.name))
+
+    def rescale(self, replicas: Mapping[str, int]) -> None:
+        super().rescale(replicas)
+        if self._tracking:
+            self._tracking.shared_blindly_by = shared_blindly_by(self.assignment)
+
+    def inherit(self, saved: bytes) -> None:
+        unsent = msgspec.msgpack.decode(saved, type=SavedBrick).unsent if saved else []
+        self.step.restore(SavedBrick(unsent=self.step.unsent() + unsent)) if unsent else None
+
     def restore(self, saved: bytes, start: Start) -> None:
         if self._blame and self._blame.judge(start.run_id, start.deaths):
             self._reporter.report(Blamed())
@@ -150,6 +165,10 @@ class Processor(HostedBrick, Consumer):
     @property
     def has_room(self) -> bool:
         return self._scheduler.has_room
+
+    @property
+    def occupancy(self) -> float:
+        return min(1.0, self._scheduler.under_way / self.node.in_flight) if self.has_room else 1.0
 
     def advance(self, closing: bool) -> None:
         try:

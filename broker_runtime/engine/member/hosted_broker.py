@@ -35,6 +35,7 @@ class HostedBroker(Source):
         self._saved: Any = None
         self._to_replay: list[Rejected] = []
         self._committed: Any = None
+        self._done_before: float | None = 0.0  # the current chunk; not known just after a resume
         self._asked_at = math.inf  # for the chunk that has yet to come
 
     @property
@@ -61,12 +62,15 @@ class HostedBroker(Source):
         return {key: digest(value) for key, value in without_secrets(named).items()}
 
     def restore(self, saved: bytes, start: Start) -> None:
+        shared_out = self.node.shares_fixed_data and self.fingerprint()
         self.broker.close()
         self.broker = self.assignment.plugin(start.run_id)
+        if shared_out and shared_out != self.fingerprint():
+            raise RunError("Its data changed as its replicas shared it out. Start again.")
         self._to_replay = [Rejected(decode(packet), "", where, mendable=True) for where, packet in start.letters]
         if saved:
             self._position, self._beyond = decode(saved)
-            self._named = True
+            self._named, self._done_before = True, 0.0 if self._position is None else None
 
     def produce(self) -> bool:
         skip = self._beyond
@@ -137,6 +141,7 @@ class HostedBroker(Source):
                 self.outbox.declare(chunk.type)
                 if load.packets:
                     self.outbox.put(port, load)
+                self._note_progress(chunk, stop / count if count else 1.0)
                 if stop == count:
                     self.letters.rejected(chunk.rejected)
                     self.letters.give_up_if_hopeless(succeeded=self.outbox.packets_sent > 0)
@@ -145,6 +150,11 @@ class HostedBroker(Source):
                     return
                 self._beyond, self._named = stop, self._anchored and chunk.position is not None
             start = stop
+
+    def _note_progress(self, chunk: Chunk, sent: float) -> None:
+        if chunk.done is not None:
+            before = chunk.done if self._done_before is None else self._done_before
+            self.done, self._done_before = before + (chunk.done - before) * sent, chunk.done if sent == 1 else before
 
     def _load(self, chunk: Chunk, start: int, stop: int, count: int) -> Load:
         packets = chunk.packets

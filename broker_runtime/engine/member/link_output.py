@@ -31,6 +31,9 @@ class LinkOutput(Output):
         # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
         self._turn = nullcontext if assignment.blueprint.inputs(assignment.node.name) else outbox.turn
 
+    def rescale(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+
     def open(self, start: Start) -> None:
         """A generation begins."""
 

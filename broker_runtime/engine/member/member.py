@@ -2,6 +2,7 @@
 
     starting -> running -> draining or handing in -> frozen -> running ...
 
+Where replicas change, it stays frozen until it is told its new links.
 It knows no process, signal or socket. Orders come through `events`, and reports go to its `Reporter`.
 """
 
@@ -10,7 +11,7 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from queue import SimpleQueue
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -24,11 +25,15 @@ from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Rol
 from broker_runtime.engine.member.tap import Tap
 from broker_runtime.engine.state.errors import Unsaveable
 from broker_runtime.engine.wire import control
-from broker_runtime.engine.wire.control import Beat, Counts, Order, Reporter, Start
+from broker_runtime.engine.wire.control import Beat, Counts, Order, Reporter, Start, Times
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.outbox import Outbox, Screened
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import fit_to_show
+from broker_runtime.system.machine import peak_memory
+from broker_runtime.system.process import start_over
+
+TIMES_EVERY = 0.9  # seconds
 
 R = TypeVar("R", bound=Role)
 
@@ -70,10 +75,13 @@ class Member(ABC, Generic[R]):
         self._received = 0
         self._cached_before = 0  # by the processes that this one follows
         self._mark = Mark()
+        self._sent_at_snapshot = 0
         self._checkpointed: object = None  # the activity at the last checkpoint
         self._last_quiet: control.Quiet | None = None
         self._last_beat: Beat | None = None
         self._beat_lock = threading.Lock()
+        self._began, self._cpu_before = now(), 0.0
+        self._uncounted = Counts()  # the packets of earlier processes, and of other replicas
 
     @abstractmethod
     def work(self, start: Start) -> None:
@@ -91,6 +99,10 @@ class Member(ABC, Generic[R]):
     def _describe(self, beat: Beat) -> None:
         """Add what is particular to this kind of member."""
 
+    @abstractmethod
+    def _apportion(self, times: Times, counts: Counts) -> None:
+        """Say how much of the time it was busy, and with how many packets."""
+
     def _left_out(self) -> int:
         return 0
 
@@ -101,7 +113,8 @@ class Member(ABC, Generic[R]):
     def outlives_generations(self) -> bool:
         return False
 
-    def set_up(self) -> None:
+    def set_up(self, replicas: Mapping[str, int] | None = None) -> None:
+        self.assignment = self.assignment.scaled(replicas or {})
         self.role = self._make_role(self.assignment, self._outlets)
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
@@ -109,14 +122,18 @@ class Member(ABC, Generic[R]):
         saved = msgspec.msgpack.decode(body, type=Saved) if body else Saved()
         if not start.checkpoint:
             saved = Saved(saved.role)  # an incremental broker's position outlasts its run; its counts do not
+        saved.mark = start.mark or saved.mark
         if start.anew:
             receipt = saved.role if self.assignment.node.kind == "sink" else b""
             saved = Saved(receipt, saved.counts, Mark() if saved.mark.end else saved.mark)
+        self._relink(start)
         self.role.restore(saved.role, start)
         self.role.checkpointed(start.notes)
         self._received, self._mark = saved.counts.received, saved.mark
         self._cached_before = saved.counts.cached
         self.outbox.count_from(saved.counts.sent)
+        self._began, self._cpu_before, self._uncounted = self._now(), time.process_time(), saved.counts
+        self._inherit(start)
         self._checkpointed = self._activity()
         self._open(start, [])
         if self._mark != Mark():
@@ -134,7 +151,7 @@ class Member(ABC, Generic[R]):
             case control.Pause():
                 self._pause_for(order)
             case control.Repause(checkpoint, hand_in):
-                self._pause_for(control.Pause(checkpoint, self._pause.stopping, hand_in))
+                self._pause_for(control.Pause(checkpoint, self._pause.stopping, hand_in, self._pause.moving))
             case control.TakeSnapshot(checkpoint, set_aside):
                 self._phase = "frozen"
                 self.role.note_set_aside(set_aside)
@@ -143,12 +160,14 @@ class Member(ABC, Generic[R]):
                 self.role.checkpointed(notes)
                 self._letters.confirm()
                 self._checkpointed = self._activity()
-                self._go_on()
+                self._go_on(order.hold)
                 self.role.commit(publish)
                 if publish:
                     self._reporter.report(control.Published(checkpoint))
-            case control.Abandon():
-                self._go_on()
+            case control.Abandon(hold):
+                self._go_on(hold)
+            case Start(stays=True):
+                self._stay(order)
 
     def beat(self) -> None:
         with self._beat_lock:
@@ -158,7 +177,10 @@ class Member(ABC, Generic[R]):
             beat.ports = self._tap.views(self.outbox) if self._tap else {}
             beat.outage = self.outage()
             self._describe(beat)
-            if beat != self._last_beat:
+            beat.idle, beat.began, last = self.outbox.is_idle, self._began, self._last_beat
+            beat.times, beat.memory = (last.times, last.memory) if last else (beat.times, 0)
+            if beat != last or self._now() > self._began + beat.times.total + TIMES_EVERY:
+                beat.times, beat.memory = self._times(), peak_memory()
                 self._last_beat = beat
                 self._reporter.report(beat)
 
@@ -206,10 +228,31 @@ class Member(ABC, Generic[R]):
     def _unfinished(self) -> list[control.Unfinished]:
         return self.outbox.unfinished()
 
+    def _stay(self, start: Start) -> None:
+        if self.outbox.packets_sent != self._sent_at_snapshot:
+            start_over()  # they lie in lanes that are about to go, and no snapshot holds them
+        self._relink(start)
+        self._inherit(start)
+        self._open(start, [])
+
+    def _relink(self, start: Start) -> None:
+        self.assignment = self.assignment.scaled(start.replicas)
+        self.role.rescale(start.replicas)
+        self._output.rescale(self.assignment)
+        self.outbox.relink(self.assignment.blueprint)
+
+    def _inherit(self, start: Start) -> None:
+        for saved in (msgspec.msgpack.decode(body, type=Saved) for body in start.inherited if body):
+            self._received += saved.counts.received
+            self._uncounted.received += saved.counts.received
+            self._cached_before += saved.counts.cached
+            self.outbox.count_from(self.outbox.packets_sent + saved.counts.sent)
+            self.role.inherit(saved.role)
+
     def _open(self, start: Start, resent: list[tuple[str, Load]]) -> None:
         self._phase, self._last_beat = "running", None
         self._output.open(start)
-        self.outbox.open(f"{start.run_id}/{start.generation}", resent)
+        self.outbox.open(f"{start.run_id}/{start.generation}", resent, start.move)
         if start.publish:
             self._reporter.report(control.Published(start.checkpoint, self._counts()))
 
@@ -227,18 +270,25 @@ class Member(ABC, Generic[R]):
             report.note = self.role.note()
             body = msgspec.msgpack.encode(Saved(self.role.snapshot(self._mark.end), report.counts, self._mark))
             report.saved, report.left_out = self.role.saved_names, self._left_out()
-            report.unfinished, report.remade = self._unfinished(), self.role.remade
-            report.keyed = self.role.manifest
+            report.remade, report.keyed = self.role.remade, self.role.manifest
         except Declined:
             report.declined = True
         except Unsaveable as error:
             report.unsaveable = str(error)
+        report.unfinished, report.mark, report.may_stay = self._unfinished(), self._mark, self.role.may_stay
+        self._sent_at_snapshot = self.outbox.packets_sent
         self._reporter.report(report, [body])
 
-    def _go_on(self) -> None:
-        if not self._pause.stopping:
+    def _go_on(self, hold: bool) -> None:
+        if not (hold or self._pause.stopping):
             self._phase = "running"
             self.outbox.resume()
+
+    def _times(self) -> Times:
+        times, counts, before = Times(self._now() - self._began), self._counts(), self._uncounted
+        times.blocked, times.cpu = self.outbox.blocked_time.seconds, time.process_time() - self._cpu_before
+        self._apportion(times, Counts(counts.received - before.received, counts.sent - before.sent))
+        return times
 
     def _counts(self) -> Counts:
         return Counts(self._received, self.outbox.packets_sent)

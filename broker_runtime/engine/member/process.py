@@ -1,6 +1,6 @@
 """The process around a member: its line to the connector, its signals, and how it ends.
 
-    joining -> set up -> started -> closing
+    joining, perhaps long as a spare -> set up -> started -> closing
 
 A dismissal may come in any phase, and interrupts users' code that does not return. The members of a group each go
 through this on a thread of their own, and leave as one.
@@ -44,17 +44,23 @@ class MemberProcess:
     def __init__(self, assignment: Assignment, make_member: Callable[[Assignment, Reporter], Member[Any]]) -> None:
         placement, layout = assignment.placement, control.layout_of(assignment.blueprint)
         hello = control.Hello(assignment.member, placement.address, layout, socket.gethostname())
-        self._assignment = assignment
+        self._assignment, self._hello = assignment, hello
         self._session = Session(placement, hello, self._hear)
         self.member = make_member(assignment, self._session)
         self._phase: Phase = "joining"
         self._dismissed = threading.Event()
+        self._called = threading.Event()  # it is no spare any more
+        self._replicas: dict[str, int] = {}  # as they were then
+        self._is_spare = self._is_leaving = False
         self._group, self._thread, self._leaving = assignment.group, threading.main_thread(), threading.Lock()
         if self._group:
             self._group.outboxes[assignment.member] = self.member.outbox
 
     def ready(self) -> bool:
         return hasattr(self.member, "role")
+
+    def healthy(self) -> bool:
+        return self.ready() or (self._session.joined and not self._called.is_set())
 
     def live(self, *companions: "MemberProcess") -> NoReturn:
         """This member keeps the main thread."""
@@ -98,6 +104,7 @@ class MemberProcess:
     def _set_up(self) -> None:
         # Joining first lets the connector name a member whose very import kills it.
         self._session.welcomed.wait()
+        self._called.wait()
         if self._dismissed.is_set():
             raise Dismissed
         node = self._assignment.node
@@ -105,7 +112,7 @@ class MemberProcess:
         secrets = secret_masks([node.settings, node.env])
         os.environ.update(env)
         with self._group.setting_up if self._group else nullcontext():
-            self.member.set_up()
+            self.member.set_up(self._replicas)
             if self._group:  # later it would hide the files that the others have opened meanwhile
                 calm_collector()
         self._phase = "set up"
@@ -129,15 +136,28 @@ class MemberProcess:
     def _hear(self, order: Order, body: memoryview) -> None:
         if self._dismissed.is_set():
             return
-        is_over = isinstance(order, control.Restart) and self._phase == "started"
-        if is_over and (self._group or not self.member.outlives_generations()):
-            start_over()
+        if isinstance(order, control.Welcome):
+            return None if order.spare or self._called.is_set() else self._answer_call(order.replicas)
+        if isinstance(order, control.Restart):
+            self._restart(order.anew)
         if isinstance(order, Start):
             self._phase = "started"
         if isinstance(order, control.Dismiss):
+            self._is_spare = order.spare
             self._dismissed.set()
+            self._called.set()
             threading.Thread(target=self._hurry, daemon=True).start()
         self.member.hear(order, body)
+
+    def _answer_call(self, replicas: dict[str, int]) -> None:
+        self._replicas, self._hello.replicas = replicas, replicas.get(self._assignment.node.name, 0)
+        self._called.set()
+
+    def _restart(self, anew: bool) -> None:
+        if self._is_leaving:
+            leave(128 + signal.SIGTERM)
+        if anew or (self._phase == "started" and (self._group or not self.member.outlives_generations())):
+            start_over()
 
     def _keep_beating(self, begun: threading.Event) -> None:
         while not begun.wait(BEAT_SECONDS):
@@ -150,9 +170,14 @@ class MemberProcess:
             self.member.pulse()
 
     def _ask_to_stop(self) -> None:
-        if self._assignment.placement.evictable:
+        placement = self._assignment.placement
+        if placement.follow and self._phase == "started" and self._session.joined and not self._assignment.node.fixed:
+            self._is_leaving = True
+            threading.Thread(target=self._session.report, args=(control.Leaving(),), daemon=True).start()
+        elif placement.evictable:
             leave(128 + signal.SIGTERM)
-        threading.Thread(target=self._pass_on_stop, daemon=True).start()
+        else:
+            threading.Thread(target=self._pass_on_stop, daemon=True).start()
 
     def _pass_on_stop(self) -> None:
         away = 0
@@ -203,4 +228,6 @@ class MemberProcess:
             self._session.hang_up()
         if self._group:
             self._group.leaving.wait()
+        if self._is_spare and not (self._is_leaving or self._assignment.placement.root):
+            start_over()  # nobody would start its container again, should it be needed
         leave(0)

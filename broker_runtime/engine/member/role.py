@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,10 @@ class Assignment:
     @property
     def member(self) -> str:
         return self.node.member(self.placement.replica)
+
+    def scaled(self, replicas: Mapping[str, int]) -> "Assignment":
+        node = self.node.scaled(replicas.get(self.node.name, self.node.replicas))
+        return replace(self, blueprint=self.blueprint.scaled(replicas), node=node)
 
     def step(self, output: Output, **parts: Any) -> Step:
         """`parts` are those of its Setting that only a run has."""
@@ -112,6 +116,19 @@ class Role(ABC):
         """Since this process began."""
         return 0
 
+    @property
+    def may_stay(self) -> bool:
+        """Whether it can go on as it is when its own component gets another number of replicas."""
+        return False
+
+    def rescale(self, replicas: Mapping[str, int]) -> None:
+        """The run's components have so many from now on."""
+        self.assignment = self.assignment.scaled(replicas)
+        self.node = self.assignment.node
+
+    def inherit(self, saved: bytes) -> None:  # noqa: B027
+        """From a replica that is gone."""
+
     def fingerprint(self) -> str:
         return ""
 
@@ -163,6 +180,7 @@ class Source(Role):
     """Runs `produce` on the main thread, while another takes the snapshots."""
 
     outlives_generations = False
+    done: float | None = None  # the share of its data that it has sent, if it knows
 
     @property
     @abstractmethod
@@ -225,6 +243,11 @@ class Consumer(Role):
     @property
     def has_room(self) -> bool:
         return True
+
+    @property
+    def occupancy(self) -> float:
+        """The share of what it could do at once that is under way."""
+        return 0.0 if self.has_room else 1.0
 
     def advance(self, closing: bool) -> None:
         """Do what can be done now. Where the input is `closing`, nothing is gained by waiting for more."""

@@ -98,10 +98,9 @@ class Session:
                 if isinstance(order, Welcome):
                     self.joined = True
                     self.welcomed.set()
-                elif isinstance(order, Restart):
+                elif isinstance(order, Restart) and not order.anew:
                     break
-                else:
-                    self._obey(order, body)
+                self._obey(order, body)
                 del message, body  # Start may carry a large state
         reports.put(None)
         if self._leaving:

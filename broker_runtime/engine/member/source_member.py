@@ -8,11 +8,12 @@ from broker_runtime.engine.member.event_time import Watermarker
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Source
 from broker_runtime.engine.wire import control
-from broker_runtime.engine.wire.control import Beat, Order, Start
+from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.engine.wire.journal import Journal
 from broker_runtime.engine.wire.outbox import Screened
 from broker_runtime.system.process import start_over
+from broker_runtime.system.stopwatch import Stopwatch
 
 
 class SourceMember(Member[Source]):
@@ -20,6 +21,7 @@ class SourceMember(Member[Source]):
         super().__init__(*arguments, **keywords)
         self._journal = Journal()  # stays empty unless the source outlives generations
         self._watermarker: Watermarker | None = None
+        self._producing = Stopwatch(self._now)
         self._run_id = ""
         self._durable = 0  # the checkpoint that the journal follows
         self._handed_in: int | None = None  # a snapshot whose fate it has not heard
@@ -36,12 +38,14 @@ class SourceMember(Member[Source]):
             self.produce()
 
     def produce(self) -> None:
+        self._producing.run()
         try:
             ended = self.role.replay() if self.assignment.placement.replay else self.role.produce()
         except Exception as error:
             # What a live source has taken in is still worth a checkpoint.
             self.fail(error, intact=self.assignment.node.live)
             return
+        self._producing.stop()
         if ended:
             self.role.finish()
             with self.outbox.turn():
@@ -64,7 +68,7 @@ class SourceMember(Member[Source]):
             case control.Restart():
                 self._phase = "starting"
                 self.outbox.pause(patience=0)
-            case Start():
+            case Start(stays=False):
                 self._rejoin(order)
         super().obey(order)
 
@@ -95,7 +99,13 @@ class SourceMember(Member[Source]):
     def _describe(self, beat: Beat) -> None:
         beat.can_checkpoint = self._mark.end or self.role.can_checkpoint
         beat.urgent = self.role.urgent or self._journal.urgent
+        beat.done = 1.0 if self._mark.end else self.role.done
         beat.unsaved = self._journal.packets + self.role.withheld
+
+    def _apportion(self, times: Times, counts: Counts) -> None:
+        """A live source waits for its data within its own code, so there only the processor's time tells."""
+        unblocked = max(0.0, self._producing.seconds - times.blocked)
+        times.busy, times.packets = min(unblocked, times.cpu) if self.assignment.node.live else unblocked, counts.sent
 
     def _left_out(self) -> int:
         return self.role.withheld
@@ -117,6 +127,7 @@ class SourceMember(Member[Source]):
         if start.checkpoint != self._durable:
             start_over()  # another process has stood in for this one
         self._letters.resend()
+        self._relink(start)
         self._open(start, self._journal.entries)
         self.beat()
 

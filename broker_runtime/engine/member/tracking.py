@@ -21,7 +21,7 @@ def tracking_of(assignment: Assignment, guarded: Collection[str] | None) -> Trac
     return Tracking(
         folder=assignment.app,
         guarded=guarded,
-        shared_blindly_by=node.replicas if any(connection.grouping is None for connection in inputs) else 1,
+        shared_blindly_by=shared_blindly_by(assignment),
         is_inlet=not inputs,
         remakes_unknown=_only_serves(blueprint),
         options=fill(node.settings, os.environ),
@@ -29,6 +29,11 @@ def tracking_of(assignment: Assignment, guarded: Collection[str] | None) -> Trac
         launch=launch if blueprint.endless else "",
         keying=keying_of(assignment),
     )
+
+
+def shared_blindly_by(assignment: Assignment) -> int:
+    inputs = assignment.blueprint.inputs(assignment.node.name)
+    return assignment.node.replicas if any(connection.grouping is None for connection in inputs) else 1
 
 
 def _only_serves(blueprint: Blueprint) -> bool:

@@ -29,7 +29,7 @@ class CannotUndo(Exception):
         self.names = names
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tracking:
     folder: Path  # of the user's code
     guarded: Collection[str] | None = ()  # what is saved before each call that may have to be undone; None is all

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.engine.keyed.manifest import Manifest
+from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.system.secrets import Mask
 
 SAMPLES_SWITCH = "COMPOSER_SAMPLES"
@@ -29,6 +30,7 @@ class Hello(Struct, tag=True):
     address: str
     layout: str
     host: str = ""  # tells a pod or a task from its replacement
+    replicas: int = 0  # of its component, if it has begun to set up for so many
 
 
 class Ready(Struct, tag=True):
@@ -45,8 +47,19 @@ class PortView(Struct):
     samples: list[str]  # the last packets, shortened
 
 
+class Times(Struct, array_like=True):
+    """Seconds since a process began to work. What is neither busy nor blocked has been spent waiting for packets."""
+
+    total: float = 0.0
+    busy: float = 0.0  # a call counts by its share of `in_flight`
+    blocked: float = 0.0  # by receivers that are behind
+    saving: float = 0.0  # of the busy ones, those for checkpoints
+    cpu: float = 0.0
+    packets: float = 0.0
+
+
 class Beat(Struct, tag=True):
-    """Sent whenever it differs from the last."""
+    """Sent whenever it differs from the last. Its times alone count as a difference once a second."""
 
     counts: Counts = field(default_factory=Counts)
     backlog: int = 0
@@ -61,6 +74,11 @@ class Beat(Struct, tag=True):
     staged_at: str = ""
     outage: Outage | None = None
     ports: dict[str, PortView] = field(default_factory=dict)  # only under SAMPLES_SWITCH
+    idle: bool = False  # it holds no watermark back
+    done: float | None = None  # the share of its data that a finite source has sent, if it knows
+    times: Times = field(default_factory=Times)
+    began: float = 0.0  # tells one process's times from the next one's
+    memory: int = 0  # bytes, at its most
 
 
 class Quiet(Struct, tag=True):
@@ -98,6 +116,8 @@ class Snapshot(Struct, tag=True):
     note: bytes = b""  # for all members, once the checkpoint is durable
     unfinished: list[Unfinished] = []
     keyed: Manifest | None = None
+    mark: Mark = Mark()
+    may_stay: bool = False  # in its process, however many replicas its component gets
 
 
 class Block(Struct, tag=True):
@@ -136,6 +156,11 @@ class SetAside(Struct, tag=True):
 
 class Broken(Struct, tag=True):
     sender: str
+    move: int = 0  # whose link it was
+
+
+class Leaving(Struct, tag=True):
+    """Its cluster is about to end it. It goes on working until it is dismissed."""
 
 
 class Failed(Struct, tag=True):
@@ -152,7 +177,8 @@ class Farewell(Struct, tag=True):
 
 
 class Welcome(Struct, tag=True):
-    pass
+    replicas: dict[str, int] = {}  # by component
+    spare: bool = False  # it is not needed, and waits for another welcome
 
 
 class Start(Struct, tag=True):
@@ -171,12 +197,18 @@ class Start(Struct, tag=True):
     deaths: int = 0  # of this member, in this run
     keyed: list[Manifest] = []  # its own; or those of all earlier replicas, if
     keys_moved: bool = False
+    mark: Mark | None = None  # in place of its own, where they have
+    inherited: list[bytes] = []  # the saved states of replicas that are gone
+    replicas: dict[str, int] = {}  # by component
+    move: int = 0  # counts the changes of replicas within a generation
+    stays: bool = False  # it has stood still since its last snapshot, and only its links change
 
 
 class Pause(Struct, tag=True):
     checkpoint: int
     stopping: bool
     hand_in: bool = False  # bricks hand their unfinished packets in, and do not work them off
+    moving: bool = False  # replicas may change after it
 
 
 class Repause(Struct, tag=True):
@@ -196,10 +228,11 @@ class Commit(Struct, tag=True):
     publish: bool
     notes: list[bytes] = []
     stateful: list[str] = []  # the components whose bricks keep state
+    hold: bool = False  # until the next Start
 
 
 class Abandon(Struct, tag=True):
-    pass
+    hold: bool = False
 
 
 class CloseLoop(Struct, tag=True):
@@ -207,11 +240,11 @@ class CloseLoop(Struct, tag=True):
 
 
 class Restart(Struct, tag=True):
-    pass
+    anew: bool = False  # even if it has only set up, as that was for another number of replicas
 
 
 class Dismiss(Struct, tag=True):
-    pass
+    spare: bool = False  # the run goes on without it
 
 
 Report = (
@@ -223,6 +256,7 @@ Report = (
     | Published
     | SetAside
     | Broken
+    | Leaving
     | Failed
     | StopAsked
     | Farewell

@@ -22,6 +22,7 @@ from broker_runtime.engine.wire.frames import Frame, Mark, links_of
 from broker_runtime.engine.wire.lane import FRAME_BYTES, SHARED_FRAME_BYTES, Lane, OutgoingLink
 from broker_runtime.engine.wire.route import Route
 from broker_runtime.engine.wire.sharing import Lender
+from broker_runtime.system.stopwatch import Stopwatch
 
 FLUSH_NEXT = -1
 HANDED_IN_BYTES = 64 << 20
@@ -87,8 +88,10 @@ class Outbox:
     def __init__(self, blueprint: Blueprint, node: Node, member: str, owner: Owner) -> None:
         self.ports = {output.source_port: Port(output.source_port) for output in blueprint.outputs(node.name)}
         self.generation = ""
+        self.wiring = ""  # names the present links, which a change of replicas replaces within a generation
         self.packets_sent = 0
         self.blocked = False
+        self.blocked_time = Stopwatch()
         self.arena = Arena()
         self.is_bulky = False  # the last packets were large, and its receivers share its arena
         self.stranded = 0  # packets that were still in the buffers when it was shut
@@ -98,10 +101,8 @@ class Outbox:
         self._bricks = {each.name for each in blueprint.nodes if each.has_step}
         self._eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
         self._timed = node.event_time is not None
-        self._link_names: dict[Connection, list[str]] = defaultdict(list)
-        for link in links_of(blueprint, node.name):
-            if link.sender == member and link.connection.source == node.name:
-                self._link_names[link.connection].append(link.name)
+        self._component, self._member = node.name, member
+        self.relink(blueprint)
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._links: dict[str, OutgoingLink] = {}
@@ -114,7 +115,14 @@ class Outbox:
     def count_from(self, packets_sent: int) -> None:
         self.packets_sent = packets_sent
 
-    def open(self, generation: str, resent: list[tuple[str, Load]]) -> None:
+    def relink(self, blueprint: Blueprint) -> None:
+        """For the next `open`."""
+        self._link_names: dict[Connection, list[str]] = defaultdict(list)
+        for link in links_of(blueprint, self._component):
+            if link.sender == self._member and link.connection.source == self._component:
+                self._link_names[link.connection].append(link.name)
+
+    def open(self, generation: str, resent: list[tuple[str, Load]], move: int = 0) -> None:
         """Begin a generation with empty lanes, but for what is sent again from the last one."""
         with self._lock:
             for lane in self._lanes:
@@ -127,7 +135,7 @@ class Outbox:
                 port.routes = [route for route in routes if route.connection.source_port == port.name]
             self._links = {name: link for route in routes for name, link in route.links.items()}
             self._lanes = [lane for route in routes for lane in route.lanes]
-            self.generation = generation
+            self.generation, self.wiring = generation, f"{generation}/{move}" if move else generation
             self._put_declared()
             for name, load in resent:
                 for route in self.ports[name].routes:
@@ -145,9 +153,12 @@ class Outbox:
                     self._owner.overflowing()
                 if not self.blocked:
                     self.blocked = True
+                    self.blocked_time.run()
                     self._changed.notify_all()
                 self._changed.wait()
-            self.blocked = False
+            if self.blocked:
+                self.blocked = False
+                self.blocked_time.stop()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -245,15 +256,19 @@ class Outbox:
             return {name: link.sent for name, link in self._links.items()} if empty else None
 
     @property
+    def is_idle(self) -> bool:
+        return bool(self._mark and self._mark.idle)
+
+    @property
     def backlog(self) -> int:
         return sum(lane.packets for lane in self._lanes)
 
     def claim(self, generation: str, name: str, patience: float) -> OutgoingLink | None:
         """A link is served once, as what was sent on a broken stream is lost until the next generation."""
         with self._lock:
-            self._changed.wait_for(lambda: self.generation == generation, patience)
+            self._changed.wait_for(lambda: self.wiring == generation, patience)
             link = self._links.get(name)
-            if self.generation != generation or link is None or link.lender:
+            if self.wiring != generation or link is None or link.lender:
                 return None
             link.lender = Lender(self.arena)
             return link
@@ -261,7 +276,7 @@ class Outbox:
     def next_frame(self, generation: str, link: OutgoingLink) -> tuple[Frame, Load] | None:
         """Waits for something to send; None once the generation is over."""
         with self._lock:
-            while self.generation == generation:
+            while self.wiring == generation:
                 if self._eager and not link.lane.packets:
                     self.collect()
                 held = self._lanes_are == "held" and link.lane.hands_in

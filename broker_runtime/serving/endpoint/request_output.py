@@ -17,7 +17,7 @@ class RequestOutput(LinkOutput):
 
     def open(self, start: Start) -> None:
         self._fanout = Fanout(self._assignment.blueprint, self._assignment.node.name)
-        self._returns = Returns(self._assignment, start)
+        self._returns: Returns = self._returns if start.stays else Returns(self._assignment, start)
         self._keyed: dict[str, list[tuple[bytes, Tag]]] = defaultdict(list)  # by port, since the last flush
 
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:

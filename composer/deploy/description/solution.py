@@ -142,7 +142,7 @@ class _Solution:
 
     def members(self) -> Iterator[Service]:
         for node in self._blueprint.nodes:
-            yield from (self._member(node, replica) for replica in range(len(node.members)))
+            yield from (self._member(node, replica) for replica in range(node.most_replicas))
 
     def models(self) -> Iterator[Service]:
         for model in self._models:
@@ -164,7 +164,7 @@ class _Solution:
 
     def _member(self, node: Node, replica: int) -> Service:
         """The `env` and the `resources` of a component that calls a model are the model's."""
-        member = node.members[replica]
+        member = node.member(replica)
         model = next((it for it in self._models if member in it.callers), None)
         needed = variables_in([node.settings, node.env, [mount.rest for mount in node.mounts]])
         scratch = self._scratch(node)

@@ -37,7 +37,7 @@ ORCHESTRATOR_LABEL = "composer/orchestrator-of"
 
 def write(plan: Plan, images: Mapping[str, str], folder: Path) -> str:
     _check(plan)
-    nodes = [msgspec.structs.replace(node, replicas=1) for node in plan.blueprint.nodes]
+    nodes = [msgspec.structs.replace(node, replicas=1, scaling=None) for node in plan.blueprint.nodes]
     plan = dataclasses.replace(plan, blueprint=msgspec.structs.replace(plan.blueprint, nodes=nodes))
     first_caller = {member: model.callers[0] for model in models_of(plan.blueprint) for member in model.callers}
     exported = contracts_of(plan, {node.name: first_caller.get(node.name, node.name) for node in nodes})

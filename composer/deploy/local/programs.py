@@ -1,6 +1,7 @@
 """A solution as processes on this machine, joined by Unix sockets in a private folder."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +29,10 @@ class Program:
     owns_stdout: bool = False  # what it prints is the run's output, and gets no label
 
 
-def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Path) -> list[Program]:
-    """The connector, and then every member."""
+def programs(
+    plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Path, replicas: Mapping[str, int]
+) -> list[Program]:
+    """The connector, and then every member. `replicas` are in place of the solution's."""
     for node in plan.blueprint.nodes:
         if node.kind == "service" and "image" in node.settings:
             mend = 'Use `compose up`; or start the model yourself, and give its "address".'
@@ -41,10 +44,10 @@ def programs(plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Pa
     command = [connectors_python(plan.blueprint), "-P", "-m", "broker_runtime.engine.connector"]
     found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
     printers = stdout_sinks(plan.blueprint)
-    for node in plan.blueprint.nodes:
+    for number, node in enumerate(plan.blueprint.scaled(replicas).nodes):
         command = [str(interpreter_for(plan.parts[node.name])), "-P", str(staged[node.name] / "wrapper.py")]
         for replica, member in enumerate(node.members):
-            address = f"unix:{sockets / str(len(found))}"
+            address = f"unix:{sockets}/{number}.{replica}"
             placement = replace(shared, replica=replica, listen=address, address=address)
             found.append(Program(member, command, _environment(plan.blueprint, node, placement), member in printers))
     return found

@@ -30,6 +30,7 @@ class Supervised:
     started: float = 0.0
     start_at: float = 0.0
     false_starts: int = 0
+    is_needed: bool = True  # one that is not is left to end by itself
 
     def schedule_restart(self, status: int) -> None:
         now = time.monotonic()
@@ -45,7 +46,7 @@ class Supervisor:
         self._children = [Supervised(program) for program in programs]
         self._connector = self._children[0]
         self._root, self._sockets, self._json_logs = root, sockets, json_logs
-        self._console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
+        self.console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._one_has_ended = threading.Event()
         self._frozen = FrozenWatch()
         self.interruptions = 0
@@ -61,6 +62,15 @@ class Supervisor:
                     now_and_then()
             finally:
                 self._end_all()
+                self.console.show_footer("")
+
+    def provide(self, programs: list[Program]) -> None:
+        """These are to run from now on."""
+        needed = {program.name: program for program in programs}
+        self._children = [child for child in self._children if child.process or child.program.name in needed]
+        for child in self._children:
+            child.is_needed = needed.pop(child.program.name, None) is not None
+        self._children += map(Supervised, needed.values())
 
     def _tend(self, group: int) -> bool:
         for child in self._children:
@@ -71,7 +81,7 @@ class Supervisor:
                 if status and (address := child.program.environment.get(LISTEN)):
                     end_heirs(group, LISTEN, address)
                 child.schedule_restart(status)
-            if child.process is None and time.monotonic() >= child.start_at:
+            if child.process is None and child.is_needed and time.monotonic() >= child.start_at:
                 child.started = time.monotonic()
                 child.process = self._spawn(child.program, group)
         return self.interruptions < 2
@@ -95,7 +105,7 @@ class Supervisor:
 
     def _show(self, name: str, from_stdout: bool, lines: list[bytes]) -> None:
         with suppress(BrokenPipeError):
-            self._console.show(name, lines, from_stdout)
+            self.console.show(name, lines, from_stdout)
 
     def _end_all(self) -> None:
         running = [child.process for child in self._children if child.process]

@@ -8,7 +8,8 @@ from broker_runtime.data.blueprint import Blueprint, Connection, Node
 
 def node_label(node: Node) -> tuple[str, str]:
     uses = node.uses if node.kind == "brick" else f"{node.uses} {node.kind}"
-    return node.name + (f" x{node.replicas}" if node.replicas > 1 else ""), _printable(uses)
+    replicas = f"{node.scaling.min}-{node.scaling.max}" if node.scaling else node.replicas
+    return node.name + (f" x{replicas}" if node.most_replicas > 1 else ""), _printable(uses)
 
 
 def connection_label(connection: Connection) -> str:

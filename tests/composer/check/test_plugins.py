@@ -51,7 +51,7 @@ def test_variables_stay_unfilled_and_unchecked(bench):
         ({"broker": "csv", "path": "Data/day.csv"}, 'There is no Data/day.csv. Did you mean "data/days.csv"?'),
         ({"broker": "csv", "path": "data/days.csv", "header": "no"}, 'Expected true or false, but got "no".'),
         ({"broker": "csv", "path": "data/days.csv", "encoding": "x"}, '"x" is not an encoding.'),
-        ({"broker": "csv", "path": "data/days.csv", "replicas": 2}, "The csv broker runs as one process."),
+        ({"broker": "csv", "path": "data/days.csv", "replicas": {"max": 2}}, "These cannot follow the load"),
         ({"broker": "csv", "path": "data/days.csv", "lateness": 2}, 'This needs "event_time"'),
     ],
 )

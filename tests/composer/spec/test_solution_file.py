@@ -51,7 +51,7 @@ def test_a_block_may_be_left_empty():
     ("keys", "expected"),
     [
         ("replica: 2", 'a: "replica" is not a key of a brick. Did you mean "replicas"?'),
-        ("replicas: 0", "a.replicas: Expected a whole number (at least 1, at most 1000), but got 0."),
+        ("replicas: 0", "a.replicas: Expected a whole number from 1 to 1000, or {"),
         ("replicas: '${N}'", "This key is fixed when the solution is built, so it cannot hold a variable."),
         ("live: yes", 'a.live: Expected true or false, but got "yes".'),
         ("tick: often", 'a.tick: Expected a duration, such as 2 (seconds), "500ms"'),
