@@ -100,8 +100,7 @@ def columns_of(result: Any) -> Columns | None:
 
 def _labelled_columns(table: Any) -> list[tuple[Any, Any]] | None:
     if is_instance(table, "pandas", "DataFrame"):
-        # A named index, as `groupby` leaves it, is data; row numbers are not.
-        levels = [name for name in table.index.names if name is not None and name not in table.columns]
+        levels = [level for level in range(table.index.nlevels) if _holds_data(table, level)]
         return list((table.reset_index(levels) if levels else table).items())
     if is_instance(table, "pyarrow", "RecordBatch") or is_instance(table, "pyarrow", "Table"):
         return list(zip(table.schema.names, table.columns, strict=True))
@@ -110,6 +109,14 @@ def _labelled_columns(table: Any) -> list[tuple[Any, Any]] | None:
     if is_instance(table, "numpy", "ndarray") and table.dtype.names:
         return [(name, table[name]) for name in table.dtype.names]
     return list(table.items()) if isinstance(table, Mapping) else None
+
+
+def _holds_data(frame: Any, level: int) -> bool:
+    """An index that `groupby` or `describe` leaves is data; row numbers are not, nor is a copy of a column."""
+    labels = frame.index.get_level_values(level)
+    if labels.name is None:
+        return bool(len(labels)) and labels.inferred_type != "integer"
+    return labels.name not in frame.columns
 
 
 def _name(label: Any) -> str:

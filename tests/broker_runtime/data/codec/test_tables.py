@@ -141,6 +141,11 @@ def test_the_keys_of_a_groupby_become_columns():
     assert to_rows(columns_of(frame[frame.x > 2])) == [{"key": "b", "x": 3}]
 
 
+def test_labels_in_an_unnamed_index_become_a_column():
+    frame = pandas.DataFrame({"x": [1, 2, 3]}).agg(["min", "max"])
+    assert to_rows(columns_of(frame)) == [{"index": "min", "x": 1}, {"index": "max", "x": 3}]
+
+
 def test_faulty_tables_are_named():
     with pytest.raises(ValueError, match="a has 1, b has 2"):
         columns_of({"a": [1], "b": numpy.ones(2)})

@@ -25,6 +25,7 @@ from hypothesis import strategies as st
 
 from broker_runtime.data.codec.packets import Reader, decode, encode
 from broker_runtime.data.schema.annotations import type_of
+from broker_runtime.data.schema.nanoseconds import nanoseconds_of
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from broker_runtime.engine.rpc.messages import read_packet, write_packet
 from broker_runtime.engine.rpc.service import handler
@@ -278,7 +279,7 @@ def test_messages_lose_nothing(annotation, values):
 
 def test_a_duration_keeps_its_nanoseconds():
     span = -pandas.Timedelta(days=2, nanoseconds=7)
-    assert round_trip(timedelta)(span) == span
+    assert nanoseconds_of(round_trip(timedelta)(decode(encode(span)))) == span.value
 
 
 def test_arrays_keep_their_shape():
