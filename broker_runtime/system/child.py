@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 GLANCE = 0.1  # seconds
 _LONGEST_LINE = 1 << 16
@@ -40,13 +40,14 @@ class Child:
         stderr: Show | None = None,
         on_end: Callable[[], object] = lambda: None,
         longest_line: float = _LONGEST_LINE,
+        launch: Callable[..., Any] = subprocess.Popen,
     ) -> None:
         """Raises OSError if it cannot start.
 
         With no `group` it leads its own, which Ctrl-C does not reach. A stream that nothing shows is our own.
         """
         merged = stderr is stdout  # in one pipe, the lines keep their order
-        self._process = subprocess.Popen(
+        self._process: subprocess.Popen[bytes] = launch(
             command,
             cwd=folder,
             env=env,

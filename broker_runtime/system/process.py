@@ -27,20 +27,32 @@ _STARTED_IN = os.getcwd()  # noqa: PTH109
 _STARTED_WITH = dict(os.environ)
 
 
+def note_start() -> None:
+    """A process that was forked with this module in it begins here."""
+    global _STARTED_IN, _STARTED_WITH
+    _STARTED_IN, _STARTED_WITH = os.getcwd(), dict(os.environ)  # noqa: PTH109
+
+
 def calm_collector() -> None:
     """A frame is thousands of young objects that die together, and so are not worth a collection."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 
 
+def file_objects() -> list[Any]:
+    """All but those that `calm_collector` has hidden."""
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
+    return [each for each in objects if type(each) in kinds]
+
+
 def wind_down() -> None:
     """What users' code expects of Python's own exit, which `leave` skips: atexit, and files that close themselves."""
     atexit._run_exitfuncs()
     gc.unfreeze()
-    files: list[Any] = [value for value in gc.get_objects() if io.IOBase.__base__ in type(value).__mro__]
     # Outermost first, as each one writes into the next.
     for file in sorted(
-        files, key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io")
+        file_objects(), key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io")
     ):
         with suppress(ValueError):
             if file.writable() and file.fileno() > 2:

@@ -1,5 +1,6 @@
 """The commands that start a run, and those that attend to one."""
 
+import gc
 import sys
 import time
 from contextlib import suppress
@@ -30,9 +31,15 @@ def run_command(file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, 
         from composer.flow.driver import run_driver
 
         sys.exit(run_driver(file, settings))
+    from composer.deploy.local.forking import warm_up
+
+    warm_up()
+    gc.set_threshold(50_000)  # imports leave no garbage
     from composer.workflows.run import run_file
 
-    sys.exit(run_file(file, settings))
+    status = run_file(file, settings)
+    gc.freeze()  # nor is any worth collecting as Python exits
+    sys.exit(status)
 
 
 @commands.command("up")

@@ -1,7 +1,6 @@
 """Flushes the files that the process writes, so that no checkpoint covers a line that lies in a buffer."""
 
 import fcntl
-import gc
 import io
 import os
 import stat
@@ -12,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from broker_runtime.system.owners import is_anothers, owner
+from broker_runtime.system.process import file_objects
 
 LEISURE = 0.01  # seconds
 
@@ -40,9 +40,7 @@ class OpenFiles:
         before, self._descriptors = self._descriptors, _written_descriptors()
         if self._descriptors - before:
             numbers = {number for number, _ in self._descriptors}
-            objects = gc.get_objects()
-            kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
-            for file in (it for it in objects if type(it) in kinds):
+            for file in file_objects():
                 with suppress(OSError, ValueError, TypeError, AttributeError):
                     self._files.update([file] if file.fileno() in numbers and not is_anothers(file) else [])
 

@@ -176,7 +176,7 @@ class _Solution:
             image=node.image,
             environment=placement if model else _plain_env(node, needed) | placement,
             variables=needed,
-            volumes=(*self._everyones, *scratch, *self._data(node), *self._cache(node)),
+            volumes=(*self._everyones, *scratch, *self._data(node), *self._cache(node), *self._sockets()),
             listens=GRPC_PORT,
             ports=() if replica else tuple(node.published_ports),
             networks=(OWN_NETWORK, model.name) if model else (OWN_NETWORK,),
@@ -208,6 +208,10 @@ class _Solution:
         """Where a brick's next process finds which packet killed the last."""
         takes_packets = node.kind == "brick" and self._blueprint.inputs(node.name)
         return (Scratch("scratch", SCRATCH, self._plan.home / "scratch" / node.name),) if takes_packets else ()
+
+    def _sockets(self) -> tuple[Scratch, ...]:
+        """Through which members pass their shared memory. On a cluster they may be on different hosts."""
+        return () if self._evictable else (Scratch("sockets", PLACES.sockets, self._plan.home / "sockets"),)
 
     def _keys(self, make: bool) -> Secret:
         home, token = self._plan.home, [TOKEN_FILE] if needs_token(self._blueprint) else []

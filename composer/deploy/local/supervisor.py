@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from broker_runtime.system.frozen import FrozenWatch, is_stopped
 from broker_runtime.system.signals import heeding_stops
 from broker_runtime.system.strays import end_heirs
 from composer.deploy.console import Console
+from composer.deploy.local.forking import fork_server
 from composer.deploy.local.programs import Program
 from composer.errors import ComposerError
 
@@ -49,12 +50,17 @@ class Supervisor:
         self.console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._one_has_ended = threading.Event()
         self._frozen = FrozenWatch()
+        self._forks = fork_server()
         self.interruptions = 0
 
     def run(self, now_and_then: Callable[[], None]) -> None:
         """Until the connector has its verdict, or the user insists."""
         with process_group("rm", "-rf", str(self._sockets)) as group, heeding_stops(self._interrupt):
             try:
+                with closing(self._forks):
+                    self._tend(group)
+                if self.interruptions and self._connector.process:  # the signal came before it was there
+                    self._connector.process.terminate()
                 while self._tend(group):
                     self._one_has_ended.wait(0.25)
                     self._one_has_ended.clear()
@@ -101,6 +107,7 @@ class Supervisor:
             stdout=None if program.owns_stdout else partial(self._show, program.name, True),
             stderr=partial(self._show, program.name, False),
             on_end=self._one_has_ended.set,
+            launch=self._forks.launch,
         )
 
     def _show(self, name: str, from_stdout: bool, lines: list[bytes]) -> None:

@@ -51,14 +51,14 @@ BRICKS = """
         def process_batch(self, packets):
             self.kept = [*self.kept[-40:], *packets]
             assert all((it["views"][0]["image"] == it["n"] + 1).all() for it in self.kept)
-            shared = "memfd:composer" in open("/proc/self/maps").read()
+            shared = any("r--s" in line and "memfd:composer" in line for line in open("/proc/self/maps"))
             return [{"n": it["n"], "sum": zlib.crc32(it["content"]), "shared": shared} for it in packets]
 """
 
 
-def write_flow(project, live=False):
+def write_flow(project, live=False, **keys):
     project.write("bricks.py", BRICKS)
-    needs = {"requirements": ["numpy"]}
+    needs = {"requirements": ["numpy"], **keys}
     components = {
         "camera": {"brick": "bricks.py:camera", "options": {"count": PACKETS}, "live": live, **needs},
         "brighten": {"brick": "bricks.py:brighten", "replicas": 2, "on_error": {"retries": 1, "backoff": 0}, **needs},

@@ -1,0 +1,144 @@
+"""Starts a run's first processes as forks of one that has imported the runtime. They then share that time and memory.
+
+A process that a fork would not give exactly, and any on a system that cannot do this, is started in the usual way.
+"""
+
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from broker_runtime.system.process import ENVIRONMENT
+
+# These begin the variables that count as Python, the C library or gRPC is loaded.
+READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LANG", "LC_", "TZ", "GRPC_", "OPENSSL_", "HOME", "COVERAGE_")
+_SET_CHILD_SUBREAPER = 36
+
+_waiting: list["ForkServer"] = []
+
+
+def warm_up() -> None:
+    """As early as can be, so that the server's imports and our own run side by side."""
+    _waiting.append(fork_server())
+
+
+def fork_server() -> "ForkServer":
+    return _waiting.pop() if _waiting else ForkServer()
+
+
+class ForkServer:
+    """Once it is closed, the processes that it has made are our own children."""
+
+    def __init__(self) -> None:
+        self._environment, self._folder = ENVIRONMENT | os.environ, Path.cwd()
+        self._closed = threading.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        if sys.platform == "linux":
+            self._requests, other = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self._requests.setblocking(True)
+            command = [sys.executable, "-P", str(Path(__file__).with_name("fork_server.py"))]
+            with other:
+                other.setblocking(True)
+                self._process = subprocess.Popen(
+                    command,
+                    env=self._environment,
+                    stdin=other.fileno(),
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                )
+            # A pipe, as its children's will be. What goes wrong in it shows again when they start in the usual way.
+            threading.Thread(target=_drain, args=(self._process.stdout,), daemon=True).start()
+
+    def launch(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes] | Forked":
+        """As `subprocess.Popen`."""
+        if self._process and options["stdin"] == subprocess.DEVNULL and self._gives(command, options):
+            with suppress(OSError):
+                return self._fork(command, options)
+        return subprocess.Popen(command, **options)
+
+    def close(self) -> None:
+        if self._process:
+            self._requests.close()
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+            _adopt_orphans(False)
+        self._closed.set()
+
+    def _gives(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
+        differing = {name for name, _ in options["env"].items() ^ self._environment.items()}
+        paths = self._environment.get("PYTHONPATH", os.sep).split(os.pathsep)
+        return (
+            list(command[:2]) == [sys.executable, "-P"]
+            and options["process_group"] is not None
+            and not any(name.startswith(READ_AT_START) for name in differing)
+            and (Path(options["cwd"]) == self._folder or all(map(os.path.isabs, paths)))
+        )
+
+    def _fork(self, command: Sequence[str], options: Mapping[str, Any]) -> "Forked":
+        _adopt_orphans(True)
+        request = list(map(str, command)), dict(options["env"]), str(options["cwd"]), options["process_group"]
+        with ExitStack() as theirs:
+            streams, pipes = [theirs.enter_context(Path(os.devnull).open("rb")).fileno()], list[IO[bytes] | None]()
+            for number, wanted in enumerate((options["stdout"], options["stderr"]), start=1):
+                reading, writing = os.pipe() if wanted == subprocess.PIPE else (None, None)
+                pipes.append(None if reading is None else os.fdopen(reading, "rb"))
+                streams.append(streams[1] if wanted == subprocess.STDOUT else writing or number)
+                if writing:
+                    theirs.callback(os.close, writing)
+            socket.send_fds(self._requests, [marshal.dumps(request)], streams)
+        if not (answer := self._requests.recv(4)):
+            raise ConnectionError
+        return Forked(int.from_bytes(answer), pipes[0], pipes[1], self._closed)
+
+
+class Forked:
+    """What `Child` needs of a `subprocess.Popen`."""
+
+    stdin: IO[bytes] | None = None
+    returncode: int | None = None
+
+    def __init__(self, pid: int, stdout: IO[bytes] | None, stderr: IO[bytes] | None, is_ours: threading.Event) -> None:
+        self.pid, self.stdout, self.stderr, self._is_ours = pid, stdout, stderr, is_ours
+
+    def wait(self) -> int:
+        self._is_ours.wait()
+        try:
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        except ChildProcessError:  # whoever started us ignores SIGCHLD
+            self.returncode = 0
+        return self.returncode
+
+    def send_signal(self, number: int) -> None:
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+
+def _drain(pipe: IO[bytes]) -> None:
+    with pipe:
+        pipe.read()
+
+
+def _adopt_orphans(adopt: bool) -> None:
+    """Raises OSError where this process cannot begin to."""
+    with suppress(ImportError):
+        import ctypes
+
+        if not ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_SET_CHILD_SUBREAPER, adopt, 0, 0, 0))):
+            return
+    if adopt:
+        raise OSError
