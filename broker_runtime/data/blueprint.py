@@ -99,6 +99,7 @@ class Node(Struct, kw_only=True):
     mounts: list[Mount] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     replicas: int = 1
+    together: str = ""  # the component whose processes it shares; that one, the group's lead, has the most replicas
     scaling: Scaling | None = None  # between these, the replicas follow the load
     fixed: str = ""  # why they cannot change while it runs
     knows_replica: bool = False  # its code may ask how many there are
@@ -226,6 +227,23 @@ class Blueprint(Struct, kw_only=True):
     def scaled(self, replicas: Mapping[str, int]) -> "Blueprint":
         nodes = [node.scaled(replicas.get(node.name, node.replicas)) for node in self.nodes]
         return msgspec.structs.replace(self, nodes=nodes)
+
+    @property
+    def leads(self) -> list[Node]:
+        """The components that have processes and an image of their own."""
+        return [node for node in self.nodes if node.together in ("", node.name)]
+
+    def group(self, name: str, replica: int = 0) -> list[Node]:
+        """The components in the process of that replica, with the lead first."""
+        lead = self.node(self.node(name).together or name)
+        others = (node for node in self.nodes if node.together == lead.name != node.name)
+        return [lead, *(node for node in others if replica < node.replicas)]
+
+    def housemates(self, member: str) -> list[str]:
+        """The members in its process, with the lead first."""
+        name, _, replica = member.partition(".")
+        nodes = self.group(name, int(replica or 0)) if any(it.name == name and it.together for it in self.nodes) else []
+        return [node.member(int(replica or 0)) for node in nodes] or [member]
 
     def borrowed_by(self, node: Node) -> list[tuple[str, Mount]]:
         """Each with the name of its broker."""

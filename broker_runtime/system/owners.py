@@ -4,12 +4,14 @@ import builtins
 import functools
 import io
 import os
+import re
 import sys
 import threading
 from collections.abc import Collection
 from typing import Any, TextIO
 
 JSON_LINE = b'{"time":'  # it names its member itself
+_LABEL = re.compile(rb"\[member ([\w.-]+)\] ")
 _LONGEST_LINE = 1 << 16
 
 _openers: dict[int, str] = {}  # by descriptor
@@ -53,7 +55,7 @@ def follow_owners() -> None:
 
 
 def label_output(results_from: Collection[str], stdout_too: bool = True) -> None:
-    """Each line begins with "[MEMBER] ". The standard output is left to the members `results_from`, if any."""
+    """Each line begins with "[member NAME] ". The standard output is left to those `results_from`, if any."""
     results = {member: os.dup(1) for member in results_from}
     if results:
         os.dup2(2, 1)
@@ -64,8 +66,8 @@ def label_output(results_from: Collection[str], stdout_too: bool = True) -> None
 
 def unlabelled(line: bytes) -> tuple[str, bytes]:
     """The member that a line may name, and the rest."""
-    name, found, rest = line[1:].partition(b"] ") if line[:1] == b"[" else (b"", b"", b"")
-    return (name.decode(errors="replace"), rest) if found else ("", line)
+    label = _LABEL.match(line)
+    return (label[1].decode(), line[label.end() :]) if label else ("", line)
 
 
 def end_lines() -> None:
@@ -114,7 +116,7 @@ class _Lines(io.RawIOBase):
             self._write(member, [rest])
 
     def _write(self, member: str, lines: list[bytes]) -> None:
-        label = f"[{member}] ".encode() if member else b""
+        label = f"[member {member}] ".encode() if member else b""
         for line in lines:
             _write_all(self._descriptor, b"%b%b\n" % (b"" if line.startswith(JSON_LINE) else label, line))
 

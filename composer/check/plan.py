@@ -32,6 +32,23 @@ class Part:
         return RUNTIME_REQUIREMENTS + (KEYED_REQUIREMENTS if self.has_keyed_state else ())
 
 
+def joint_part(parts: list[Part]) -> Part:
+    """What the environment and the image of a group need. It has the name of the first."""
+    if len(parts) == 1:
+        return parts[0]
+    bricks = [part for part in parts if part.entry and part.requirements]
+    return Part(
+        parts[0].name,
+        entry=bricks[0].entry if bricks else None,
+        requirements=tuple(dict.fromkeys(line for part in parts for line in part.requirements)),
+        python=max(part.python for part in parts),
+        active=max(part.active for part in parts),
+        base_image=max(part.base_image for part in parts),
+        system_packages=tuple(dict.fromkeys(name for part in parts for name in part.system_packages)),
+        has_keyed_state=any(part.has_keyed_state for part in parts),
+    )
+
+
 @dataclass(frozen=True)
 class Plan:
     file: Path  # absolute
@@ -50,6 +67,9 @@ class Plan:
     @property
     def root(self) -> Path:
         return self.file.parent
+
+    def part_of(self, lead: str) -> Part:
+        return joint_part([self.parts[node.name] for node in self.blueprint.group(lead)])
 
     @property
     def names_models(self) -> bool:

@@ -81,6 +81,10 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     choose_forms(drafts)
     check_packets(drafts, solution.root, report)
     check_runnable(solution, drafts, report)
+    if solution.groups:
+        from composer.check.groups import check_groups
+
+        check_groups(solution, drafts, report)
     for brick in ready_made:
         brick.settle()
     check_serving(solution, drafts, links, report)

@@ -39,7 +39,7 @@ def _settle_replicas(draft: Draft, default: int | ReplicaRange | None, report: R
     """The solution's default goes only to what shares its work with no help from its author."""
     node, at = draft.node, draft.at / "replicas"
     if draft.component.keys.replicas is None:
-        if not draft.is_source and (draft.plugin.REPLICABLE if draft.plugin else not _shares_container(draft)):
+        if can_share_work(draft):
             give_replicas(node, default)
     elif node.replicas == 1:
         return
@@ -51,6 +51,10 @@ def _settle_replicas(draft: Draft, default: int | ReplicaRange | None, report: R
             'Each replica of this inlet would send the same packets. Move "replicas" to the next brick, '
             'or have each pick its share by self.context["replica"] and self.context["replicas"].',
         )
+
+
+def can_share_work(draft: Draft) -> bool:
+    return not draft.is_source and (draft.plugin.REPLICABLE if draft.plugin else not _shares_container(draft))
 
 
 def _shares_container(draft: Draft) -> bool:

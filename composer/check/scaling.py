@@ -31,6 +31,8 @@ def settle_scaling(solution: Solution, drafts: Mapping[str, Draft], links: list[
 
 def _why_fixed(draft: Draft, blueprint: Blueprint) -> str:
     node, inputs = draft.node, blueprint.inputs(draft.name)
+    if node.together:
+        return 'it runs "together" with others'
     if draft.is_source:
         return "each replica of a source has a position of its own"
     if node.kind == "sink":

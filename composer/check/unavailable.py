@@ -26,7 +26,7 @@ def answer_somehow(probes: list[Probe]) -> list[Probed | InstallError]:
 def _or_with_stand_ins(probe: Probe, answer: Probed | InstallError) -> Probed | InstallError:
     part = probe.part
     if isinstance(answer, InstallError):
-        image_may_do = _resolves_for_an_image(part)
+        image_may_do = resolves_for_an_image(part)
     else:
         brings_more = bool(part.system_packages) or part.base_image not in ("", "host")
         image_may_do = brings_more and bool(answer.failure and re.match(_LACKS_A_LIBRARY, answer.failure.message))
@@ -42,7 +42,7 @@ def _with_stand_ins(probe: Probe) -> Probe:
     return Probe(part, digest, replace(probe.question, stand_ins=True))
 
 
-def _resolves_for_an_image(part: Part) -> bool:
+def resolves_for_an_image(part: Part) -> bool:
     """A misspelt or conflicting requirement stays a mistake."""
     from uv import find_uv_bin
 

@@ -5,15 +5,18 @@ import shutil
 import sys
 import threading
 from collections.abc import Collection, Iterable
+from itertools import groupby
+from operator import itemgetter
 
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.system.logs import labelled
+from broker_runtime.system.owners import unlabelled
 
 
 def stdout_sinks(blueprint: Blueprint) -> set[str]:
-    """The members whose standard output is the run's result."""
+    """The members whose standard output is the run's result. For a group, that is its lead."""
     sinks = (node for node in blueprint.nodes if node.kind == "sink" and node.uses == "stdout")
-    return {member for node in sinks for member in node.members}
+    return {blueprint.housemates(member)[0] for node in sinks for member in node.members}
 
 
 class Console:
@@ -28,7 +31,12 @@ class Console:
         with self._showing:
             footer = self._footer
             self._draw("")
-            self._write(member, lines, from_stdout)
+            if from_stdout and member in self._results_from:
+                sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+                sys.stdout.flush()
+            else:
+                for author, own in groupby(map(unlabelled, lines), key=itemgetter(0)):
+                    self._write(author or member, [line for _, line in own], from_stdout)
             self._draw(footer)
 
     def show_footer(self, text: str) -> bool:
@@ -44,10 +52,6 @@ class Console:
             print(f"\r\x1b[K{footer}", end="", file=sys.stderr, flush=True)
 
     def _write(self, member: str, lines: list[bytes], from_stdout: bool) -> None:
-        if from_stdout and member in self._results_from:
-            sys.stdout.buffer.writelines(line + b"\n" for line in lines)
-            sys.stdout.flush()
-            return
         self._width = max(self._width, len(member))
         out = sys.stdout if from_stdout and member and not self._results_from else sys.stderr
         name, label = (member, member.ljust(self._width)) if member else ("compose", "")

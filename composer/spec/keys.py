@@ -201,6 +201,14 @@ class ConnectionKeys(Settings, kw_only=True, frozen=True):
     mapping: Annotated[dict[Text, Text], about("The sender's fields by the receiver's; others keep their names.")] = {}
 
 
+Together = Annotated[list[Text], Meta(min_length=2)]
+
+
+class GroupKeys(Settings, kw_only=True, frozen=True):
+    components: Annotated[Together, about("These run in one process and one image.")]
+    replicas: Annotated[Replicas | None, about("For each of them that can have replicas, and names none.")] = None
+
+
 ProfileName = Annotated[str, shaped(r"[a-z][a-z0-9-]{0,29}", "a name of up to 30 small letters, digits and -")]
 
 
@@ -216,6 +224,11 @@ class SolutionKeys(SharedKeys, kw_only=True, frozen=True):
     storage: Annotated[dict[str, Any], about("For an s3:// state, options such as key, secret and endpoint_url.")] = {}
     components: Annotated[dict[str, Any], Meta(min_length=1), about("Bricks, brokers and sinks by name.")]
     connections: Annotated[list[Any], about('Chains such as "a -> b.port -> c", or objects with from and to.')] = []
+    together: Annotated[
+        list[Together | GroupKeys],
+        about('Groups of components that share a process and an image, such as [["clean", "enrich"]].'),
+        Meta(extra={"wanted": 'a list of groups, such as [["clean", "enrich"]]'}),
+    ] = []
     kubernetes: Annotated[KubernetesKeys, about("How it is placed and run on a cluster.")] = KubernetesKeys()
     profiles: Annotated[dict[ProfileName, dict[str, Any]], about("By name, keys that --profile lays over these.")] = {}
 

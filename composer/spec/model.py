@@ -32,12 +32,20 @@ class Link:
 
 
 @dataclass
+class Group:
+    components: list[str]
+    at: Location
+    replicas: int | None = None
+
+
+@dataclass
 class Solution:
     file: Path  # absolute
     name: str
     at: Location
     components: dict[str, Component] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
     defaults: SharedKeys = field(default_factory=SharedKeys)
     metrics_port: int | None = None
     kubernetes: KubernetesKeys = field(default_factory=KubernetesKeys)

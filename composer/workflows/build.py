@@ -50,6 +50,9 @@ class Build:
         subject = self.subject = checked(path, target)
         if isinstance(subject, Plan) and subject.unbuildable:
             raise UsageError(subject.unbuildable)
+        if isinstance(subject, Plan) and target == "graphene":  # its orchestrator calls each component by itself
+            for node in subject.blueprint.nodes:
+                node.together = ""
         self.out = settings.out.absolute() if settings.out else _usual_folder(subject.file, target)
         compose.check_folder(subject.file, self.out)
         for plan in [subject] if isinstance(subject, Plan) else subject.plans.values():

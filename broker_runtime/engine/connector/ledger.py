@@ -132,13 +132,15 @@ class Ledger:
         self.run = replace(self.run, published=self.checkpoint.number)
 
     def count_crash(self, member: str) -> int:
-        crashes, restarts = (Counter(counts) + Counter([member]) for counts in (self.run.crashes, self.run.restarts))
+        members = self._blueprint.housemates(member)
+        crashes, restarts = (Counter(counts) + Counter(members) for counts in (self.run.crashes, self.run.restarts))
         self.run = replace(self.run, crashes=crashes, restarts=restarts)
         return crashes[member]
 
     def forgive_crashes(self, member: str) -> None:
+        members = self._blueprint.housemates(member)
         self.run = replace(
-            self.run, crashes={name: count for name, count in self.run.crashes.items() if name != member}
+            self.run, crashes={name: count for name, count in self.run.crashes.items() if name not in members}
         )
 
     def abandon(self) -> None:

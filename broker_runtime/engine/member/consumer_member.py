@@ -23,6 +23,7 @@ from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
 from broker_runtime.engine.wire.frames import Mark
+from broker_runtime.engine.wire.near import NearLink
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 from broker_runtime.system.stopwatch import Stopwatch
 
@@ -86,6 +87,9 @@ class ConsumerMember(Member[Consumer]):
             wait = 0.0
             if isinstance(event, Arrival):
                 self.inputs.add(event)
+            elif isinstance(event, NearLink):
+                for arrival in event.arrivals():
+                    self.inputs.add(arrival)
             elif isinstance(event, Given):
                 if isinstance(event.order, control.Dismiss):
                     return False

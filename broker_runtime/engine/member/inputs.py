@@ -8,6 +8,7 @@ from broker_runtime.data.graph import carries_time
 from broker_runtime.engine.member.event_time import joint_mark
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
+from broker_runtime.engine.wire.near import NearLink
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 
@@ -31,7 +32,7 @@ class Inputs:
         self.first = [one for one in self.all if one.ends.connection.first]
         self.timed = [one for one in self.forward if carries_time(blueprint, one.ends.connection.source)]
         self.heads_loop = len(self.forward) < len(self.all)
-        self._placement = assignment.placement
+        self._placement, self._near = assignment.placement, assignment.group.outboxes if assignment.group else {}
         self._urgent: deque[Arrival] = deque()  # back edges and `first` inputs
         self._ordinary: deque[Arrival] = deque()
         self._unacknowledged: set[Subscription] = set()
@@ -41,11 +42,14 @@ class Inputs:
         self,
         addresses: dict[str, str],
         generation: str,
-        deliver: Callable[[Arrival], None],
+        deliver: Callable[[Arrival | NearLink], None],
         broken: Callable[[str], None],
     ) -> None:
         for one in self.all:
-            one.start(self._placement, addresses[one.ends.sender], generation, deliver, broken)
+            if outbox := self._near.get(one.ends.sender):
+                NearLink(one, outbox, generation, deliver)
+            else:
+                one.start(self._placement, addresses[one.ends.sender], generation, deliver, broken)
 
     def add(self, arrival: Arrival) -> None:
         connection = arrival.source.ends.connection

@@ -1,7 +1,8 @@
 """A step's results, on their way into its member's outbox."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
@@ -13,6 +14,7 @@ from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
 from broker_runtime.engine.wire.control import HoldBack, Reporter, Start
+from broker_runtime.engine.wire.frames import links_of
 from broker_runtime.engine.wire.outbox import Outbox, Port
 
 TABLE_BYTES = 8 << 20
@@ -26,7 +28,7 @@ class LinkOutput(Output):
     ) -> None:
         self.ports = outbox.ports.keys()
         self._assignment, self._outbox, self._letters, self._wake = assignment, outbox, letters, wake
-        self._reporter = reporter
+        self._reporter, self._refers = reporter, False
         self._default = outbox.ports.get(DEFAULT_PORT) or Port(DEFAULT_PORT)
         # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
         self._turn = nullcontext if assignment.blueprint.inputs(assignment.node.name) else outbox.turn
@@ -38,6 +40,8 @@ class LinkOutput(Output):
         """A generation begins."""
 
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
+        if self._refers:
+            self._outbox.collect()  # a buffer holds dicts or bytes, and never both
         for name, item in results:
             port = self._outbox.ports[name]
             if isinstance(item, Load):
@@ -52,6 +56,26 @@ class LinkOutput(Output):
 
     def buffer(self) -> Buffer | None:
         return self._default
+
+    @cached_property
+    def may_refer(self) -> bool:
+        own, blueprint = self._assignment, self._assignment.blueprint
+        links = [it for it in links_of(blueprint, own.node.name) if it.sender == own.member]
+        receivers = [it.receiver for it in links if it.connection.source_port == DEFAULT_PORT]
+        return bool(
+            own.group and len(receivers) == 1 and receivers[0] in own.group.outboxes and not own.node.event_time
+        )
+
+    @contextmanager
+    def referring(self, fields: frozenset[str], size_each: int) -> Iterator[Buffer]:
+        port = self._default
+        self._outbox.flush()
+        port.fields, port.size_each, self._refers = fields, size_each, True
+        try:
+            yield port
+        finally:
+            self._refers = False
+            self._outbox.flush()
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         return self._encode_large if self._outbox.is_bulky else encoder(cls)

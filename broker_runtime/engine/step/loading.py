@@ -15,6 +15,8 @@ from broker_runtime.errors import RunError
 from broker_runtime.system.own_modules import alias_of, is_shared, key_of
 
 CONVENTIONAL_NAMES = ("Brick", "process", "process_batch", "do_brick_processing")
+MEMBERS = "together"  # within the folder of a group's lead, this has a folder for each of its components
+CONTENTS = "contents"  # in that: its Entry, if it is a brick, and its descriptors
 
 
 class Entry(msgspec.Struct, frozen=True):

@@ -1,6 +1,7 @@
 """What travels on a link, and which links a blueprint has."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -65,9 +66,20 @@ class LinkEnds(NamedTuple):
 
 
 def links_of(blueprint: Blueprint, component: str) -> Iterator[LinkEnds]:
-    """One link joins each sending replica to each receiving replica of a connection."""
+    """One link joins each sending replica to each receiving replica of a connection.
+
+    But where any replica may have a packet, and each sender has one in its own process, it keeps to that one.
+    """
     for index, connection in enumerate(blueprint.connections):
         if component in (connection.source, connection.target):
-            for sender in blueprint.node(connection.source).members:
-                for receiver in blueprint.node(connection.target).members:
-                    yield LinkEnds(f"{index}/{sender}/{receiver}", connection, sender, receiver)
+            source, target = blueprint.node(connection.source), blueprint.node(connection.target)
+            is_paired = source.together and (source.together, source.replicas) == (target.together, target.replicas)
+            pairs = zip if is_paired and connection.grouping in (None, "shuffle") else product
+            for sender, receiver in pairs(source.members, target.members):
+                yield LinkEnds(f"{index}/{sender}/{receiver}", connection, sender, receiver)
+
+
+def members_on(link: str) -> tuple[str, str]:
+    """The sender and the receiver, from its name."""
+    sender, _, receiver = link.partition("/")[2].partition("/")
+    return sender, receiver

@@ -10,12 +10,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
+from broker_runtime.data.codec.referred import Flat, Referred
 from broker_runtime.engine.wire.arena import Arena
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
@@ -63,7 +64,7 @@ class Owner(Protocol):
 
 
 class Port:
-    __slots__ = ("budget", "buffer", "name", "routes", "size", "tags")
+    __slots__ = ("budget", "buffer", "fields", "name", "routes", "size", "size_each", "tags")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -72,6 +73,7 @@ class Port:
         self.size = 0
         self.budget = FLUSH_NEXT
         self.routes: list[Route] = []
+        self.fields, self.size_each = frozenset[str](), 0  # of its packets, while they are dicts that go by reference
 
     def append(self, packet: bytes) -> bool:
         """Returns whether it is time to flush."""
@@ -273,8 +275,8 @@ class Outbox:
             link.lender = Lender(self.arena)
             return link
 
-    def next_frame(self, generation: str, link: OutgoingLink) -> tuple[Frame, Load] | None:
-        """Waits for something to send; None once the generation is over."""
+    def next_frame(self, generation: str, link: OutgoingLink, wait: bool = True) -> tuple[Frame, Load] | None:
+        """None once the generation is over; or, if it may not `wait`, while there is nothing to send."""
         with self._lock:
             while self.wiring == generation:
                 if self._eager and not link.lane.packets:
@@ -287,6 +289,8 @@ class Outbox:
                         self._owner.wake()
                     return taken
                 if not (self._eager and self._phase != "paused" and self._cut_budgets()):
+                    if not wait:
+                        break
                     link.lane.filled.wait()
             return None
 
@@ -300,6 +304,8 @@ class Outbox:
         count = len(port.buffer)  # the producer may be appending
         rows, tags = port.buffer[:count], port.tags[:count]
         del port.buffer[:count], port.tags[: len(tags)]
+        if isinstance(cast(object, rows[0]), dict):
+            rows = cast(list[bytes], Referred(cast(list[Flat], rows), port.fields, port.size_each))
         one_by_one = self._timed or tags or any(route.partitioner for route in port.routes)
         load = Load.of_rows(rows, tags) if one_by_one else Load.joining(rows)
         demand = min((route.demand for route in port.routes), default=1)

@@ -8,6 +8,7 @@ from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.loads import Load, table_load
 from broker_runtime.engine.wire.control import Unfinished
+from broker_runtime.engine.wire.frames import members_on
 from broker_runtime.engine.wire.lane import Lane, OutgoingLink
 from broker_runtime.errors import RunError
 
@@ -43,7 +44,8 @@ class Route:
 
     def unfinished(self) -> Iterator[Unfinished]:
         way = self.connection
-        for replica, lane in enumerate(self.lanes):
+        replicas = {link.lane: int(members_on(name)[1].partition(".")[2] or 0) for name, link in self.links.items()}
+        for lane, replica in replicas.items():
             for load in (item for item in lane.items if isinstance(item, Load)):
                 body = b"".join(load.body())
                 own = None if len(lane.links) > 1 else replica

@@ -1,12 +1,12 @@
 """The sender's end of a link: a gRPC stream of frames, held to the receiver's window."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import grpc
 
 from broker_runtime.engine.wire.channels import LINK, stream_handler
 from broker_runtime.engine.wire.envelope import seal, unseal
-from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Subscribe
+from broker_runtime.engine.wire.frames import ACKS, SUBSCRIBES, Subscribe, members_on
 from broker_runtime.engine.wire.lane import OutgoingLink
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.sharing import Lender
@@ -14,10 +14,17 @@ from broker_runtime.engine.wire.sharing import Lender
 LOOK_AGAIN = 1.0  # seconds
 
 
-def link_handler(outbox: Outbox, fail: Callable[[Exception], None], sockets: str) -> grpc.GenericRpcHandler:
+def link_handler(
+    outbox: Outbox, fail: Callable[[Exception], None], sockets: str, group: Mapping[str, Outbox] | None = None
+) -> grpc.GenericRpcHandler:
+    """A `group` has an outbox for each of its members."""
+
+    def outbox_of(link: str) -> Outbox:
+        return (group or {}).get(members_on(link)[0], outbox)
+
     def pull(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            yield from _frames(outbox, requests, context.is_active, sockets)
+            yield from _frames(outbox_of, requests, context.is_active, sockets)
         except grpc.RpcError:
             pass  # the receiver, or the connector, reports a broken stream
         except Exception as error:
@@ -35,11 +42,13 @@ def _claim(outbox: Outbox, subscribe: Subscribe, is_wanted: Callable[[], bool]) 
     return None
 
 
-def _frames(outbox: Outbox, requests: Iterator[bytes], is_wanted: Callable[[], bool], sockets: str) -> Iterator[bytes]:
+def _frames(
+    outbox_of: Callable[[str], Outbox], requests: Iterator[bytes], is_wanted: Callable[[], bool], sockets: str
+) -> Iterator[bytes]:
     if (first := next(requests, None)) is None:
         return
     subscribe, _ = unseal(first, SUBSCRIBES)
-    link = _claim(outbox, subscribe, is_wanted)
+    link = _claim(outbox := outbox_of(subscribe.link), subscribe, is_wanted)
     if not (link and (lender := link.lender)):
         return
     if subscribe.invites:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,27 +11,39 @@ import msgspec
 
 from broker_runtime.api.types import ANY
 from broker_runtime.data.blueprint import Blueprint, ConnectedTo, Node, Operation, OperationSignature
+from broker_runtime.engine.step.loading import CONTENTS, MEMBERS
 from broker_runtime.serving.endpoint.paths import is_endpoint, reply_type
-from composer.build.codegen.specification import WRAPPER, Generated, Role, Specification
+from composer.build.codegen.specification import DESCRIPTORS, WRAPPER, Generated, Role, Specification
 from composer.check.plan import Plan
 from composer.folders import PROTOS, RUNTIME, TEMPLATES, cache_folder
 from composer.generated import listed_files, remove_folder, sync_folder, write_if_changed
 
 
 def stage(plan: Plan, folder: Path) -> dict[str, Path]:
-    """Bring `folder/COMPONENT/` up to date, and describe each component's RPCs in the blueprint."""
+    """Bring `folder/COMPONENT/` up to date, one for a whole group, and describe each one's RPCs in the blueprint."""
     nodes = plan.blueprint.nodes
     cache = cache_folder("wrappers")
-    operations = {}
+    generated = {node.name: _generate(_specify(node, plan), cache) for node in nodes}
+    for lead in plan.blueprint.leads:
+        sources = {f"app/{path}": source for path, source in plan.parts[lead.name].sources.items()}
+        own = dict(_files_of_group(plan, lead, generated)) if lead.together else sources
+        sync_folder(folder / lead.name, {**generated[lead.name].files, **own})
     for node in nodes:
-        generated = _generate(_specify(node, plan), cache)
-        sources = {f"app/{path}": source for path, source in plan.parts[node.name].sources.items()}
-        sync_folder(folder / node.name, {**generated.files, **sources})
-        node.proto_uri = f"{folder.name}/{node.name}/{node.name}.proto"
-        operations[node.name] = generated.operations
-    _connect(plan.blueprint, operations)
-    _remove_former_components(folder, set(operations))
-    return {node.name: folder / node.name for node in nodes}
+        node.proto_uri = f"{folder.name}/{node.together or node.name}/{node.name}.proto"
+    _connect(plan.blueprint, {name: it.operations for name, it in generated.items()})
+    staged = {lead.name: folder / lead.name for lead in plan.blueprint.leads}
+    _remove_former_components(folder, set(staged))
+    return staged
+
+
+def _files_of_group(plan: Plan, lead: Node, generated: dict[str, Generated]) -> Iterator[tuple[str, bytes | Path]]:
+    """Each member has its own copy of its code. `app` is a container's working folder, for what they all include."""
+    for name in (node.name for node in plan.blueprint.group(lead.name)):
+        part, files = plan.parts[name], generated[name].files
+        yield f"{name}.proto", files[f"{name}.proto"]
+        yield f"{MEMBERS}/{name}/{CONTENTS}", msgspec.msgpack.encode((part.entry, files[DESCRIPTORS]))
+        yield from ((f"{MEMBERS}/{name}/app/{path}", source) for path, source in part.sources.items())
+        yield from ((f"app/{path}", source) for path, source in part.sources.items() if source.suffix != ".py")
 
 
 def _specify(node: Node, plan: Plan) -> Specification:

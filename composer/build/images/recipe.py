@@ -71,9 +71,9 @@ def recipes(
     found = {}
     for name, context in contexts.items():
         code = {path: context / path for path in listed_files(context)}
-        baked = _baked(plan, plan.blueprint.node(name))
-        volumes = (Placement().cache[1:],) if plan.blueprint.node(name).cache else ()
-        part = plan.parts[name]
+        nodes, part = plan.blueprint.group(name), plan.part_of(name)
+        baked = {path: file for node in nodes for path, file in _baked(plan, node).items()}
+        volumes = (Placement().cache[1:],) if any(node.cache for node in nodes) else ()
         needs = part.runtime_requirements
         found[name] = ImageRecipe(
             part, context, labelled(name), runtime_requirements=needs, code=code, baked=baked, volumes=volumes

@@ -15,7 +15,7 @@ _DEEPEST = 8  # each use of a message is written out in full
 
 
 def write_all(blueprint: Blueprint, images: Mapping[str, str], folder: Path) -> None:
-    for node in blueprint.nodes:
+    for node in blueprint.leads:
         if (folder / node.name).is_dir():
             image = node.settings.get("image", "") if node.kind == "service" else images[node.name]
             write_generated(folder / node.name / FILE, json.dumps(_describe(blueprint, node, image), indent=2) + "\n")

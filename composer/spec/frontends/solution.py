@@ -13,7 +13,7 @@ from composer.selection import profile
 from composer.spec.declared import Converter, build, fields_of
 from composer.spec.document import Document, Location
 from composer.spec.keys import FORMAT_VERSION, KEYS_BY_KIND, ConnectionKeys, FieldsGrouping, SolutionKeys
-from composer.spec.model import Component, Link, Solution, name_from_folder
+from composer.spec.model import Component, Group, Link, Solution, name_from_folder
 from composer.spec.profiles import with_profile
 
 _END = re.compile(r"([^.\s,<>]+)(?:\.([^\s,<>]+))?")
@@ -46,6 +46,9 @@ def read_solution(file: Path, document: Document) -> Solution:
         links = _links(given, at / "connections" / index, solution)
         solution.links += links
         solution.lost_links |= not links
+    for index, group in enumerate(keys.together):
+        names, replicas = (group, None) if isinstance(group, list) else (group.components, group.replicas)
+        solution.groups.append(Group(names, at / "together" / index, replicas))
     return solution
 
 
