@@ -8,6 +8,7 @@ from broker_runtime.api.plugin import Plugin
 from broker_runtime.errors import RunError
 
 PluginKind = Literal["broker", "sink"]
+RESULTS = "broker_runtime.builtin.packed:PackedSink"  # by which Python gets a flow's results; no list offers it
 
 
 def built_in(kind: PluginKind) -> dict[str, str]:
@@ -25,7 +26,7 @@ def available(kind: PluginKind) -> dict[str, str]:
 
 
 def load_plugin(kind: PluginKind, name: str) -> type[Plugin[Any]]:
-    reference = built_in(kind).get(name) or available(kind).get(name)
+    reference = (name if name == RESULTS else built_in(kind).get(name)) or available(kind).get(name)
     if reference is None:
         raise RunError(f'There is no {kind} "{name}". Install the package that provides it.')
     plugin: type[Plugin[Any]] = pkgutil.resolve_name(reference)

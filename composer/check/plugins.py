@@ -11,7 +11,7 @@ import msgspec
 from broker_runtime.api.plugin import Broker, Context, Plugin, Settings
 from broker_runtime.api.types import Type
 from broker_runtime.engine.placement import Placement
-from broker_runtime.engine.plugins import PluginKind, available, built_in, load_plugin
+from broker_runtime.engine.plugins import RESULTS, PluginKind, available, built_in, load_plugin
 from broker_runtime.errors import RunError
 from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import Draft
@@ -142,7 +142,7 @@ def _mount_paths(draft: Draft, plugin: type[Plugin[Any]], root: Path, report: Re
 
 def _own_distribution(kind: PluginKind, name: str) -> list[str]:
     """How to install a plugin that came from another package."""
-    if name in built_in(kind):
+    if name in (*built_in(kind), RESULTS):
         return []
     from importlib.metadata import entry_points
     from urllib.parse import urlsplit

@@ -184,7 +184,7 @@ def _is_harmless(named: ast.expr, origins: dict[str, str]) -> bool:
 
 
 def _uses(node: ast.stmt, own_modules: set[str]) -> set[str]:
-    names = set(_global_names(compile(ast.Module([node], []), "", "exec", dont_inherit=True)))
+    names = set(global_names(compile(ast.Module([node], []), "", "exec", dont_inherit=True)))
     for part in ast.walk(node):
         match part:
             case ast.ImportFrom(names=aliases):
@@ -192,21 +192,21 @@ def _uses(node: ast.stmt, own_modules: set[str]) -> set[str]:
             case ast.Attribute(attr=name) if _root_of(part) in own_modules or name == "__doc__":
                 names.add(name)
             case ast.arg(annotation=annotation) | ast.AnnAssign(annotation=annotation) if annotation:
-                names |= _names_in_annotation(annotation)
+                names |= names_in_annotation(annotation)
             case ast.FunctionDef(returns=annotation) | ast.AsyncFunctionDef(returns=annotation) if annotation:
-                names |= _names_in_annotation(annotation)
+                names |= names_in_annotation(annotation)
     return names - ({"__doc__"} if "__doc__" not in ast.unparse(node) else set())
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+def global_names(code: CodeType) -> Iterator[str]:
     """As the compiler sees them, so that a local variable is not taken for the brick of the same name."""
     yield from (it.argval for it in dis.get_instructions(code) if it.opname in _GLOBAL_LOADS)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from global_names(constant)
 
 
-def _names_in_annotation(annotation: ast.AST) -> set[str]:
+def names_in_annotation(annotation: ast.AST) -> set[str]:
     names = set()
     for part in ast.walk(annotation):
         match part:
@@ -214,7 +214,7 @@ def _names_in_annotation(annotation: ast.AST) -> set[str]:
                 names.add(name)
             case ast.Constant(str(text)):
                 with suppress(SyntaxError, ValueError):
-                    names |= _names_in_annotation(ast.parse(text.strip(), mode="eval"))
+                    names |= names_in_annotation(ast.parse(text.strip(), mode="eval"))
     return names
 
 

@@ -1,5 +1,6 @@
 """Finds secrets that are written out, which would reach the blueprint or an image."""
 
+import os
 import re
 
 from broker_runtime.system.variables import REFERENCE
@@ -16,6 +17,7 @@ _IN_URL = re.compile(
     re.IGNORECASE,
 )
 _SCHEME_WORD = re.compile(r"^(Bearer|Basic|Token)\s+", re.IGNORECASE)
+SHORTEST_SECRET = 8
 
 
 def has_password(text: str) -> bool:
@@ -27,6 +29,12 @@ def has_password(text: str) -> bool:
 def is_secret_name(words: str, as_written: str) -> bool:
     """`words` has an underscore between every two."""
     return bool(_SECRET_NAME.search(words.lower()) or _SECRET_VARIABLE.search(as_written))
+
+
+def variable_within(data: bytes) -> str:
+    """The name of a secret in the environment whose value is in the data, or ""."""
+    held = (name for name, value in os.environ.items() if len(value) >= SHORTEST_SECRET and os.fsencode(value) in data)
+    return next((name for name in held if is_secret_name(name, name)), "")
 
 
 def is_written_out(secret: str) -> bool:

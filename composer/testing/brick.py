@@ -3,9 +3,12 @@
 import importlib
 import inspect
 import sys
+import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -34,6 +37,7 @@ from broker_runtime.engine.step.shape import shape_of
 from broker_runtime.engine.step.step import Step
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick, with_host
+from broker_runtime.system.signals import raise_in
 from broker_runtime.system.wording import suggestion
 from composer.check.probe_format import CONFIG_NAMES
 from composer.check.ready_made import is_ready_made
@@ -76,6 +80,9 @@ def run_brick(
     be it a poll or a retry. `keys` are those of CALL_KEYS, as in a solution.
     `cache` is the folder in which results are kept; True is .composer/run_brick.
     """
+    if _is_in_event_loop():
+        call = partial(run_brick, brick, packets, options, retries=retries, polls=polls, cache=cache, **keys)
+        return _on_another_thread(call)
     if polls is not None and (packets is not None or polls < 1):
         raise UsageError("polls is how often an inlet is called. Give it a number from 1, and no packets.")
     held = HeldOutput(output := ListOutput())
@@ -99,6 +106,24 @@ def run_brick(
     for port, value in output.results:
         result.ports[port].append(value)
     return result
+
+
+def _is_in_event_loop() -> bool:
+    """As a notebook's cell is. No thread can run a second loop, which the brick may need."""
+    try:
+        return "asyncio" in sys.modules and bool(sys.modules["asyncio"].get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def _on_another_thread(call: Callable[[], BrickResult]) -> BrickResult:
+    with ThreadPoolExecutor(1) as pool:
+        thread = pool.submit(threading.current_thread).result()
+        try:
+            return pool.submit(copy_context().run, call).result()
+        except KeyboardInterrupt:
+            raise_in(thread, KeyboardInterrupt)
+            raise
 
 
 @contextmanager

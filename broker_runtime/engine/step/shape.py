@@ -27,7 +27,7 @@ class Option:
 @dataclass(frozen=True)
 class Shape:
     is_class: bool
-    batch: bool  # it is `process_batch`
+    batch: bool  # it is `process_batch`, or a function that takes a table
     takes_packet: bool
     takes_port: bool
     takes_adapter: bool  # a function with a parameter `adapter`
@@ -56,8 +56,9 @@ def shape_of(brick: Any, inlet: bool) -> Shape:
     takes_packet = _takes_packet(parameters, inlet and not is_class)
     rest = parameters[takes_packet:]
     declaring = brick if is_class else sys.modules[brick.__module__]
-    batch = getattr(function, "__name__", "") == "process_batch"
     packet = hints.get(parameters[0].name, Any) if takes_packet else Any
+    takes_table = not is_class and table_kind(packet) in ("pandas", "arrow", "polars")
+    batch = takes_table or getattr(function, "__name__", "") == "process_batch"
     if not inlet and (why_not := _obstacle(packet, batch)):
         raise RunError(f'{function.__name__} cannot be given its "{parameters[0].name}": {why_not}')
     return Shape(

@@ -57,6 +57,8 @@ def unpack(text: str, file: str, ports: tuple[str, ...] = ()) -> Any:
     here = Path(file).parent
     driver.__file__ = f"{here}/{os.path.relpath(original, here)}" if Path(original).is_file() else file
     if not isinstance(brick, Recipe):
+        if brick.__module__ not in sys.modules:  # it came by value, as a lambda does
+            brick.__module__ = MAIN
         declaring = brick if inspect.isclass(brick) else sys.modules[brick.__module__]
         declaring.PORTS = [*getattr(declaring, "PORTS", ()), *ports]  # type: ignore[union-attr]
         return brick

@@ -17,12 +17,11 @@ from broker_runtime.foreign.erdos.shipping import Recipe
 from composer.errors import InvalidSolution, Mistake
 from composer.folders import home_of
 from composer.generated import NOTICE, write_if_changed
-from composer.spec.credentials import is_secret_name
+from composer.spec.credentials import variable_within
 from composer.spec.document import Document, Span, shown
 from composer.spec.model import name_from_folder
 
 OPERATORS = ("operator", "ingest", "extract")
-SHORTEST_SECRET = 8
 _IN_EVERY_IMAGE = {"__main__", "broker_runtime", "cloudpickle", "composer", "google", "grpc", "msgspec"}
 _MODULE = """# {notice}
 from broker_runtime.foreign.erdos.shipping import unpack
@@ -58,7 +57,7 @@ class DriverTranslation:
                 connections.append(self._connection(stream, vertex, port, index))
         components = {self._names[vertex]: self._component(vertex) for vertex in self._inputs}
         name = name_from_folder(Path(self._file.stem))
-        self._document.value = _plain(
+        self._document.value = as_json(
             {"name": name, **self._keys, "components": components, "connections": connections}
         )
         return self._document
@@ -159,21 +158,20 @@ class DriverTranslation:
             names = ", ".join(sorted({name.partition(".")[0] for name in packages}))
             message = f"This uses {names}, which its image would lack. Add a requirements.txt beside the driver."
             self._document.mistakes.append(self._mistake(vertex, message).mistakes[0])
-        for name, value in os.environ.items():
-            if len(value) >= SHORTEST_SECRET and is_secret_name(name, name) and os.fsencode(value) in data:
-                message = f"The value of ${name} would be in this image. Read it within the operator or brick."
-                raise self._mistake(vertex, message)
+        if name := variable_within(data):
+            message = f"The value of ${name} would be in this image. Read it within the operator or brick."
+            raise self._mistake(vertex, message)
 
     def _mistake(self, vertex: Vertex, message: str) -> InvalidSolution:
         return InvalidSolution([Mistake(shown(self._file), vertex.line, "", message)])
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """As JSON would have it."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_json(item) for item in value]
     return (
         value.total_seconds() if hasattr(value, "total_seconds") else str(value) if isinstance(value, Path) else value
     )
