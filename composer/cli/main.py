@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from composer.cli import authoring, building, running
+from composer.cli import authoring, building, operating, running
 from composer.errors import ComposerError
 
 
 @click.group(
     cls=click.CommandCollection,
-    sources=[authoring.commands, building.commands, running.commands],
+    sources=[authoring.commands, building.commands, running.commands, operating.commands],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="brick-composer")

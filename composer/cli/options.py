@@ -69,6 +69,10 @@ run_options = _together(
     click.option("--resume", is_flag=True, help="In a book, leave out what succeeded last time."),
     click.option("--json-logs", is_flag=True, help="Log one JSON object a line."),
 )
+where_options = _together(
+    click.option("--on", "target", type=click.Choice(["compose", "swarm", "kubernetes"]), help="Where it runs."),
+    click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack."),
+)
 tag_option = click.option("--tag", "tags", multiple=True, help="A tag to push, beside the one made from the digest.")
 
 

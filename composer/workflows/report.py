@@ -1,13 +1,13 @@
 """`compose status`: of a solution or a book, on this machine or on a cluster."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from broker_runtime.engine.connector.records import Status
 from composer.errors import ComposerError, UsageError
 from composer.spec.books import book_file
+from composer.workflows.sites import Where, decoded, site_of
 from composer.workflows.status import state_of, status_json, status_table, stored_status
 
 
@@ -18,27 +18,30 @@ class StatusReport:
     worth_watching: bool = False
 
 
-def report(file: Path, cluster: str | None = None, namespace: str = "") -> StatusReport:
+def report(file: Path, where: Where) -> StatusReport:
     if book := book_file(file):
-        return _of_book(book, cluster, namespace)
-    status = _from_cluster(file, cluster, namespace) if cluster else stored_status(file)
-    if not status:
+        return _of_book(book, where.target if where.is_cluster else None, where.namespace)
+    if not (status := status_at(file, where)):
         raise ComposerError(f"{file} has not run yet. Start it with `compose run` or `compose up`.")
     return StatusReport(status_table(status), status_json(status), state_of(status) in ("starting", "running"))
 
 
-def _from_cluster(file: Path, cluster: str, namespace: str) -> Status:
-    from composer.deploy.docker import swarm
-    from composer.deploy.kubernetes import kubectl
-    from composer.spec.frontends import load
+def status_at(file: Path, where: Where) -> Status | None:
+    """A `state` may be that of a run elsewhere, so it counts unless there is one on this machine."""
+    if not where.is_cluster:
+        local = stored_status(file)
+        if (local and state_of(local) in ("starting", "running")) or not _names_state(file):
+            return local
+    answer = site_of(file, where).ask("status")
+    return decoded(answer, Status) if answer else None
 
-    read_status = swarm.read_status if cluster == "swarm" else kubectl.read_status
-    try:
-        return msgspec.json.decode(read_status(load(file).name, namespace), type=Status)
-    except msgspec.DecodeError as error:
-        raise ComposerError(
-            f"The connector's status cannot be read ({error}). Use the Composer that built it."
-        ) from None
+
+def _names_state(file: Path) -> bool:
+    from composer.spec.frontends import state_named_in
+
+    with suppress(ComposerError):  # it is being edited
+        return bool(state_named_in(file))
+    return False
 
 
 def _of_book(file: Path, cluster: str | None, namespace: str) -> StatusReport:

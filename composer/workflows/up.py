@@ -37,7 +37,11 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
         refuse_to_start(subject)
     deployment = _take_over(job, load(job))
     launch = Placement(
-        launch=os.urandom(8).hex(), fresh=settings.fresh, forget=settings.forget, log_format=settings.log_format
+        launch=os.urandom(8).hex(),
+        fresh=settings.fresh,
+        forget=settings.forget,
+        replay=settings.replay,
+        log_format=settings.log_format,
     )
     env = _environment_of(launch) | {RESUME: str(int(settings.resume))}
 
@@ -46,7 +50,7 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
         with _ending_stragglers(subject.file, launch.launch):
             interrupted = _start([*command, "--detach"] if detach else command, env, subject.file, log)
         if not detach:
-            return conclude(subject, launch.launch, settings.json_logs, interrupted)
+            return conclude(subject, stored_status(subject.file, launch.launch), settings.json_logs, interrupted)
     else:
         # Should Compose fail before the opening runs, the last start's verdicts must not pass for this one's.
         open_ledger(subject, settings.resume)

@@ -16,6 +16,7 @@ from broker_runtime.engine.placement import Placement
 from broker_runtime.errors import RunError
 from broker_runtime.system.files import read_record
 from broker_runtime.system.process import leave
+from broker_runtime.system.wording import quoted, suggestion
 
 PATIENCE = 5.0  # for a store that is away
 
@@ -39,7 +40,10 @@ def answer(blueprint: Blueprint, placement: Placement, verb: str = "status", *wo
         return state.store.backend.read_note(STATUS) or b""
     if verb == "history":
         return msgspec.json.encode(read_history(state.store))
-    letters = {name: state.letters.read(name) for name in words or [node.name for node in blueprint.nodes]}
+    known = [node.name for node in blueprint.nodes]
+    letters = {name: state.letters.read(name) for name in words or known}
+    for name in (name for name, own in letters.items() if not own and name not in known):
+        raise RunError(f"There is no component {quoted(name)}.{suggestion(name, known)}")
     if verb == "letters":
         return msgspec.json.Encoder().encode_lines([letter for own in letters.values() for letter in own])
     run, checkpoint = state.store.load(Run), state.store.load(Checkpoint)
@@ -52,8 +56,8 @@ def _stop(folder: Path) -> bytes:
     """The status with its verdict; nothing where no connector runs."""
     if Folder(folder).lock(wait=False):
         return b""
-    (folder / STOP).touch()
     while not ((status := read_record(folder / STATUS, Status)) and status.verdict):
+        (folder / STOP).touch()
         time.sleep(0.1)
     return msgspec.json.encode(status)
 

@@ -1,7 +1,10 @@
 """The containers that Docker Compose has made of a solution or a book."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +37,32 @@ def stop(file: Path, grace: int = STOP_GRACE) -> bool:
                 now = [container for container in running if (MODEL_LABEL in container["Labels"]) == is_model]
                 list(pool.map(lambda container: connect().api.stop(container["Id"], grace), now))
     return bool(running)
+
+
+def last_ran_at(file: Path) -> float:
+    """0 where it has no containers."""
+    from composer.build.images.engine import connect, reporting
+
+    found = own_containers(file, stopped_too=True) if may_exist(file) else []
+    with reporting("look at the containers"):
+        states = [connect().api.inspect_container(it["Id"])["State"] for it in found]
+    ends = (math.inf if it["Running"] else datetime.fromisoformat(it["FinishedAt"]).timestamp() for it in states)
+    return max([0, *ends])
+
+
+def logs(file: Path, follow: bool, tail: int | None) -> Iterator[tuple[str, bytes]]:
+    from composer.build.images.engine import connect, reporting
+    from composer.deploy.docker.past_logs import Printer, merged, printer_name
+
+    def printers() -> list[Printer]:
+        read = partial(connect().api.logs, stream=True)
+        return [
+            Printer(it["Id"], printer_name(it["Labels"]), it["State"] == "running", partial(read, it["Id"]))
+            for it in own_containers(file, stopped_too=True)
+        ]
+
+    with reporting("read the logs"):
+        yield from merged(printers, follow, tail)
 
 
 def restart_paused(file: Path, watch: FrozenWatch) -> None:

@@ -18,7 +18,7 @@ from composer.errors import ComposerError
 from composer.generated import sync_folder
 
 FILE = "stack.yml"
-_CONNECTOR_LABEL = "composer.connector-of"
+CONNECTOR_LABEL = "composer.connector-of"
 
 
 def write(subject: Plan | BookPlan, images: Mapping[str, str], folder: Path) -> str:
@@ -29,35 +29,6 @@ def write(subject: Plan | BookPlan, images: Mapping[str, str], folder: Path) -> 
     wanted = dict.fromkeys(" --label-add ".join(_node_labels(it, "=")) for it in deployment.services)
     steps = [f"# docker node update --label-add {labels} NODE" for labels in wanted if labels]
     return "\n".join((*steps, f"docker stack deploy --with-registry-auth --prune -c {folder / FILE} {deployment.name}"))
-
-
-def read_status(solution: str, stack: str = "") -> bytes:
-    """The connector's status.json, by the solution's name. Docker must point at the node that the connector is on."""
-    from composer.build.images.engine import connect, reporting
-
-    api = connect().api
-    labels = [f"{_CONNECTOR_LABEL}={names.solution_name(solution)}"]
-    labels += [f"com.docker.stack.namespace={stack}"] if stack else []
-    with reporting("read the connector's status"):
-        containers = api.containers(all=True, filters={"label": labels})
-        stacks = sorted({container["Labels"]["com.docker.stack.namespace"] for container in containers})
-        if not stacks:
-            raise ComposerError(f"This node has no connector of {solution}. Deploy it, or set DOCKER_HOST to its node.")
-        if len(stacks) > 1:
-            raise ComposerError(f"{solution} runs in the stacks {', '.join(stacks)}. Name one with --namespace.")
-        # A container of its own also reads the verdict of a run that has ended.
-        newest = containers[0]
-        state = f"{stacks[0]}_state:{PLACES.state}:ro"
-        host = api.create_host_config(binds=[state], network_mode="none", cap_drop=["ALL"])
-        user = api.inspect_container(newest["Id"])["Config"]["User"]
-        reader = api.create_container(newest["ImageID"], list(SHOW_STATUS), user=user, host_config=host)["Id"]
-        try:
-            api.start(reader)
-            if api.wait(reader)["StatusCode"]:
-                raise ComposerError(api.logs(reader).decode(errors="replace").strip())
-            return bytes(api.logs(reader, stderr=False))
-        finally:
-            api.remove_container(reader, force=True)
 
 
 def _stack(deployment: Deployment, folder: Path) -> Entry:
@@ -78,7 +49,7 @@ def _stack(deployment: Deployment, folder: Path) -> Entry:
 def _service(deployment: Deployment, service: Service) -> Entry:
     uid, gid = spelling.user().split(":")
     private = {"uid": uid, "gid": gid, "mode": 0o400}
-    connector = {_CONNECTOR_LABEL: deployment.name} if service.is_connector else {}
+    connector = {CONNECTOR_LABEL: deployment.name} if service.is_connector else {}
     networks = ["default" if name == OWN_NETWORK else name for name in service.networks]
     return given(
         {
@@ -131,6 +102,7 @@ def _deploy(service: Service) -> Entry:
     condition = "any" if service.restart.always else "on-failure"
     return given(
         {
+            "replicas": 1,  # again, after `compose stop`
             "endpoint_mode": "dnsrr",
             "restart_policy": {"condition": condition, "delay": f"{round(service.restart.delay * 1000)}ms"},
             "resources": given({"limits": spelling.limits(service), "reservations": reserved}),
