@@ -7,6 +7,7 @@ from composer.errors import UsageError
 
 PROFILE = "COMPOSER_PROFILE"
 ENV_FILE = "COMPOSER_ENV_FILE"
+PUBLIC = "COMPOSER_PUBLIC"  # a push may go where anyone can pull from
 
 
 def profile() -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from composer.selection import ENV_FILE, PROFILE
+from composer.selection import ENV_FILE, PROFILE, PUBLIC
 from composer.workflows.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _select(_context: click.Context, option: click.Parameter, value: str | None)
     if value and option.name == "profile" and not re.fullmatch(r"[a-z][a-z0-9-]*", value):
         raise click.BadParameter("A profile's name has small letters, digits and -.")
     if value:
-        os.environ[str(option.envvar)] = value
+        os.environ[str(option.envvar)] = str(value)
 
 
 _selecting = partial(click.option, callback=_select, expose_value=False)
@@ -73,7 +73,11 @@ where_options = _together(
     click.option("--on", "target", type=click.Choice(["compose", "swarm", "kubernetes"]), help="Where it runs."),
     click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack."),
 )
-tag_option = click.option("--tag", "tags", multiple=True, help="A tag to push, beside the one made from the digest.")
+public_option = _selecting("--public", envvar=PUBLIC, is_flag=True, help="Push even where anyone can pull the code.")
+tag_option = _together(
+    click.option("--tag", "tags", multiple=True, help="A tag to push, beside the one made from the digest."),
+    public_option,
+)
 
 
 def build_settings(labels: tuple[str, ...], **options: Any) -> "BuildSettings":

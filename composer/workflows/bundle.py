@@ -9,6 +9,7 @@ from pathlib import Path
 from broker_runtime.data.blueprint import Mount, Node
 from broker_runtime.system.bundled import LAST_FILE
 from broker_runtime.system.variables import REFERENCE
+from composer.build.images.progress import say
 from composer.build.images.recipe import baked_mounts
 from composer.check.mounts import has_variable, on_host
 from composer.check.plan import Plan
@@ -21,7 +22,7 @@ from composer.spec.books import refuse_books
 from composer.spec.document import shown
 from composer.spec.own_files import is_made, public_files
 from composer.workflows.build import Build, BuildSettings, write_archive
-from composer.workflows.push import send
+from composer.workflows.push import say_platforms, send
 
 IMAGES = "images.tar"
 
@@ -38,6 +39,9 @@ def bundle(path: Path, settings: BuildSettings, registry: str = "", tags: Sequen
     inputs = dict(_inputs(plan, out))
     archive = job.out / IMAGES
     images = send(job, registry, tags) if registry else write_archive(job, archive)
+    if not registry:
+        say(f"Wrote the images to {IMAGES}")
+        say_platforms(job.images())
     deployment = describe_bundle(plan, images, out)
     configs = {config.file: config.content for config in deployment.mounted(Config)}
     sync_folder(out, {**inputs, **_placeholders(deployment), **configs, **({} if registry else {IMAGES: archive})})

@@ -1,5 +1,6 @@
 """From a recipe to an image: base, dependencies, runtime, baked files, component."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,10 @@ from composer.build.images.dependencies import is_index_wheel, other_layer, whee
 from composer.build.images.image import Image
 from composer.build.images.layers import Folder, Layer, fingerprint, write_layer
 from composer.build.images.layout import COMPONENT, RUNTIME
+from composer.build.images.libraries import missing_packages
 from composer.build.images.lock import Lock, Pin
 from composer.build.images.platforms import MACHINES
+from composer.build.images.progress import say
 from composer.build.images.recipe import SITE_HOOK, ImageRecipe, apt_command, runtime_files, runtime_stamps
 from composer.build.images.requirements import Requirements
 from composer.build.images.survey import stdlib_bytecode, survey
@@ -46,6 +49,11 @@ class Assembler:
         wheels = [pin for pin in pins if is_index_wheel(pin)]
         others = [other_layer(needs, pin, base, compiler) for pin in pins if not is_index_wheel(pin)]
         unpacked = wheel_layers(needs, wheels, compiler)
+        if part.requirements and (missing := missing_packages(base.image, [*unpacked, *others])):
+            say(
+                f"{part.name}: its requirements name libraries that {plain.name} lacks. "
+                f'If it then fails to import them, add "system_packages": {json.dumps(missing)}.'
+            )
         layers = (
             *base.image.layers,
             *stdlib_bytecode(plain.image, compiler),

@@ -53,26 +53,36 @@ class Bases:
         return self._named(name, python, architecture) if name else self._default(python or HOST_PYTHON, architecture)
 
     def _default(self, python: str, architecture: str) -> Base:
+        official = f"{DOCKER_HUB}/library/python:{python}-slim"
         name = f"{os.environ.get(MIRROR, '').rstrip('/') or f'{DOCKER_HUB}/library'}/python:{python}-slim"
-        may_fall_back = not self._lock.knows(name) and host_base.can_serve(python, architecture)
+        # One lock serves with a mirror and without. Those of 0.1.0 name the mirror.
+        locked_as = name if self._lock.knows(name) else official
+        may_fall_back = not self._lock.knows(locked_as) and host_base.can_serve(python, architecture)
+        if self._lock.frozen:
+            is_host = may_fall_back and self._lock.knows(HOST)
+            return (
+                self._find(HOST, python, architecture)
+                if is_host
+                else self._named(name, python, architecture, locked_as)
+            )
         outage = store.folder("notes") / store.key_of("no answer", name)
         if not may_fall_back or self._lock.updating or not _is_recent(outage):
             try:
-                return self._named(name, python, architecture)
+                return self._named(name, python, architecture, locked_as)
             except NoAnswer as error:
                 if not may_fall_back:
                     raise
                 write_if_changed(outage, str(error).encode())
                 outage.touch()
         say(f"{outage.read_text('utf-8')} The base is this machine's own Python.")
-        return _host(python, architecture)
+        return self._find(HOST, python, architecture)
 
-    def _named(self, name: str, python: str, architecture: str) -> Base:
-        reference = Reference.parse(name)
-        digest = self._lock.base(name, lambda: reference.digest or _look_up(name, reference))
+    def _named(self, name: str, python: str, architecture: str, locked_as: str = "") -> Base:
+        reference, locked_as = Reference.parse(name), locked_as or name
+        digest = self._lock.base(locked_as, lambda: reference.digest or _look_up(name, reference))
         if digest.startswith(_IN_ENGINE) and not glance.has_id(name, digest.removeprefix(_IN_ENGINE)):
             digest = _engine_id(name) or _look_up(name, reference)
-            self._lock.note_local_base(name, digest)
+            self._lock.note_local_base(locked_as, digest)
         image = store.remember(("base", digest, architecture), Image, lambda: _fetch(name, digest, architecture))
         found = survey(image).python
         if not (found or python):
@@ -80,7 +90,7 @@ class Bases:
         if found and python and found != python:
             raise UsageError(f'The base {name} has Python {found}, but "python" is {python}. Change one of them.')
         origin = name if digest.startswith(_IN_ENGINE) or reference.digest else f"{name}@{digest}"
-        return Base(name, digest.removeprefix(_IN_ENGINE), image, found or python, origin)
+        return Base(locked_as, digest.removeprefix(_IN_ENGINE), image, found or python, origin)
 
 
 class NoAnswer(ComposerError):
@@ -102,25 +112,31 @@ def _host(python: str, architecture: str) -> Base:
 
 def _look_up(name: str, reference: Reference) -> str:
     from composer.build.images.pull import Repository
-    from composer.build.images.registry import RegistryError, Unreachable
+    from composer.build.images.registry import RateLimited, RegistryError, Unreachable
 
     if built_here := _engine_id(name, pulled_too=False):
         return built_here
     try:
-        return Repository(reference).digest()
-    except RegistryError as error:
+        repository, in_engine = Repository(reference), _engine_id(name, by_manifest=True)
         # With the containerd store, an image that was built here looks like one that was pulled.
+        is_own = in_engine and not repository.has(in_engine.removeprefix(_IN_ENGINE))
+        return in_engine if is_own else repository.digest()
+    except RegistryError as error:
         if in_engine := _engine_id(name):
             return in_engine
-        raise NoAnswer(str(error)) if isinstance(error, Unreachable) else error from None
+        is_away = isinstance(error, Unreachable) and not isinstance(error, RateLimited)
+        raise NoAnswer(str(error)) if is_away else error from None
 
 
-def _engine_id(name: str, pulled_too: bool = True) -> str:
+def _engine_id(name: str, pulled_too: bool = True, by_manifest: bool = False) -> str:
+    """`by_manifest` asks only for an ID that a registry could know, as is any of the containerd store."""
     from composer.build.images.engine import find_engine
 
     engine = find_engine()
     details = engine and engine.inspect(name)
     if not details or (not pulled_too and details.get("RepoDigests")):
+        return ""
+    if by_manifest and not any(it.endswith(details["Id"]) for it in details.get("RepoDigests") or ()):
         return ""
     return f"{_IN_ENGINE}{details['Id']}"
 
@@ -128,11 +144,18 @@ def _engine_id(name: str, pulled_too: bool = True) -> str:
 def _fetch(name: str, digest: str, architecture: str) -> Image:
     from composer.build.images.engine import connect
     from composer.build.images.pull import Repository
+    from composer.build.images.registry import RegistryError
 
     say(f"Fetching the base {name} for linux/{architecture}")
-    if not digest.startswith(_IN_ENGINE):
-        return Repository(Reference.parse(name)).image(digest, architecture)
-    image = connect().save(digest.removeprefix(_IN_ENGINE))
+    in_engine = digest.removeprefix(_IN_ENGINE)
+    if in_engine == digest:
+        in_engine = f"{(reference := Reference.parse(name)).name}@{digest}"
+        try:
+            return Repository(reference).image(digest, architecture)
+        except RegistryError as error:  # the engine may have a mirror or a proxy
+            if not _engine_id(in_engine):
+                raise ComposerError(f"{error} If Docker gets through, run `docker pull {in_engine}` first.") from None
+    image = connect().save(in_engine)
     if image.architecture != architecture:
         raise UsageError(f"The base {name} is for linux/{image.architecture}, and not for linux/{architecture}.")
     return image

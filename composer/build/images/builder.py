@@ -61,8 +61,16 @@ def build_package(requirements: Requirements, pin: Pin, base: Base, folder: Path
         "/requirements.txt",
     ]
     what = f"{requirements.component}: {pin.name}"
-    with reporting(f"build {pin.name}"), _container_after(image, command, files, settings, what) as container:
-        built = b"".join(engine.api.get_archive(container, "/built")[0])
+    try:
+        with reporting(f"build {pin.name}"), _container_after(image, command, files, settings, what) as container:
+            built = b"".join(engine.api.get_archive(container, "/built")[0])
+    except ComposerError as error:
+        if survey(base.image).apt:
+            raise
+        raise ComposerError(
+            f"{error}\n{pin.name} has no wheel for {base.name}, which has no apt-get to add a compiler with. "
+            f"Use a Debian base, such as python:{base.python}-slim, or one that has a compiler and the headers."
+        ) from None
     with tarfile.open(fileobj=io.BytesIO(built)) as tar:
         tar.extractall(folder, filter="data")
     return folder / "built"

@@ -49,7 +49,7 @@ class Lock:
     def __init__(self, solution: Path, update: bool = False, frozen: bool = False, shared: bool = False) -> None:
         self.path = solution.with_suffix(".lock")
         stored = self._stored = self._read()
-        self.updating, self._frozen = update, frozen
+        self.updating, self.frozen = update, frozen
         self._bases = {} if update else stored.bases
         self._pins = {} if update else {resolution.wanted: resolution.pins for resolution in stored.resolutions}
         self._models: dict[str, str] = {}  # those that were asked for
@@ -107,7 +107,7 @@ class Lock:
         self._write(_LockFile(FORMAT_VERSION, dict(sorted(self._bases.items())), kept, self._stored.models))
 
     def _write(self, content: _LockFile) -> None:
-        if not self._frozen:
+        if not self.frozen:
             write_if_changed(self.path, msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n")
 
     def _carry_over(self, requirements: tuple[str, ...]) -> None:
@@ -117,7 +117,7 @@ class Lock:
                 self._pins.setdefault(Wanted(requirements, earlier.python, earlier.platform), pins)
 
     def _may_change(self, what: str) -> None:
-        if self._frozen:
+        if self.frozen:
             problem = f"does not pin {what}" if self.path.exists() else "is missing"
             raise UsageError(f"{self.path.name} {problem}. Build once without --locked, and commit it.")
 

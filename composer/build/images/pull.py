@@ -15,7 +15,7 @@ from composer.build.images.store import Blob
 from composer.errors import UsageError
 
 _DOCKER = "application/vnd.docker.distribution.manifest"
-_ACCEPT = {"Accept": ", ".join((INDEX, MANIFEST, f"{_DOCKER}.list.v2+json", f"{_DOCKER}.v2+json"))}
+ACCEPT = {"Accept": ", ".join((INDEX, MANIFEST, f"{_DOCKER}.list.v2+json", f"{_DOCKER}.v2+json"))}
 
 
 class _Descriptor(Struct):
@@ -38,6 +38,10 @@ class Repository:
     def digest(self) -> str:
         """What the tag points to now."""
         return store.digest_of(self._fetch_manifest(self._reference.tag or "latest"))
+
+    def has(self, digest: str) -> bool:
+        path = f"{self._reference.repository}/manifests/{digest}"
+        return retrying(lambda: self._registry.request("HEAD", path, self._scopes, (404,), headers=ACCEPT)).ok
 
     def image(self, digest: str, architecture: str) -> Image:
         manifest = self._manifest(digest)
@@ -62,7 +66,7 @@ class Repository:
 
     def _fetch_manifest(self, version: str) -> bytes:
         path = f"{self._reference.repository}/manifests/{version}"
-        return retrying(lambda: self._registry.request("GET", path, self._scopes, headers=_ACCEPT)).content
+        return retrying(lambda: self._registry.request("GET", path, self._scopes, headers=ACCEPT)).content
 
     def _blob(self, wanted: _Descriptor) -> Blob:
         def download() -> Blob:

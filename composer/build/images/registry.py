@@ -5,15 +5,16 @@ import functools
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import requests
 
 from composer.build.images.reference import DOCKER_HUB
+from composer.build.images.trust import tls_options
 from composer.errors import ComposerError
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ T = TypeVar("T")
 USER, PASSWORD = "COMPOSER_REGISTRY_USER", "COMPOSER_REGISTRY_PASSWORD"
 PLAIN_HTTP = "COMPOSER_INSECURE_REGISTRIES"
 PAUSES = (0.25, 1.0, 3.0, 8.0)  # seconds before each retry
+LONGEST_PAUSE = 60.0  # that a registry may ask for
 _TIMEOUTS = (5, 300)  # to connect, and for each read
 _LOOPBACK = r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?"
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -32,6 +34,12 @@ class RegistryError(ComposerError):
 
 class Unreachable(RegistryError):
     """No answer, or one that may be different in a moment."""
+
+    wait = 0.0  # as the registry asked
+
+
+class RateLimited(Unreachable):
+    pass
 
 
 @dataclass(frozen=True)
@@ -51,18 +59,21 @@ def retrying(step: Callable[[], T]) -> T:
     for pause in PAUSES:
         try:
             return step()
-        except Unreachable:
-            time.sleep(pause)
+        except Unreachable as error:
+            if error.wait > LONGEST_PAUSE:
+                raise
+            time.sleep(max(pause, error.wait))
     return step()
 
 
 class Registry:
-    def __init__(self, host: str, given: Credentials | None = None) -> None:
+    def __init__(self, host: str, given: Credentials | None = None, anonymous: bool = False) -> None:
         self.host = host
-        self._given = given
+        self._given, self._anonymous = given, anonymous
+        self._unreadable = ""  # why Docker's credentials are not used
         self._session = requests.Session()
         self._authorizations: dict[tuple[str, ...], str] = {}
-        self._authority = next(map(str, Path("/etc/docker/certs.d", host).glob("*.crt")), None)
+        self._tls = tls_options(host)
         self._root = self._find_root()
 
     def request(
@@ -97,15 +108,23 @@ class Registry:
             request.headers.update({"Authorization": authorization} if authorization else {})
             return request
 
+        # The time to connect is also all that a body may stall for.
+        timeout = _TIMEOUTS[1] if hasattr(options.get("data"), "read") else _TIMEOUTS
         try:
-            options = {"timeout": _TIMEOUTS, "verify": self._authority, **options}
+            options = {"timeout": timeout, **self._tls, **options}
             return self._session.request(method, url, auth=authorize, **options)
         except requests.RequestException as error:
-            raise Unreachable(f"The registry {self.host} cannot be reached: {root_cause(error)}.") from None
+            mend = f" If its authority is your own, put that in /etc/docker/certs.d/{self.host}/ca.crt."
+            mend *= "CERTIFICATE_VERIFY_FAILED" in (cause := root_cause(error))
+            raise Unreachable(f"The registry {self.host} cannot be reached: {cause}.{mend}") from None
 
     @functools.cached_property
     def _credentials(self) -> Credentials | None:
-        return self._given or _from_docker_config(self.host)
+        try:
+            return None if self._anonymous else self._given or _from_docker_config(self.host)
+        except ComposerError as error:  # a public image needs none
+            self._unreadable = f" {error}"
+            return None
 
     def _answer(self, challenge: str, scopes: tuple[str, ...]) -> str:
         who = self._credentials
@@ -133,10 +152,18 @@ class Registry:
         if response.status_code in (401, 403):
             cause = "refused the credentials" if self._credentials else "wants credentials"
             variables = f", or set {USER} and {PASSWORD}" if "push" in scopes[0] else ""
-            return RegistryError(f"The registry {cause} for {what}. Run `docker login {self.host}`{variables}.")
+            mend = f"Run `docker login {self.host}`{variables}.{self._unreadable}"
+            return RegistryError(f"The registry {cause} for {what}. {mend}")
         said = "; ".join(re.findall(r'"message":\s*"([^"]*)"', response.text[:2000])) or response.reason
-        kind = Unreachable if response.status_code in _BUSY else RegistryError
-        return kind(f"The registry answered {response.status_code} for {what}: {said}.")
+        message = f"The registry answered {response.status_code} for {what}: {said.rstrip('.')}."
+        if response.status_code not in _BUSY:
+            return RegistryError(message)
+        mend = "Try again later" + (
+            "" if self._credentials else f", or run `docker login {self.host}` for a higher limit"
+        )
+        error = RateLimited(f"{message} {mend}.") if response.status_code == 429 else Unreachable(message)
+        error.wait = float(asked) if (asked := response.headers.get("Retry-After", "")).isdigit() else 0.0
+        return error
 
 
 def root_cause(error: BaseException) -> str:
@@ -152,9 +179,13 @@ def _from_docker_config(host: str) -> Credentials | None:
     from docker.errors import DockerException
 
     try:
-        entry = {key.lower(): value for key, value in (load_config().resolve_authconfig(host) or {}).items()}
+        with warnings.catch_warnings(action="ignore"):
+            entry = {key.lower(): value for key, value in (load_config().resolve_authconfig(host) or {}).items()}
     except (DockerException, StoreError) as error:
-        raise ComposerError(f"Docker's credentials for {host} cannot be read: {error}") from None
+        cause = re.sub(r"^.*?StoreError\(.(.*).\)$", r"\1", str(error))
+        raise ComposerError(
+            f"Docker's credentials cannot be read ({cause}). Install that helper, or take it out of its config.json."
+        ) from None
     if entry.get("identitytoken"):
         return Credentials("", entry["identitytoken"], is_refresh_token=True)
     return Credentials(entry["username"], entry["password"]) if entry.get("password") else None

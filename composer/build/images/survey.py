@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import IO
 
 from msgspec import Struct
 
+from broker_runtime.system.compression import decompressed
 from composer.build.images import store
 from composer.build.images.bytecode import Compiler
 from composer.build.images.image import Image
@@ -34,7 +36,7 @@ class Survey(Struct, frozen=True):
 
 
 def survey(base: Image) -> Survey:
-    return store.remember(("survey", base.id), Survey, lambda: _survey(base))
+    return store.remember(("survey of all layers", base.id), Survey, lambda: _survey(base))
 
 
 def stdlib_bytecode(base: Image, compiler: Compiler) -> list[Layer]:
@@ -78,11 +80,16 @@ def _libc(found: dict[str, bytes]) -> str:
 
 
 def _files(base: Image, wanted: Callable[[str], object]) -> Iterator[tuple[str, bytes]]:
+    return ((name, file.read()) for layer in base.layers for name, file in members(layer) if file and wanted(name))
+
+
+def members(layer: Layer) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """Each name, with the content if it is a plain file."""
     import tarfile
 
-    for layer in (layer for layer in base.layers if layer.media_type != ZSTD):
-        with tarfile.open(layer.blob.path) as tar:
-            for member in tar:
-                name = member.name.removeprefix("./").lstrip("/")
-                if member.isfile() and wanted(name) and (file := tar.extractfile(member)):
-                    yield name, file.read()
+    with (
+        layer.blob.path.open("rb") as file,
+        tarfile.open(fileobj=decompressed(file, ".zst" if layer.media_type == ZSTD else "")) as tar,
+    ):
+        for member in tar:
+            yield member.name.removeprefix("./").lstrip("/"), tar.extractfile(member) if member.isfile() else None

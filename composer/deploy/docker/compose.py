@@ -28,6 +28,7 @@ from composer.deploy.description.service import (
 from composer.deploy.description.solution import BLUEPRINT, env_files
 from composer.deploy.docker import spelling
 from composer.deploy.docker.containers import containers_of
+from composer.deploy.docker.isolation import isolation
 from composer.deploy.docker.spelling import SOLUTION_LABEL, Entry, bind, given, path_text
 from composer.deploy.yaml_text import yaml_text
 from composer.errors import UsageError
@@ -89,7 +90,7 @@ def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
     resources = given({"limits": spelling.limits(service), "reservations": gpus})
     completed = {name: {"condition": "service_completed_successfully"} for name in service.after}
     volumes = list(_volumes(deployment, service, out))
-    keys = {
+    keys: Entry = {
         **spelling.process_keys(service),
         "labels": spelling.labels(deployment, service),
         "restart": _restart(service.restart),
@@ -108,6 +109,9 @@ def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
         }
     if service.origin != "model" and not service.picks_its_user:
         keys |= {"volumes": [_remade_if_missing(volume) for volume in volumes], "group_add": _groups(service)}
+        # Else it could not read its keys, or write as whoever built it. Labelling would change the user's own files.
+        keys |= {"userns_mode": "userns" in isolation() and "host"}
+        keys["security_opt"] += ["label:disable"] * ("selinux" in isolation())
     return given(keys)
 
 

@@ -11,6 +11,7 @@ from broker_runtime.errors import RunError
 from broker_runtime.system.files import PRIVATE, write_atomically
 from broker_runtime.system.variables import fill
 from composer.deploy.description.service import STOP_GRACE, Data, Deployment, Service
+from composer.deploy.docker.isolation import isolation
 from composer.deploy.variables import escaped, respelled
 
 Entry = dict[str, Any]
@@ -116,10 +117,7 @@ def make_data_folders(deployment: Deployment) -> None:
 
 def user() -> str:
     """Whoever builds it, so that they own the output. A rootless engine maps them to root."""
-    own_socket = Path(f"/run/user/{os.getuid()}/docker.sock")
-    chosen = os.environ.get("DOCKER_HOST")
-    rootless = chosen == f"unix://{own_socket}" if chosen else own_socket.exists()
-    return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+    return "0:0" if os.getuid() and "rootless" in isolation() else f"{os.getuid()}:{os.getgid()}"
 
 
 def _environment(service: Service) -> Entry:

@@ -4,17 +4,13 @@ import socket
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from composer.build.images.layout import SHOW_STATUS
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan
-from composer.deploy import names
 from composer.deploy.description import describe
 from composer.deploy.description.service import OWN_NETWORK, Config, Data, Deployment, Scratch, Secret, Service, Stored
-from composer.deploy.description.solution import PLACES
 from composer.deploy.docker import spelling
 from composer.deploy.docker.spelling import Entry, given
 from composer.deploy.yaml_text import yaml_text
-from composer.errors import ComposerError
 from composer.generated import sync_folder
 
 FILE = "stack.yml"
@@ -81,7 +77,7 @@ def _secrets(service: Service) -> Iterator[tuple[str, Path, str]]:
 
 def _volumes(deployment: Deployment, service: Service) -> Iterator[Entry]:
     if service.origin != "model":
-        yield spelling.tmpfs("/tmp")
+        yield {"type": "volume", "target": "/tmp"}  # it goes with its task; on a tmpfs no compiled code could be loaded
     for volume in service.volumes:
         match volume:
             case Data():

@@ -19,6 +19,7 @@ from tests.composer.build.images.support import (
 )
 
 PYTHON = "{}.{}".format(*sys.version_info)
+OFFICIAL = f"docker.io/library/python:{PYTHON}-slim"
 OTHER = {"amd64": "arm64", "arm64": "amd64"}[host_architecture()]
 BOTH = ("--platform", "linux/amd64,linux/arm64")
 ELF_MACHINES = {"amd64": 62, "arm64": 183}
@@ -49,7 +50,7 @@ def test_the_default_base_is_locked_by_digest_until_it_is_updated(project, regis
     new = publish(registry, imitation(host_architecture(), mark=b"newer"))
 
     assert build_archive(project, "--locked", env=env).digests == first.digests
-    assert locked_bases(project) == {name: old}
+    assert locked_bases(project) == {OFFICIAL: old}
     assert f"FROM {name}@{old} " in (project.root / "build/make/Dockerfile").read_text()
     settings = first.config("make")["config"]
     assert ("LANG=C.UTF-8" in settings["Env"], settings["Entrypoint"]) == (True, [])
@@ -58,7 +59,9 @@ def test_the_default_base_is_locked_by_digest_until_it_is_updated(project, regis
     )
 
     assert build_archive(project, "--update", env=env).digests != first.digests
-    assert locked_bases(project) == {name: new}
+    assert locked_bases(project) == {OFFICIAL: new}
+    project.write("solution.lock", (project.root / "solution.lock").read_text().replace(OFFICIAL, name))  # as 0.1.0 did
+    build_archive(project, "--locked", env=env)
 
 
 def test_an_unreachable_default_gives_the_host_base_unless_one_is_named_or_locked(project):
@@ -70,10 +73,12 @@ def test_an_unreachable_default_gives_the_host_base_unless_one_is_named_or_locke
 
     assert archive.said.count("The base is this machine's own Python.") == 1
     assert archive.config("make")["config"]["Labels"]["org.opencontainers.image.base.name"] == "host"
-    assert locked_bases(project) == {}
-    assert build_archive(project, env=env).digests == archive.digests
+    assert list(locked_bases(project)) == ["host"]
+    assert build_archive(project, "--locked", env=env).digests == archive.digests
     build = ("build", "solution.json", "--archive", "images.tar")
     assert "cannot be reached" in project.compose(*build, "--base-image", f"{closed}/mine", expect=1, env=env).stderr
+    project.write("solution.lock", {"composer_lock": 1})
+    assert "does not pin the base" in project.compose(*build, "--locked", expect=2, env=env).stderr
     project.write(
         "solution.lock", {"composer_lock": 1, "bases": {f"{closed}/python:{PYTHON}-slim": f"sha256:{'0' * 64}"}}
     )
