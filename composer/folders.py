@@ -22,7 +22,7 @@ RUNTIME_REQUIREMENTS = ("cloudpickle>=3", "grpcio>=1.49.1", "msgspec>=0.23", "or
 # Beside those, for a brick that has a KeyedState. It has no wheel for later Pythons, and only large state needs it.
 KEYED_REQUIREMENTS = ("rocksdict>=0.3.29; python_version < '3.15'",)
 CONNECTOR_REQUIREMENTS = ("prometheus-client>=0.20",)
-REMOTE_STATE_REQUIREMENTS = ("s3fs>=2024.12", "aiobotocore>=2.16")  # from which a write can have a condition
+REMOTE_STATE_REQUIREMENTS = ("s3fs>=2024.2", "aiobotocore>=2.16")  # from which a write can have a condition
 
 
 def home_of(file: Path) -> Path:

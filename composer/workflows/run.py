@@ -11,6 +11,7 @@ from composer.build.codegen.stage import stage
 from composer.check.plan import Plan
 from composer.deploy.dead_letters import settle_claims
 from composer.deploy.local.lock import only_run
+from composer.deploy.local.log import RunLog
 from composer.deploy.local.programs import programs
 from composer.deploy.local.supervisor import Supervisor
 from composer.deploy.token import ensure_token, needs_token
@@ -48,10 +49,10 @@ def run(plan: Plan, settings: RunSettings) -> int:
         staged = stage(plan, plan.home / "staged")
         write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
         everyone = partial(programs, plan, staged, placement, Path(sockets))
-        supervisor = Supervisor(everyone({}), plan.root, Path(sockets), settings.json_logs)
+        supervisor = Supervisor(everyone({}), plan.root, Path(sockets), RunLog(plan.home), settings.json_logs)
         status = partial(stored_status, plan.file, placement.launch)
         supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs))
-        return conclude(plan, placement.launch, settings.json_logs, supervisor.interruptions > 0)
+        return conclude(plan, stored_status(plan.file, placement.launch), settings.json_logs, supervisor.interruptions > 0)
 
 
 def _placement(plan: Plan, settings: RunSettings) -> Placement:

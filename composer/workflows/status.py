@@ -28,9 +28,8 @@ def stored_status(file: Path, launch: str | None = None) -> Status | None:
     return status if status and launch in (None, status.launch) else None
 
 
-def conclude(plan: Plan, launch: str, json_logs: bool = False, interrupted: bool = False) -> int:
+def conclude(plan: Plan, status: Status | None, json_logs: bool = False, interrupted: bool = False) -> int:
     """Say how the run ended, and return its exit status."""
-    status = stored_status(plan.file, launch)
     if interrupted and not (status and status.verdict):
         text, exit_status = "Stopped at once; the next start goes on from the last checkpoint.", STOPPED_UNFINISHED
     elif status is None or status.verdict is None:

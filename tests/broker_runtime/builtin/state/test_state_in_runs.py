@@ -71,11 +71,18 @@ def test_it_is_exact_through_a_kill_an_outage_and_a_move_to_another_machine(proj
         run.send_signal(signal.SIGINT)
         assert run.wait(120) == 3
 
-    aside = [letter["payload"] for letter in lines_of(bucket, "state/dead-letters/picky")]
+    shutil.rmtree(project.root / ".composer")
+    history = json.loads(project.compose("history", "solution.json", "--json", env=env).stdout)
+    assert [entry["outcome"] for entry in history] == ["stopped"] * 2 and history[0]["restarts"] >= 1
+    aside = [json.loads(line)["payload"] for line in project.compose("letters", "solution.json", env=env).stdout.splitlines()]
     rows, counts = sorted(lines_of(bucket, "out") + aside, key=lambda row: row["n"]), Counter()
     assert [row["n"] for row in rows] == [*range(1, len(rows) + 1)] and len(aside) == len(rows) // 100
     for row in rows:
         counts[row["user"]] += 1
         assert row["count"] == counts[row["user"]]
     assert not (project.root / "dead-letters").exists()
-    assert not (project.root / ".composer/solution.json/state/checkpoint").exists()
+
+    project.write("bricks.py", BRICKS + PICKY.replace("% 100 == 0", "== 100"))
+    project.compose("replay", "solution.json", env=env, expect=3)
+    assert [letter["payload"]["n"] for letter in lines_of(bucket, "state/dead-letters")] == [100]
+    assert sorted(row["n"] for row in lines_of(bucket, "out")) == [row["n"] for row in rows if row["n"] != 100]
