@@ -48,7 +48,11 @@ def tracer_for(solution: str, node: Node, member: str, collect: Callable[[], Non
         return None  # the member says so as it sets up
     variables = {**os.environ, **fill(own, os.environ)}
     is_off = variables.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    if is_off or "otlp" not in (variables.get("OTEL_TRACES_EXPORTER") or "otlp") or not otlp.setting(variables, "ENDPOINT"):
+    if (
+        is_off
+        or "otlp" not in (variables.get("OTEL_TRACES_EXPORTER") or "otlp")
+        or not otlp.setting(variables, "ENDPOINT")
+    ):
         return None
     try:
         resource = {"service.name": solution, "service.instance.id": member}

@@ -78,7 +78,7 @@ class Exporter:
                 self._has_complained = False
             except Exception as error:  # of HTTP or of gRPC
                 if not self._has_complained:
-                    cause = getattr(error, "details", lambda: error)()
+                    cause = error.details() if hasattr(error, "details") else error
                     logging.warning("Spans are dropped, as the OTLP receiver does not take them: %s", cause)
                 self._has_complained = True
 
@@ -97,7 +97,8 @@ def _sender(variables: Mapping[str, str]) -> Callable[[bytes], object]:
             trusted = Path(authority).read_bytes() if authority else None
             channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(trusted))
         metadata = tuple((name.lower(), value) for name, value in headers.items())
-        return lambda body: channel.unary_unary(_EXPORT)(body, timeout, metadata)
+        export: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_EXPORT)
+        return lambda body: export(body, timeout, metadata)
     if protocol != "http/protobuf" or not endpoint.startswith(("http://", "https://")):
         raise RunError(
             "OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://, "

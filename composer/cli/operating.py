@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from composer.cli.options import file_argument, where_options
+from composer.cli.options import file_argument, profile_option, where_options
 
 if TYPE_CHECKING:
     from composer.workflows.sites import Where
@@ -61,6 +61,22 @@ def status_command(file: Path, target: str | None, namespace: str, as_json: bool
             time.sleep(1)
             status = report(file, where)
             live.update(Text(status.table, no_wrap=True))
+
+
+@commands.command("scale")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("counts", metavar="COMPONENT=N...", nargs=-1, required=True)
+@profile_option
+def scale_command(file: Path, counts: tuple[str, ...]) -> None:
+    """Change replicas while it runs.
+
+    Keyed state moves with its keys. The next start has the replicas that the file gives.
+    """
+    from composer.workflows.scale import read_counts, scale
+
+    scale(file, wanted := read_counts(counts))
+    for name, count in wanted.items():
+        click.echo(f"{name} has {count} replica{'s' * (count != 1)}.", err=True)
 
 
 @commands.command("logs")

@@ -1,9 +1,8 @@
-"""The commands that start a run, and those that attend to one."""
+"""The commands that start a run."""
 
 import gc
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,70 +52,6 @@ def up_command(
     from composer.workflows.up import up
 
     sys.exit(up(file, build_settings(**options), run_settings(file, fresh, forget, resume, json_logs), detach))
-
-
-@commands.command("stop")
-@click.argument("file", type=click.Path(exists=True, path_type=Path))
-@profile_option
-def stop_command(file: Path) -> None:
-    """Suspend a run, so that the next start resumes it."""
-    from composer.spec.books import book_file
-    from composer.workflows.stop import stop
-
-    book = book_file(file)
-    ending = "is stopped." if book else "is stopped; the next start goes on with it."
-    click.echo(f"{file} {ending if stop(book or file) else 'is not running.'}", err=True)
-
-
-@commands.command("scale")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.argument("counts", metavar="COMPONENT=N...", nargs=-1, required=True)
-@profile_option
-def scale_command(file: Path, counts: tuple[str, ...]) -> None:
-    """Change replicas while it runs.
-
-    Keyed state moves with its keys. The next start has the replicas that the file gives.
-    """
-    from composer.workflows.scale import read_counts, scale
-
-    scale(file, wanted := read_counts(counts))
-    for name, count in wanted.items():
-        click.echo(f"{name} has {count} replica{'s' * (count != 1)}.", err=True)
-
-
-@commands.command("status")
-@click.argument("file", type=click.Path(exists=True, path_type=Path))
-@profile_option
-@click.option("--json", "as_json", is_flag=True, help="Print it once, as JSON.")
-@click.option("--once", is_flag=True, help="Print the table once, also on a terminal.")
-@click.option("--on", "cluster", type=click.Choice(["kubernetes", "swarm"]), help="Ask the cluster that runs it.")
-@click.option("--namespace", default="", help="Its Kubernetes namespace or Swarm stack.")
-def status_command(file: Path, as_json: bool, once: bool, cluster: str | None, namespace: str) -> None:
-    """Show rates, backlog, watermarks, errors and restarts."""
-    from composer.workflows.report import report
-
-    status = report(file, cluster, namespace)
-    if as_json or once or not (status.worth_watching and sys.stdout.isatty()):
-        click.echo(status.json if as_json else status.table)
-        return
-    from rich.live import Live
-    from rich.text import Text
-
-    with suppress(KeyboardInterrupt), Live(Text(status.table, no_wrap=True)) as live:
-        while status.worth_watching:
-            time.sleep(1)
-            status = report(file, cluster, namespace)
-            live.update(Text(status.table, no_wrap=True))
-
-
-@commands.command("replay")
-@file_argument
-def replay_command(file: Path) -> None:
-    """Feed the dead letters in again, adding to the output."""
-    from composer.check.planning import plan
-    from composer.workflows.replay import replay
-
-    sys.exit(replay(plan(file)))
 
 
 @commands.command("token")

@@ -32,6 +32,11 @@ def status_at(file: Path, where: Where) -> Status | None:
         local = stored_status(file)
         if (local and state_of(local) in ("starting", "running")) or not _names_state(file):
             return local
+    if where.target == "kubernetes":
+        from composer.deploy.kubernetes.kubectl import read_status
+        from composer.spec.frontends import load
+
+        return decoded(read_status(load(file).name, where.namespace), Status)
     answer = site_of(file, where).ask("status")
     return decoded(answer, Status) if answer else None
 

@@ -52,7 +52,9 @@ def run(plan: Plan, settings: RunSettings) -> int:
         supervisor = Supervisor(everyone({}), plan.root, Path(sockets), RunLog(plan.home), settings.json_logs)
         status = partial(stored_status, plan.file, placement.launch)
         supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs))
-        return conclude(plan, stored_status(plan.file, placement.launch), settings.json_logs, supervisor.interruptions > 0)
+        return conclude(
+            plan, stored_status(plan.file, placement.launch), settings.json_logs, supervisor.interruptions > 0
+        )
 
 
 def _placement(plan: Plan, settings: RunSettings) -> Placement:

@@ -44,6 +44,8 @@ def cluster_of(file: Path, where: Where) -> Cluster:
     from composer.spec.books.reading import read_book
     from composer.spec.frontends import load
 
+    if where.target == "kubernetes":
+        raise ComposerError("On Kubernetes, only `compose status` works. Use kubectl.")
     subject = read_book(book) if (book := book_file(file)) else load(file)
     return SwarmSite(names.solution_name(subject.name), where.namespace)
 

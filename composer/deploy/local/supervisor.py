@@ -17,6 +17,7 @@ from broker_runtime.system.signals import heeding_stops
 from broker_runtime.system.strays import end_heirs
 from composer.deploy.console import Console
 from composer.deploy.local.forking import fork_server
+from composer.deploy.local.log import RunLog
 from composer.deploy.local.programs import Program
 from composer.errors import ComposerError
 
@@ -43,18 +44,20 @@ class Supervised:
 
 
 class Supervisor:
-    def __init__(self, programs: list[Program], root: Path, sockets: Path, json_logs: bool) -> None:
+    def __init__(self, programs: list[Program], root: Path, sockets: Path, log: RunLog, json_logs: bool) -> None:
         self._children = [Supervised(program) for program in programs]
         self._connector = self._children[0]
         self._root, self._sockets, self._json_logs = root, sockets, json_logs
         self.console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._one_has_ended = threading.Event()
+        self._log = log
         self._frozen = FrozenWatch()
         self._forks = fork_server()
         self.interruptions = 0
 
     def run(self, now_and_then: Callable[[], None]) -> None:
         """Until the connector has its verdict, or the user insists."""
+        self._log.begin()
         with process_group("rm", "-rf", str(self._sockets)) as group, heeding_stops(self._interrupt):
             try:
                 with closing(self._forks):
@@ -111,6 +114,7 @@ class Supervisor:
         )
 
     def _show(self, name: str, from_stdout: bool, lines: list[bytes]) -> None:
+        self._log.add(name, lines)
         with suppress(BrokenPipeError):
             self.console.show(name, lines, from_stdout)
 

@@ -74,7 +74,9 @@ def test_it_is_exact_through_a_kill_an_outage_and_a_move_to_another_machine(proj
     shutil.rmtree(project.root / ".composer")
     history = json.loads(project.compose("history", "solution.json", "--json", env=env).stdout)
     assert [entry["outcome"] for entry in history] == ["stopped"] * 2 and history[0]["restarts"] >= 1
-    aside = [json.loads(line)["payload"] for line in project.compose("letters", "solution.json", env=env).stdout.splitlines()]
+    aside = [
+        json.loads(line)["payload"] for line in project.compose("letters", "solution.json", env=env).stdout.splitlines()
+    ]
     rows, counts = sorted(lines_of(bucket, "out") + aside, key=lambda row: row["n"]), Counter()
     assert [row["n"] for row in rows] == [*range(1, len(rows) + 1)] and len(aside) == len(rows) // 100
     for row in rows:
