@@ -17,6 +17,7 @@ from composer.build.images.layout import PYTHON
 from composer.build.images.recipe import baked_mounts
 from composer.check.plan import Plan
 from composer.deploy import names
+from composer.deploy.description.groups import joined
 from composer.deploy.description.links import with_link_targets
 from composer.deploy.description.models import DeployedModel, models_of
 from composer.deploy.description.service import (
@@ -115,7 +116,7 @@ class _Solution:
     def __init__(
         self, plan: Plan, images: Mapping[str, str], host: Callable[[str], str], evictable: bool, makes_keys: bool
     ) -> None:
-        nodes = [replace(node, image=images[node.name]) for node in plan.blueprint.nodes]
+        nodes = [replace(node, image=images[node.together or node.name]) for node in plan.blueprint.nodes]
         self._plan, self._evictable = plan, evictable
         self._blueprint = replace(plan.blueprint, nodes=nodes, connector_image=images[CONNECTOR])
         self._hosts = {member: host(name) for member, name in names.service_names(self._blueprint).items()}
@@ -141,8 +142,9 @@ class _Solution:
         )
 
     def members(self) -> Iterator[Service]:
-        for node in self._blueprint.nodes:
-            yield from (self._member(node, replica) for replica in range(node.most_replicas))
+        for lead in self._blueprint.leads:
+            for replica in range(lead.most_replicas):
+                yield joined([self._member(node, replica) for node in self._blueprint.group(lead.name, replica)])
 
     def models(self) -> Iterator[Service]:
         for model in self._models:
