@@ -3,12 +3,17 @@
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Collection
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from broker_runtime.system.process import RUNNERS_POOL, leave
+
+SWITCH = "COMPOSER_HAS_TERMINAL"
 ADVICE = "A debugger needs the terminal, which `compose run --debug` gives to the bricks."
 
 originals: dict[str, str] = {}  # the user's own files, by the staged copies that are shown as them
@@ -22,6 +27,7 @@ def pass_over_breakpoints() -> None:
 
 def debug(root: Path, staged: Collection[Path]) -> None:
     """An editor's debugger is left to itself, and only needs to see the files that it has open."""
+    threading.Thread(target=_end_with, args=(os.getppid(),), name=f"{RUNNERS_POOL} parent", daemon=True).start()
     sys.path_hooks.insert(0, lambda folder: _finder(folder, root, staged))
     sys.path_importer_cache.clear()
     if "pydevd" in sys.modules:
@@ -37,6 +43,13 @@ def debug(root: Path, staged: Collection[Path]) -> None:
 def post_mortem(error: BaseException) -> None:
     for examine in _post_mortem:
         examine(error)
+
+
+def _end_with(parent: int) -> None:
+    """It is in no process group that would be ended for it."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    leave(1)
 
 
 def _hook_is_ours_to_set() -> bool:

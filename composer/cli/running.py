@@ -3,6 +3,7 @@
 import gc
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,14 @@ commands = click.Group()
 @file_argument
 @run_options
 @click.option("--watch", is_flag=True, help="Run it again whenever it, or one of its bricks, is saved.")
-def run_command(file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool, watch: bool) -> None:
+@click.option("--debug", is_flag=True, help="Run all bricks in one process, and stop at breakpoint() and at errors.")
+def run_command(
+    file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool, watch: bool, debug: bool
+) -> None:
     """Run FILE as local processes, with no Docker."""
-    settings = run_settings(file, fresh, forget, resume, json_logs)
+    settings = replace(run_settings(file, fresh, forget, resume, json_logs), debug=debug)
+    if watch and debug:
+        raise UsageError("--watch would end the run while you are in the debugger. Give one of the two.")
     if watch:
         from composer.workflows.watch import run_on_every_save
 

@@ -5,8 +5,10 @@ import dataclasses
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Node
+from broker_runtime.system.debugging import SWITCH
 from composer.check.environments import InstallError, interpreter_for
 from composer.check.plan import Plan
+from composer.deploy.local.programs import Program
 from composer.errors import UsageError
 
 
@@ -28,6 +30,14 @@ def for_debugging(plan: Plan) -> Plan:
         cause = str(error).partition("\n")[2]
         raise UsageError(f"--debug runs all bricks in one process, but their requirements conflict.\n{cause}") from None
     return plan
+
+
+def with_terminal(plan: Plan, programs: list[Program]) -> list[Program]:
+    leads = {node.together for node in plan.blueprint.nodes}
+    return [
+        dataclasses.replace(it, environment=it.environment | {SWITCH: "1"}) if it.name in leads else it
+        for it in programs
+    ]
 
 
 def _refuse_two_environments(plan: Plan, bricks: list[Node]) -> None:

@@ -15,10 +15,12 @@ from composer.deploy.local.log import RunLog
 from composer.deploy.local.programs import programs
 from composer.deploy.local.supervisor import Supervisor
 from composer.deploy.token import ensure_token, needs_token
+from composer.errors import UsageError
 from composer.folders import letters_folder, results_folder
 from composer.generated import write_if_changed
 from composer.selection import in_profile
 from composer.workflows.attending import Attending
+from composer.workflows.debug import for_debugging, with_terminal
 from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.validate import checked
@@ -29,6 +31,8 @@ def run_file(path: Path, settings: RunSettings) -> int:
     subject = checked(path)
     if isinstance(subject, Plan):
         return run(subject, settings)
+    if settings.debug:
+        raise UsageError(f"{path} is a book, and --debug is for one solution. Name that solution's file.")
     from composer.workflows.books.local import run_book
 
     return run_book(subject, settings)
@@ -36,6 +40,7 @@ def run_file(path: Path, settings: RunSettings) -> int:
 
 def run(plan: Plan, settings: RunSettings) -> int:
     """Returns the run's exit status."""
+    plan = for_debugging(plan) if settings.debug else plan
     require_variables(plan)
     plan.home.mkdir(parents=True, exist_ok=True)
     write_if_changed(plan.home.parent / ".gitignore", b"*\n")
@@ -49,9 +54,10 @@ def run(plan: Plan, settings: RunSettings) -> int:
         staged = stage(plan, plan.home / "staged")
         write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
         everyone = partial(programs, plan, staged, placement, Path(sockets))
-        supervisor = Supervisor(everyone({}), plan.root, Path(sockets), RunLog(plan.home), settings.json_logs)
+        first = with_terminal(plan, everyone({})) if settings.debug else everyone({})
+        supervisor = Supervisor(first, plan.root, Path(sockets), RunLog(plan.home), settings.json_logs)
         status = partial(stored_status, plan.file, placement.launch)
-        supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs))
+        supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs or settings.debug))
         return conclude(
             plan, stored_status(plan.file, placement.launch), settings.json_logs, supervisor.interruptions > 0
         )

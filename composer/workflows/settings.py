@@ -11,6 +11,7 @@ class RunSettings:
     resume: bool = False  # of a book; a solution resumes unasked
     replay: bool = False
     json_logs: bool = False
+    debug: bool = False
     dead_letters: Path | None = None  # in place of the folder beside the solution
 
     @property

@@ -1,5 +1,6 @@
 """Makes one process the home of a group's members."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -29,11 +30,12 @@ def members_in(folder: Path, lead: Assignment, load: Load) -> list[tuple[Assignm
     return found
 
 
-def house(members: list[tuple[Assignment, Entry | None]], is_debugged: bool) -> list[Assignment]:
+def house(members: list[tuple[Assignment, Entry | None]]) -> list[Assignment]:
     """The first of them is to have the main thread. Call this before any thread is started, or any brick imported."""
     bricks = [(each, entry) for each, entry in members if entry]
     folders = {each.member: [(each.app / it).resolve() for it in entry.search] for each, entry in bricks}
     packages = {each.member: _package_of(entry, folders[each.member]) for each, entry in bricks}
+    is_debugged = debugging.SWITCH in os.environ
     follow_owners()
     printers = [each.member for each, _ in members if (each.node.kind, each.node.uses) == ("sink", "stdout")]
     label_output(printers, stdout_too=not is_debugged)

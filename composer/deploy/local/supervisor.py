@@ -9,9 +9,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from broker_runtime.engine.placement import PREFIX
 from broker_runtime.system.child import Child, process_group
+from broker_runtime.system.debugging import SWITCH
 from broker_runtime.system.frozen import FrozenWatch, is_stopped
 from broker_runtime.system.signals import heeding_stops
 from broker_runtime.system.strays import end_heirs
@@ -102,6 +104,9 @@ class Supervisor:
             running[name].kill()
 
     def _spawn(self, program: Program, group: int) -> Child:
+        if SWITCH in program.environment:  # only our own process group may read the terminal
+            options: dict[str, Any] = {"env": program.environment, "folder": self._root, "group": os.getpgrp()}
+            return Child(program.command, stdin=None, on_end=self._one_has_ended.set, **options)
         return Child(
             program.command,
             env=program.environment,
