@@ -11,8 +11,9 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby
+
+from msgspec import Struct
 
 from broker_runtime.data.blueprint import Node
 from broker_runtime.data.codec.loads import Load
@@ -25,14 +26,13 @@ MOST_A_SECOND = 10  # traces that one source begins by itself
 MOST_BRANCHES = 4  # frames that carry one span further
 LAST_WAIT = 2.0
 
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
+_TRACEPARENT = r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
 _SET_ASIDE = "A packet was set aside."
 
 Contexts = Sequence[bytes]  # each the ID of a trace, and then that of a span
 
 
-@dataclass(slots=True, eq=False)
-class Visit:
+class Visit(Struct, eq=False):
     """Of one frame's packets to this member."""
 
     spans: list[Span]
@@ -91,33 +91,33 @@ class Tracer:
         self._leaving: list[Visit] = []  # those whose results are leaving now
         self._requests: dict[int, Span] | None = None  # in an endpoint, by number
 
-    # In a source.
+    def departing(self, load: Load, from_source: bool) -> list[tuple[Load, Contexts]]:
+        """In its order. A source sends a sampled packet apart; a table stays whole, as it is also taken whole."""
+        if self._leaving or not from_source or self._requests is not None or not self._takes_one_of(load.packets):
+            return [(load, self._carried())]
+        self._exporter.add(span := self._span(otlp.PRODUCER, packets=load.packets if load.columnar else 1))
+        if load.columnar or load.packets == 1:
+            return [(load, [span.context])]
+        rows, tags = load.rows(), load.tags
+        return [(Load.of_rows(rows[:1], tags[:1]), [span.context]), (Load.of_rows(rows[1:], tags[1:]), ())]
 
-    def sampled(self, load: Load) -> Iterator[tuple[Load, Contexts]]:
-        """In its order. A table stays whole, as its receivers take it at once."""
-        if self._requests is not None:
-            chosen = {at: span for at, (it, _) in enumerate(load.tags) if (span := self._requests.get(it))}
-        elif self._takes_one_of(load.packets):
-            chosen = {0: self._span(otlp.PRODUCER, packets=load.packets if load.columnar else 1)}
-            self._exporter.add(chosen[0])
-        else:
-            chosen = {}
-        if not chosen or load.columnar:
-            yield load, [span.context for span in chosen.values()]
-            return
-        rows, ends = load.rows(), sorted({0, load.packets, *chosen, *(at + 1 for at in chosen)})
-        for start, stop in pairwise(ends):
-            part = Load.of_rows(rows[start:stop], load.tags[start:stop])
-            yield part, [chosen[start].context] if start in chosen else ()
+    # In an endpoint.
 
     def serve_requests(self) -> None:
         self._requests = {}
 
     def begin_request(self, number: int, traceparent: str) -> None:
         assert self._requests is not None
-        caller = _TRACEPARENT.fullmatch(traceparent.strip())
+        caller = re.fullmatch(_TRACEPARENT, traceparent.strip())
         if int(caller[3], 16) & 1 if caller and self._heeds_callers else self._takes_one_of(1):
             self._requests[number] = self._span(otlp.SERVER, bytes.fromhex(caller[1] + caller[2]) if caller else b"")
+
+    def apart(self, taken: dict[int, bytes]) -> Iterator[dict[int, bytes]]:
+        """The requests in their order, and each sampled one by itself."""
+        for span, run in groupby(taken.items(), lambda it: (self._requests or {}).get(it[0])):
+            self._leaving = [Visit([span], 0)] if span else []
+            yield dict(run)
+        self._leaving = []
 
     def end_request(self, number: int, error: str = "") -> None:
         if self._requests and (span := self._requests.pop(number, None)):
@@ -158,14 +158,13 @@ class Tracer:
                     span.error = _SET_ASIDE
             self._end(visit)
 
-    def carried(self) -> Contexts:
-        """By the load that leaves now."""
+    def close(self) -> None:
+        self._exporter.flush(LAST_WAIT)
+
+    def _carried(self) -> Contexts:
         for visit in self._leaving:
             visit.branches += 1
         return [span.context for it in self._leaving if it.branches <= MOST_BRANCHES for span in it.spans]
-
-    def close(self) -> None:
-        self._exporter.flush(LAST_WAIT)
 
     def _let_leave(self, visits: list[Visit]) -> None:
         self._collect()

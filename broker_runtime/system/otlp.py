@@ -9,9 +9,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct, field
 
 from broker_runtime.errors import RunError
 
@@ -23,8 +24,7 @@ _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 Attributes = Mapping[str, str | int]
 
 
-@dataclass(slots=True)
-class Span:
+class Span(Struct, eq=False):
     trace: bytes
     id: bytes
     parent: bytes

@@ -83,7 +83,8 @@ class Results:
         assert node.cache
         ignored = node.cache.ignore
         files = {name: self._contents.digest(path) for name, path in paths.items() if name not in ignored}
-        variables = {name: os.environ.get(name) for name in node.cache.variables} | fill(node.env, os.environ)
+        env = {name: value for name, value in node.env.items() if not name.startswith("OTEL_")}
+        variables = {name: os.environ.get(name) for name in node.cache.variables} | fill(env, os.environ)
         settings = [
             sorted((name, value) for name, value in given.items() if name not in ignored)
             for given in ({**options, **files}, variables)

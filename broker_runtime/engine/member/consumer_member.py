@@ -20,9 +20,10 @@ from broker_runtime.engine.member.inputs import Inputs, Progress
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Consumer
 from broker_runtime.engine.step.parcel import Parcel
+from broker_runtime.engine.tracing import Visit
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
-from broker_runtime.engine.wire.frames import Mark
+from broker_runtime.engine.wire.frames import Frame, Mark
 from broker_runtime.engine.wire.near import NearLink
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 from broker_runtime.system.stopwatch import Stopwatch
@@ -288,10 +289,14 @@ class ConsumerMember(Member[Consumer]):
         if frame.count or frame.declared:
             self.role.expect(source.declared)
         started, port = self._now(), source.ends.connection.target_port
+        visit, first = self._begin_visit(frame) if frame.traces else None, self.role.accepted
         if frame.count:
             self._admit(
                 source, Parcel(body, frame.count, frame.columnar, port, decode(frame.tags) if frame.tags else ())
             )
+        if visit:
+            visit.places = range(first, self.role.accepted)
+            self._end_visits()
         self.inputs.take(source, frame, started)
         if frame.mark:
             self._ahead.append((self.role.accepted, self.inputs.progress()))
@@ -301,7 +306,17 @@ class ConsumerMember(Member[Consumer]):
             self.outbox.flush()  # it may have been left fuller than usual by a checkpoint
             with self._working():
                 self.role.advance(self._closing())
+            self._end_visits()
         self._letters.give_up_if_hopeless(succeeded=self._counts().received > self._letters.count)
+
+    def _begin_visit(self, frame: Frame) -> Visit | None:
+        role, tracer = self._stepped(), self.outbox.tracer
+        alone = not role or not (role.unfinished or role.step.scheduler.batcher or self.assignment.node.in_flight > 1)
+        return tracer.arrive(frame.traces, frame.count, self._letters.count, alone) if tracer else None
+
+    def _end_visits(self) -> None:
+        if (tracer := self.outbox.tracer) and tracer.visits:
+            tracer.note_passed(self.role.passed, self._letters.count)
 
     def _admit(self, source: Subscription, parcel: Parcel) -> None:
         connection = source.ends.connection

@@ -26,7 +26,7 @@ class LinkOutput(Output):
     def __init__(
         self, assignment: Assignment, outbox: Outbox, letters: Letters, wake: Callable[[], None], reporter: Reporter
     ) -> None:
-        self.ports = outbox.ports.keys()
+        self.ports, self.tracer = outbox.ports.keys(), outbox.tracer
         self._assignment, self._outbox, self._letters, self._wake = assignment, outbox, letters, wake
         self._reporter, self._refers = reporter, False
         self._default = outbox.ports.get(DEFAULT_PORT) or Port(DEFAULT_PORT)

@@ -11,6 +11,7 @@ from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.codec.packets import decode, encoder_for
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.step.requests import Notices
+from broker_runtime.engine.tracing import Tracer
 
 Result = tuple[str, bytes | Load]  # a port, with an encoded packet or table
 
@@ -28,6 +29,7 @@ class Output(ABC):
     ports: Collection[str] | None = None  # those that are connected; None takes a packet from any port
     takes_tables = False
     notices: Notices | None = None  # only on a request's path
+    tracer: Tracer | None = None
 
     @abstractmethod
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:

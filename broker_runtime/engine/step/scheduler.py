@@ -109,8 +109,13 @@ class Scheduler:
             self._end(*self._ended.popleft())
         while self._backing_off and self._backing_off[0][0] <= self._setting.now():
             self._close(*heapq.heappop(self._backing_off)[2:])
+        tracer = self._output.tracer
         while outcome := self.backlog.take_next():
-            self._emitter.pass_on(outcome)
+            if tracer and tracer.visits:
+                with tracer.passing_on(outcome.place, outcome.packets, failed=bool(outcome.letters)):
+                    self._emitter.pass_on(outcome)
+            else:
+                self._emitter.pass_on(outcome)
 
     @property
     def under_way(self) -> int:

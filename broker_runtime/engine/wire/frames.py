@@ -47,6 +47,7 @@ class Frame(Struct, array_like=True):
     # In place of a body: where it starts and stops in the sender's arena; or the same for each large packet.
     shared_body: tuple[int, int] | None = None
     shared_rows: list[tuple[int, int] | bytes] = []
+    traces: tuple[bytes, ...] = ()  # the spans that have sent these packets, if they are sampled
 
     @property
     def is_shared(self) -> bool:

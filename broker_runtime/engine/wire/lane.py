@@ -38,6 +38,10 @@ class Signal(threading.Condition):
             ring()
 
 
+class Traced(tuple[bytes, ...]):
+    """The spans that have sent the next load in a lane, which gets a frame to itself."""
+
+
 class OutgoingLink:
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
@@ -60,7 +64,7 @@ class Lane:
         self.hands_in = hands_in  # a checkpoint may hold what waits here
         self.filled = Signal(lock)
         self.links: list[OutgoingLink] = []
-        self.items: deque[Load | Mark | Type] = deque()
+        self.items: deque[Load | Mark | Type | Traced] = deque()
         self.packets = 0
         self.size = 0
 
@@ -85,7 +89,7 @@ class Lane:
     def empty(self) -> bool:
         return not self.items and not any(link.mark or link.declared for link in self.links)
 
-    def put(self, item: Load | Mark | Type) -> None:
+    def put(self, item: Load | Mark | Type | Traced) -> None:
         if isinstance(item, Load):
             self.packets += item.packets
             self.size += item.size
@@ -100,12 +104,16 @@ class Lane:
         tags: list[Tag] = []
         packets = size = 0
         columnar, limit, most_bytes = False, link.ack.limit, self.frame_bytes
-        while self.items:
-            item = self.items[0]
-            if isinstance(item, Type) and packets:
-                break
-            if isinstance(item, Mark | Type):
-                self._pass_to_all(item)
+        traces: tuple[bytes, ...] = ()
+        while self.items and not (traces and packets):
+            if not isinstance(item := self.items[0], Load):
+                if packets and not isinstance(item, Mark):
+                    break
+                if isinstance(item, Traced):
+                    traces = tuple(item)
+                    self.items.popleft()
+                else:
+                    self._pass_to_all(item)
             elif packets and (columnar or item.columnar or packets + item.packets > limit or size >= most_bytes):
                 break
             else:
@@ -120,7 +128,7 @@ class Lane:
                 packets, size, columnar = packets + load.packets, size + load.size, load.columnar
         if not packets and not link.mark and not link.declared:
             return None
-        frame = Frame(packets, columnar, link.mark, encode(tags) if tags else b"", link.declared)
+        frame = Frame(packets, columnar, link.mark, encode(tags) if tags else b"", link.declared, traces=traces)
         link.mark = link.declared = None
         link.sent, link.packets = link.sent + 1, link.packets + packets
         return frame, Load(parts, packets, size, columnar)

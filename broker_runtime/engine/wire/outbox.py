@@ -17,6 +17,7 @@ from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.codec.referred import Flat, Referred
+from broker_runtime.engine.tracing import tracer_for
 from broker_runtime.engine.wire.arena import Arena
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
@@ -97,6 +98,7 @@ class Outbox:
         self.arena = Arena()
         self.is_bulky = False  # the last packets were large, and its receivers share its arena
         self.stranded = 0  # packets that were still in the buffers when it was shut
+        self.tracer = tracer_for(blueprint.name, node, member, self.collect)
         self._owner = owner
         self._phase: Phase = "flowing"
         self._lanes_are: Lanes = "sending"
@@ -249,6 +251,8 @@ class Outbox:
             self.stranded = self.stranded if self._phase == "shut" else len(self.buffered())
             self._enter("shut")
             self._changed.notify_all()
+        if self.tracer:
+            self.tracer.close()
 
     def frames_sent(self, hand_in: bool = False) -> dict[str, int] | None:
         """By link; None while something still waits that must be sent. What is to be handed in stays from now on."""
@@ -340,9 +344,10 @@ class Outbox:
         sorted_loads, mark = self._owner.screen(port.name, load)
         for name, share in sorted_loads:
             self.packets_sent += share.packets
-            for route in self.ports[name].routes:
-                if rejected := route.put(share):
-                    self._owner.reject(rejected)
+            for part, traces in self.tracer.departing(share, self._eager) if self.tracer else ((share, ()),):
+                for route in self.ports[name].routes:
+                    if rejected := route.put(part, traces):
+                        self._owner.reject(rejected)
         if mark:
             self._put_mark(mark)
 

@@ -1,7 +1,7 @@
 """One connection as its sender sees it: the grouping, and a lane for each share of the packets."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.blueprint import Connection
@@ -9,7 +9,7 @@ from broker_runtime.data.codec.keys import Partitioner
 from broker_runtime.data.codec.loads import Load, table_load
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import members_on
-from broker_runtime.engine.wire.lane import Lane, OutgoingLink
+from broker_runtime.engine.wire.lane import Lane, OutgoingLink, Traced
 from broker_runtime.errors import RunError
 
 LOOP_BYTES = 256 << 20
@@ -51,10 +51,12 @@ class Route:
                 own = None if len(lane.links) > 1 else replica
                 yield Unfinished(way.target, own, way.target_port, body, load.packets, load.columnar, way.source)
 
-    def put(self, load: Load) -> list[Rejected]:
+    def put(self, load: Load, traces: Sequence[bytes] = ()) -> list[Rejected]:
         shares, rejected = self._share(load)
         for lane, share in zip(self.fed, shares, strict=True):
             if share.packets:
+                if traces:
+                    lane.put(Traced(traces))
                 lane.put(share)
             if self.connection.back_edge and lane.size > LOOP_BYTES:
                 raise RunError(
