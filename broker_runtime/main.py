@@ -103,10 +103,10 @@ def _take_part(assignment: Assignment) -> NoReturn:
         link_handler(process.member.outbox, process.member.fail, assignment.placement.sockets),
         handler(assignment.descriptors, backend),
     ]
-    if role_of(blueprint, assignment.node) == "replying endpoint":
-        from broker_runtime.serving.endpoint.returns import returns_handler
+    if is_endpoint(assignment.node):
+        from broker_runtime.serving.endpoint.source import streams_handler
 
-        handlers.insert(1, returns_handler(lambda *shares: process.ready() and process.member.role.receive(*shares)))
+        handlers.insert(1, streams_handler(lambda: process.member.role if process.ready() else None))
     # Threads are made as they are needed. The streams of a generation that is over may linger beside the next.
     _server = start_server(
         assignment.placement, handlers, threads=3 * MOST_REPLICAS * len(blueprint.connections) + CALLERS

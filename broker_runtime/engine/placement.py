@@ -35,6 +35,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     fresh: bool = False  # discard the stored run, once for this launch
     forget: str = ""  # the components, with commas between, whose state this launch drops
     replay: bool = False  # feed the dead letters in, in place of the sources
+    cohort: int = 0  # so many members of a new version are started together, and take over together
     evictable: bool = False  # on a cluster, SIGTERM to one member is a crash to recover from, not a stop
     follow: bool = False  # the run takes in members that arrive, and lets the last ones leave
     log_format: str = "text"  # or "json"

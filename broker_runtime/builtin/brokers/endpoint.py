@@ -1,13 +1,16 @@
 """Takes requests over HTTP and gRPC. Its callers wait for answers, so `serving` runs it, and nothing reads it."""
 
+import re
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from broker_runtime.api.plugin import Broker, Chunk, Settings
 from broker_runtime.errors import RunError
 from broker_runtime.units import Period, Size
+
+MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
 
 
 class BodySize(Size):
@@ -16,7 +19,10 @@ class BodySize(Size):
 
 
 class EndpointSettings(Settings, kw_only=True, frozen=True):
-    port: Annotated[int, Meta(ge=1, le=65535, description="The port for JSON over HTTP.")] = 8080
+    port: Annotated[int, Meta(ge=1, le=65535, description="The port for HTTP.")] = 8080
+    route: Annotated[
+        str, Meta(description='The path to call, such as "/v1/embeddings". Endpoints with different ones share a port.')
+    ] = "/"
     grpc_port: Annotated[int, Meta(ge=0, le=65535, description="The port for gRPC; with 0, there is none.")] = 0
     host: Annotated[
         str, Meta(min_length=1, description="Where `compose run` listens. Containers publish the port.")
@@ -27,7 +33,21 @@ class EndpointSettings(Settings, kw_only=True, frozen=True):
     public: Annotated[bool, Meta(description="Answer anyone, with no token.")] = False
     cert_file: Annotated[str, Meta(description="The certificate chain, in PEM, with which to serve TLS.")] = ""
     key_file: Annotated[str, Meta(description="The private key of that certificate, in PEM.")] = ""
-    timeout: Annotated[Period, Meta(description="How long a caller waits for its answer.")] = Period.default(30)
+    cors: Annotated[
+        list[str], Meta(description='The origins whose pages may call it, such as "https://example.com", or "*".')
+    ] = []
+    content_type: Annotated[
+        str, Meta(description='Send replies as they are, with this type, such as "image/png", and not as JSON.')
+    ] = ""
+    format: Annotated[
+        Literal["json", "openai-chat", "openai-embeddings"], Meta(description="The API that callers speak.")
+    ] = "json"
+    timeout: Annotated[
+        Period, Meta(description="How long a caller waits for its answer, or for the next part of a stream.")
+    ] = Period.default(30)
+    max_wait: Annotated[
+        Period | None, Meta(description="How long a request may queue before it is refused. By default, `timeout`.")
+    ] = None
     max_body: Annotated[BodySize, Meta(description="The largest request, up to 64 MiB.")] = BodySize.default(4 << 20)
     max_pending: Annotated[int, Meta(ge=1, description="How many callers may wait before more are refused.")] = 1024
     reply_early: Annotated[
@@ -39,6 +59,17 @@ class EndpointSettings(Settings, kw_only=True, frozen=True):
             raise ValueError('A "public" endpoint asks for no "token". Remove one of the two.')
         if bool(self.cert_file) != bool(self.key_file):
             raise ValueError('TLS needs both "cert_file" and "key_file".')
+        if not re.fullmatch(r"/|(/[\w.~:@-]+)+", self.route, re.ASCII):
+            raise ValueError('The "route" must be a path with no slash at its end, such as "/v1/embeddings".')
+        if self.route.rpartition("/")[2] in ("all", "health", "openapi.json"):
+            raise ValueError('An endpoint has its own "all", "health" and "openapi.json". Choose another "route".')
+        if self.content_type and not MEDIA_TYPE.fullmatch(self.content_type):
+            raise ValueError('The "content_type" must be a media type, such as "image/png".')
+        if self.content_type and self.format != "json":
+            raise ValueError('The "format" decides how replies are written. Remove "content_type".')
+        for origin in self.cors:
+            if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]+", origin):
+                raise ValueError(f'"{origin}" in "cors" is no origin. Write it as "https://example.com", with no path.')
 
 
 class EndpointBroker(Broker[EndpointSettings]):
@@ -47,10 +78,11 @@ class EndpointBroker(Broker[EndpointSettings]):
     SETTINGS = EndpointSettings
     PATHS = ("cert_file", "key_file")
     REPLAYS = False
+    REPLICABLE = True
 
     @classmethod
     def requirements(cls, settings: EndpointSettings) -> list[str]:
-        return ["aiohttp>=3.10"]
+        return ["httptools>=0.6.4", "uvloop>=0.21"]
 
     @classmethod
     def is_live(cls, settings: EndpointSettings) -> bool:

@@ -2,8 +2,8 @@
 
     gathering -> running -> draining -> snapshotting -> publishing -> running ... -> closed
 
-Any broken stream leads back to gathering, and from there to a new generation. A change of replicas leads from a
-checkpoint through moving, and goes back to nothing.
+Any broken stream leads back to gathering, and from there to a new generation. A change of replicas or of
+versions leads from a checkpoint through moving, and goes back to nothing.
 """
 
 import logging
@@ -13,12 +13,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.engine.connector.exemption import Exemption
 from broker_runtime.engine.connector.ledger import Ledger
 from broker_runtime.engine.connector.pacing import INTERVAL, Pacing
 from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
 from broker_runtime.engine.connector.rescaling import GIVEN_UP_AFTER, Rescaling
 from broker_runtime.engine.connector.roster import Roster, Seat
-from broker_runtime.engine.connector.starts import Move, after_move, from_checkpoint
+from broker_runtime.engine.connector.starts import Move, Starts, after_move, from_checkpoint
+from broker_runtime.engine.connector.succession import SUCCESSOR, Succession
 from broker_runtime.engine.connector.unfinished import HandingIn
 from broker_runtime.engine.connector.world import Launch, World
 from broker_runtime.engine.wire import control
@@ -41,6 +43,8 @@ class Coordinator:
         self.roster = Roster(blueprint)
         self.roster.rescale(self.ledger.blueprint)
         self.rescaling = Rescaling(self.roster, self.ledger, launch, world)
+        self.succession = Succession(self.roster, world)
+        self._exemption = Exemption(blueprint, self.ledger.checkpoint)
         self._move: Move | None = None  # from the snapshots before it, until all have been started
         self._moves = 0  # in this generation
         self._pauses_to_move = False
@@ -78,7 +82,9 @@ class Coordinator:
         all_told = not self._awaited or self.world.monotonic() > self._since + LINGER
         return self.phase == "closed" and not self.roster.seats and all_told
 
-    def joined(self, hello: control.Hello) -> None:
+    def joined(self, hello: control.Hello, name: str = "") -> None:
+        if self.succession.joined(name or hello.member, hello):
+            return self.succession.dismiss_all() if self.phase == "closed" else None
         self.left(hello.member)
         self._joined_at = self.world.monotonic()
         if self.phase != "closed" and hello.layout == self.roster.layout and not self.rescaling.admit(hello):
@@ -92,10 +98,13 @@ class Coordinator:
 
     def left(self, member: str) -> None:
         self.rescaling.left(member)
+        self.succession.left(member)
         if self.roster.seats.pop(member, None) and self.phase != "closed":
             self._recover(member)
 
     def heard(self, member: str, report: Report, body: memoryview) -> None:
+        if member.endswith(SUCCESSOR) and not isinstance(report, control.StopAsked):
+            return self.succession.heard(member, report)
         if (seat := self.roster.seats.get(member)) is None:
             return self.stop() if isinstance(report, control.StopAsked) else self.rescaling.heard(member, report)
         if isinstance(report, control.Beat) and not self._saved_for_stop:
@@ -171,9 +180,15 @@ class Coordinator:
             self.ledger.store_verdict(self.verdict)
         finally:
             self._tell_all(control.Dismiss())
+            self.succession.dismiss_all()
 
     def _gather(self, now: float) -> None:
-        if self.roster.all_ready():
+        if self.phase == "gathering":
+            self.succession.fill_vacancies()
+        if self._move and self.succession.needs_new_generation(self._move):
+            if self.succession.have_left:
+                self._gather_again()
+        elif self.roster.all_ready():
             self._start() if self.phase == "gathering" else self._end_move()
         elif self._stop and not (self.ledger.started and self.endless):
             self._close_stopped()
@@ -196,8 +211,7 @@ class Coordinator:
         letters.recover(run.run_id, checkpoint.letters, self.endless and not ledger.unpublished)
         if ledger.unpublished:
             letters.publish(checkpoint.letters)
-        for member, start, state in from_checkpoint(self.roster, ledger, letters):
-            self.world.send(member, start, state)
+        self._start_all(from_checkpoint(self.roster, ledger, letters))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
         self._number, self._stop_announced = run.generation << 32, False
         self._moves = 0
@@ -207,13 +221,21 @@ class Coordinator:
         self._moves += 1
         self.phase, self._absent_since = "moving", self.world.monotonic()
         self._joined_at = self._absent_since
-        self.rescaling.move(move.snapshots)
+        if move.changed:
+            self.rescaling.move(move.snapshots)
+        elif self.succession.is_ready:
+            move.replaced.update(self.succession.replace())
 
     def _end_move(self) -> None:
         assert self._move
-        for member, start, state in after_move(self._move, self._moves, self.roster, self.ledger):
-            self.world.send(member, start, state)
+        self._start_all(after_move(self._move, self._moves, self.roster, self.ledger))
         self._run("running")
+
+    def _start_all(self, starts: Starts) -> None:
+        self._exemption = Exemption(self.blueprint, self.ledger.checkpoint)
+        for member, start, state in starts:
+            start.exempt = sorted(self._exemption.components)
+            self.world.send(member, start, state)
 
     def _run(self, phase: Phase) -> None:
         self.phase, self._move, self._awaited = phase, None, set(self.roster.component_of)
@@ -229,7 +251,8 @@ class Coordinator:
             return
         pressing = self._stop or all(beat.finished for beat in beats) or any(beat.urgent for beat in beats)
         due = self._pacing.is_due(now) and saveable and any(beat.changed for beat in beats)
-        self._pauses_to_move = self.may_rescale and self.rescaling.is_ready and self.roster.can_stand_still()
+        wants_move = self.rescaling.is_ready or (self.succession.is_ready and possible)
+        self._pauses_to_move = self.may_rescale and wants_move and self.roster.can_stand_still()
         if self._pauses_to_move or (possible and (pressing or due or self.roster.loops_to_close())):
             self._number += 1
             self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
@@ -273,9 +296,11 @@ class Coordinator:
 
     def _plan_move(self, snapshots: dict[str, Snapshot], durable: bool) -> bool:
         is_ending = self._stop or self.roster.loops_to_close() or all(it.finished for it in snapshots.values())
-        if self._pauses_to_move and not is_ending and self.rescaling.may_move(snapshots, durable):
-            states = {member: seat.state for member, seat in self.roster.seats.items()}
-            self._move = Move(snapshots, states, set(self.rescaling.wanted))
+        if self._pauses_to_move and not is_ending:
+            rescales = self.rescaling.may_move(snapshots, durable)
+            if rescales or (durable and self.succession.is_ready):
+                states = {member: seat.state for member, seat in self.roster.seats.items()}
+                self._move = Move(snapshots, states, set(self.rescaling.wanted) if rescales else set())
         return self._move is not None
 
     def _schedule_next(self) -> None:
@@ -356,6 +381,7 @@ class Coordinator:
     def _gather_again(self) -> None:
         self._tell_all(control.Restart())
         self.roster.seats.clear()
+        self.succession.note_gathering()
         self.phase, self._absent_since = "gathering", self.world.monotonic()
         self._move, self._joined_at = None, self._absent_since
 
@@ -364,5 +390,5 @@ class Coordinator:
         self.close("failed", f"{member} died {MOST_CRASHES} times without the run making progress. {cause}")
 
     def _tell_all(self, order: Order) -> None:
-        for member in self.roster.seats:
+        for member in self._exemption.receivers(order, self.roster.seats):
             self.world.send(member, order)

@@ -12,6 +12,7 @@ from broker_runtime.engine.connector.coordinator import Coordinator
 from broker_runtime.engine.connector.holdups import Holdups, in_words
 from broker_runtime.engine.connector.load import Gauges, TimeLeft, bottleneck
 from broker_runtime.engine.connector.records import Load, MemberStatus, Status
+from broker_runtime.engine.connector.request_metrics import request_metrics
 from broker_runtime.engine.wire.control import Beat
 from broker_runtime.errors import RunError
 
@@ -124,6 +125,7 @@ class Observer:
         for component, count in (status.replicas | status.wanted).items():
             wanted.add_metric([component], count)
         yield wanted
+        yield from request_metrics(status)
         yield Count("composer_checkpoints", "Checkpoints stored", status.checkpoints)
         yield Count("composer_paused_seconds", "Time that checkpoints held everything still", status.paused_seconds)
 
@@ -168,4 +170,6 @@ class Observer:
         restarts, saved = run.ledger.run.restarts.get(member, 0), run.ledger.checkpoint.saved.get(member, [])
         keyed = manifest.tables if (manifest := run.ledger.checkpoint.keyed.get(member)) else {}
         ready, load = bool(seat and seat.fingerprint), self._load(component, member)
-        return MemberStatus(component, bool(seat), ready, beat, restarts, saved, rate, keyed, load)
+        return MemberStatus(
+            component, bool(seat), ready, beat, restarts, saved, rate, keyed, load, seat.address if seat else ""
+        )

@@ -81,6 +81,7 @@ class MemberStatus(Struct):
     rate: float = 0.0  # packets a second: received, or sent for a source
     keyed: dict[str, TableSize] = {}  # at the last checkpoint
     load: Load = field(default_factory=Load)  # of the last few seconds; or of the whole run, once that is over
+    address: str = ""  # tells one version of it from the next
 
 
 class Status(Struct):

@@ -34,7 +34,8 @@ class Seat:
                 self.snapshot, self.state = report, bytes(body)
                 self.beat = replace(self.beat, counts=report.counts, urgent=False)
             case Published(checkpoint, counts):
-                self.published, self.beat = checkpoint, replace(self.beat, counts=counts or self.beat.counts)
+                self.published = max(self.published, checkpoint)  # a member that is exempt may say it late
+                self.beat = replace(self.beat, counts=counts or self.beat.counts)
 
 
 class Roster:

@@ -26,6 +26,7 @@ from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.connector.requests import take_requests
 from broker_runtime.engine.connector.state import REPLAY, note_place, open_state
 from broker_runtime.engine.connector.store import STOP, Store
+from broker_runtime.engine.connector.succession import SUCCESSOR
 from broker_runtime.engine.connector.world import Launch
 from broker_runtime.engine.keyed.manifest import Manifest, Part
 from broker_runtime.engine.placement import Placement
@@ -85,6 +86,9 @@ class ConnectorServer:
             orders.put(seal(order, [body]))
             if isinstance(order, Restart):
                 del self._streams[member]
+
+    def rename(self, name: str, member: str) -> None:
+        self._streams[member], self._hosts[member] = self._streams.pop(name), self._hosts[name]
 
     def save(self, record: Run | Checkpoint) -> None:
         self._parts.make_durable()
@@ -254,22 +258,31 @@ class ConnectorServer:
             self._events.put(partial(self._part, member, orders))
 
     def _hear(self, member: str, orders: Orders, report: Report, body: memoryview) -> None:
+        member = self._name_of(member, orders)
         if isinstance(report, Hello):
+            if not (member := self.coordinator.succession.name_for(report)):
+                return orders.put(None)
             if earlier := self._streams.get(member):
                 if self._hosts[member] != report.host:
                     # A cluster starts a replacement while the other still runs. They must not oust each other in turn.
                     return orders.put(None)
                 self._part(member, earlier)
             self._streams[member], self._hosts[member] = orders, report.host
-            self.coordinator.joined(report)
+            self.coordinator.joined(report, member)
         elif self._streams.get(member) is orders and isinstance(report, Block):
             self._parts.append(report.part, body)
         elif self._streams.get(member) is orders:
             self.coordinator.heard(member, report, body)
 
+    def _name_of(self, member: str, orders: Orders) -> str:
+        return member + SUCCESSOR if self._streams.get(member + SUCCESSOR) is orders else member
+
     def _part(self, member: str, orders: Orders) -> None:
         orders.put(None)
-        if self._streams.get(member) is orders:
+        member = self._name_of(member, orders)
+        if self._streams.get(member) is not orders:
+            self.coordinator.succession.leaving.discard(member)
+        else:
             self._observer.note()
             del self._streams[member]
             self.coordinator.left(member)

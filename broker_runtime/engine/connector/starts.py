@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -20,15 +20,16 @@ Starts = Iterator[tuple[str, Start, bytes]]  # a member, its order, and its stat
 
 @dataclass(frozen=True)
 class Move:
-    """All members as they stood still before a change of replicas."""
+    """All members as they stood still before a change of replicas or of versions."""
 
     snapshots: dict[str, Snapshot]
     states: dict[str, bytes]
     changed: set[str]  # components
+    replaced: set[str] = field(default_factory=set)  # members, by their new versions
 
     def keeps(self, member: str) -> bool:
         """Whether it goes on in its process, if it is still needed."""
-        snapshot = self.snapshots.get(member)
+        snapshot = None if member in self.replaced else self.snapshots.get(member)
         return snapshot is not None and (snapshot.may_stay or member.partition(".")[0] not in self.changed)
 
 

@@ -53,6 +53,9 @@ class World(Protocol):
 
     def send(self, member: str, order: Order, body: bytes = b"") -> None: ...
 
+    def rename(self, name: str, member: str) -> None:
+        """A successor has taken a member's seat. The one who had it is heard no more."""
+
     def save(self, record: Run | Checkpoint) -> None: ...
 
     def check_parts(self, member: str, manifest: Manifest) -> None:

@@ -23,7 +23,7 @@ from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.step import SavedBrick
 from broker_runtime.engine.step.work import Outcome, dump_outcome
-from broker_runtime.engine.wire.control import Blamed, Start, Unfinished
+from broker_runtime.engine.wire.control import Beat, Blamed, Start, Unfinished
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.system.process import start_over, wind_down
 
@@ -191,6 +191,7 @@ class Processor(HostedBrick, Consumer):
                 yield Unfinished(*own, packets.port, bytes(packets.body), packets.count, packets.columnar)
 
     def commit(self, publish: bool) -> None:
+        self.step.look_for_state()
         if self._blame:
             self._blame.checkpointed()
         if self._keyed:
@@ -198,6 +199,10 @@ class Processor(HostedBrick, Consumer):
 
     def progress(self) -> int:
         return self._scheduler.progress()
+
+    def describe(self, beat: Beat) -> None:
+        if self._scheduler.batcher:
+            beat.histograms = {"batch_size": self._scheduler.batch_sizes.copy()}
 
     def release(self) -> bool:
         return self._sweep() | self.step.release()
@@ -236,7 +241,11 @@ class Processor(HostedBrick, Consumer):
             return Pace.prefetching(node.batch_size * node.in_flight, most=0)
         if batcher and shares_batches:
             return Pace(seconds=0.5, least=256, most=batcher.size)
-        return Pace.prefetching(node.in_flight, Pace.most) if node.in_flight > 1 else Pace()
+        if node.in_flight > 1:
+            return Pace.prefetching(node.in_flight, Pace.most)
+        # A request that waits at a replica would wait for a slow one there, while another replica is free.
+        shares_requests = self.output.notices and node.most_replicas > 1
+        return Pace(seconds=0.001, most_frames=1) if shares_requests else Pace()
 
 
 def _cache_of(assignment: Assignment) -> "Results":

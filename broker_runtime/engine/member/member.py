@@ -177,6 +177,7 @@ class Member(ABC, Generic[R]):
             beat.ports = self._tap.views(self.outbox) if self._tap else {}
             beat.outage = self.outage()
             self._describe(beat)
+            self.role.describe(beat)
             beat.idle, beat.began, last = self.outbox.is_idle, self._began, self._last_beat
             beat.times, beat.memory = (last.times, last.memory) if last else (beat.times, 0)
             if beat != last or self._now() > self._began + beat.times.total + TIMES_EVERY:
@@ -259,7 +260,7 @@ class Member(ABC, Generic[R]):
     def _report_quiet(self, done: dict[str, int]) -> None:
         pausing = self._phase in ("draining", "handing in")
         if pausing and (sent := self.outbox.frames_sent(self._phase == "handing in")) is not None:
-            quiet = control.Quiet(self._pause.checkpoint, sent, done)
+            quiet = control.Quiet(self._pause.checkpoint, sent | self._output.messages_sent(), done)
             if quiet != self._last_quiet:
                 self._last_quiet = quiet
                 self._reporter.report(quiet)

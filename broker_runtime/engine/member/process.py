@@ -43,7 +43,9 @@ class Dismissed(BaseException):
 class MemberProcess:
     def __init__(self, assignment: Assignment, make_member: Callable[[Assignment, Reporter], Member[Any]]) -> None:
         placement, layout = assignment.placement, control.layout_of(assignment.blueprint)
-        hello = control.Hello(assignment.member, placement.address, layout, socket.gethostname())
+        hello = control.Hello(
+            assignment.member, placement.address, layout, socket.gethostname(), cohort=placement.cohort
+        )
         self._assignment, self._hello = assignment, hello
         self._session = Session(placement, hello, self._hear)
         self.member = make_member(assignment, self._session)
@@ -51,7 +53,7 @@ class MemberProcess:
         self._dismissed = threading.Event()
         self._called = threading.Event()  # it is no spare any more
         self._replicas: dict[str, int] = {}  # as they were then
-        self._is_spare = self._is_leaving = False
+        self._is_spare = self._is_leaving = self._is_replaced = False
         self._group, self._thread, self._leaving = assignment.group, threading.main_thread(), threading.Lock()
         if self._group:
             self._group.outboxes[assignment.member] = self.member.outbox
@@ -143,11 +145,15 @@ class MemberProcess:
         if isinstance(order, Start):
             self._phase = "started"
         if isinstance(order, control.Dismiss):
-            self._is_spare = order.spare
+            self._is_spare, self._is_replaced = order.spare, bool(order.successor)
+            if order.cause:
+                logging.error("%s", order.cause)
             self._dismissed.set()
+            self.member.hear(order, body)
             self._called.set()
             threading.Thread(target=self._hurry, daemon=True).start()
-        self.member.hear(order, body)
+        else:
+            self.member.hear(order, body)
 
     def _answer_call(self, replicas: dict[str, int]) -> None:
         self._replicas, self._hello.replicas = replicas, replicas.get(self._assignment.node.name, 0)
@@ -171,6 +177,8 @@ class MemberProcess:
 
     def _ask_to_stop(self) -> None:
         placement = self._assignment.placement
+        if self._is_replaced:
+            return  # it is on its way out, and may still be passing requests on
         if placement.follow and self._phase == "started" and self._session.joined and not self._assignment.node.fixed:
             self._is_leaving = True
             threading.Thread(target=self._session.report, args=(control.Leaving(),), daemon=True).start()

@@ -23,7 +23,7 @@ from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.setting import Setting
 from broker_runtime.engine.step.step import Step
-from broker_runtime.engine.wire.control import Origin, Reporter, Start
+from broker_runtime.engine.wire.control import Beat, Origin, Reporter, Start
 from broker_runtime.engine.wire.outbox import Outbox
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.errors import RunError
@@ -168,6 +168,9 @@ class Role(ABC):
         """Whether it wants a checkpoint, though nothing has changed. Called on another thread."""
         return False
 
+    def describe(self, beat: Beat) -> None:  # noqa: B027
+        """Add its own figures. Called on another thread."""
+
     def staged_at(self) -> str:
         return ""
 
@@ -180,6 +183,7 @@ class Source(Role):
     """Runs `produce` on the main thread, while another takes the snapshots."""
 
     outlives_generations = False
+    successor = ""  # the address of the new version that has taken its place, by the time that it is closed
     done: float | None = None  # the share of its data that it has sent, if it knows
 
     @property
@@ -210,6 +214,20 @@ class Source(Role):
 
     def learn_who_keeps_state(self, components: list[str]) -> None:
         """Comes before `checkpointed`."""
+
+    def rejoin(self, start: Start) -> None:
+        """It goes on in its process, after a crash or a move."""
+
+    def unsettled(self) -> list[tuple[str, Load]]:
+        """Where it is exempt from checkpoints: what must be sent again after a crash, by port."""
+        return []
+
+    def messages_done(self) -> dict[str, int]:
+        """The other end of `Output.messages_sent`."""
+        return {}
+
+    def make_way(self) -> None:
+        """The coming pause is for a move."""
 
     def departing(self, load: Load, timely: list[tuple[str, Load]]) -> list[tuple[str, Load]]:
         """What leaves by which port. `timely` is how event time has sorted a `load` that the source has sent."""

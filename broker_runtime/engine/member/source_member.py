@@ -25,10 +25,12 @@ class SourceMember(Member[Source]):
         self._run_id = ""
         self._durable = 0  # the checkpoint that the journal follows
         self._handed_in: int | None = None  # a snapshot whose fate it has not heard
+        self._is_exempt = False  # checkpoints do not cover what it has sent, so its role keeps that, and no journal
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         super().begin(start, body)
         self._run_id, self._durable = start.run_id, start.checkpoint
+        self._is_exempt = self.assignment.node.name in start.exempt
         if event_time := self.assignment.node.event_time:
             self._watermarker = Watermarker(event_time, self._outlets, self._mark)
 
@@ -54,11 +56,18 @@ class SourceMember(Member[Source]):
                 self.outbox.mark(self._mark)
             self.beat()
 
+    def hear(self, order: Order, body: memoryview) -> None:
+        if isinstance(order, control.Dismiss) and order.successor:
+            self.role.successor = order.successor
+        super().hear(order, body)
+
     def obey(self, order: Order) -> None:
         match order:
             case control.Pause() if self._mark.end:
                 self.outbox.pause(patience=0)
             case control.Pause(stopping=stopping):
+                if order.moving:
+                    self.role.make_way()
                 self.role.pause(stopping)
             case control.TakeSnapshot(checkpoint):
                 self._handed_in = checkpoint
@@ -70,6 +79,9 @@ class SourceMember(Member[Source]):
                 self.outbox.pause(patience=0)
             case Start(stays=False):
                 self._rejoin(order)
+            case Start():
+                self._is_exempt = self.assignment.node.name in order.exempt
+                self.role.rejoin(order)
         super().obey(order)
 
     def pulse(self) -> None:
@@ -86,7 +98,7 @@ class SourceMember(Member[Source]):
         loads = self.role.departing(load, timely)
         for name, share in loads:
             super().screen(name, share)
-            if self.role.outlives_generations:
+            if self.role.outlives_generations and not self._is_exempt:
                 self._journal.record(name, share)
         return loads, mark
 
@@ -114,7 +126,7 @@ class SourceMember(Member[Source]):
         while True:
             if isinstance(event := self.events.get(), Given):
                 self.obey(event.order)
-            self._report_quiet({})
+            self._report_quiet(self.role.messages_done())
             if self.role.urgent:
                 self.beat()
 
@@ -124,14 +136,22 @@ class SourceMember(Member[Source]):
         if start.checkpoint == self._handed_in:
             self._forget_sent(start.checkpoint)  # it became durable, and its Commit was lost
             self.role.checkpointed(start.notes)
-        if start.checkpoint != self._durable:
+        if start.checkpoint != self._durable and not self._is_exempt:
             start_over()  # another process has stood in for this one
         self._letters.resend()
         self._relink(start)
-        self._open(start, self._journal.entries)
+        for port, load in self.role.unsettled() if self._is_exempt else ():
+            self._journal.record(port, load)
+        resent, self._durable = self._journal.entries, start.checkpoint
+        self._is_exempt = self.assignment.node.name in start.exempt
+        if self._is_exempt:
+            self._journal.clear()
+        self.role.rejoin(start)
+        self._open(start, resent)
         self.beat()
 
     def _forget_sent(self, checkpoint: int) -> None:
+        self._is_exempt &= self._handed_in != checkpoint
         self._durable, self._handed_in = checkpoint, None
         self._letters.confirm()
         self._journal.clear()

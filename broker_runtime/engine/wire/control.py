@@ -11,6 +11,7 @@ from broker_runtime.api.plugin import Outage
 from broker_runtime.data.blueprint import Blueprint
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.frames import Mark
+from broker_runtime.system.histogram import Histogram
 from broker_runtime.system.secrets import Mask
 
 SAMPLES_SWITCH = "COMPOSER_SAMPLES"
@@ -31,6 +32,7 @@ class Hello(Struct, tag=True):
     layout: str
     host: str = ""  # tells a pod or a task from its replacement
     replicas: int = 0  # of its component, if it has begun to set up for so many
+    cohort: int = 0  # of a new version: how many members take over together, where that is known
 
 
 class Ready(Struct, tag=True):
@@ -79,6 +81,9 @@ class Beat(Struct, tag=True):
     times: Times = field(default_factory=Times)
     began: float = 0.0  # tells one process's times from the next one's
     memory: int = 0  # bytes, at its most
+    keeps_state: bool = False  # an endpoint knows that its requests reach some
+    histograms: dict[str, Histogram] = {}
+    refusals: dict[int, int] = {}  # an endpoint's, by HTTP status
 
 
 class Quiet(Struct, tag=True):
@@ -202,6 +207,7 @@ class Start(Struct, tag=True):
     replicas: dict[str, int] = {}  # by component
     move: int = 0  # counts the changes of replicas within a generation
     stays: bool = False  # it has stood still since its last snapshot, and only its links change
+    exempt: list[str] = []  # the components that take part only in the checkpoints of a stop or a move
 
 
 class Pause(Struct, tag=True):
@@ -245,6 +251,8 @@ class Restart(Struct, tag=True):
 
 class Dismiss(Struct, tag=True):
     spare: bool = False  # the run goes on without it
+    successor: str = ""  # the address of the new version that takes its place
+    cause: str = ""  # why it, a new version, does not
 
 
 Report = (

@@ -12,6 +12,7 @@ class Pace:
     seconds: float = 0.025  # of work in one frame
     least: int = 1
     most: int = 8192
+    most_frames: int = 4
     limit: int = 1
     window: int = 1
     prefetches: bool = False  # it needs `least` packets at once, however large, and so counts them and not frames
@@ -29,4 +30,4 @@ class Pace:
         if self.prefetches:
             return
         # A slow replica holds one packet at a time, so that the next goes to whichever is free.
-        self.window = 1 if each > SLOW_PACKET else 2 if seconds > SLOW_FRAME else 4
+        self.window = min(self.most_frames, 1 if each > SLOW_PACKET else 2 if seconds > SLOW_FRAME else 4)

@@ -5,6 +5,7 @@ from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.graph import downstream, upstream
 
 TOKEN_FILE = "token"  # in the folder of a member's keys
+WATCHED = "COMPOSER_WATCHED"  # set under `run --watch`, where a new version may come to share its ports
 
 
 def is_endpoint(node: Node) -> bool:
@@ -22,6 +23,19 @@ def remembers(node: Node) -> bool:
 
 def endpoints(blueprint: Blueprint) -> list[Node]:
     return list(filter(is_endpoint, blueprint.nodes))
+
+
+def route_of(endpoint: Node) -> str:
+    return str(endpoint.settings.get("route", "/"))
+
+
+def port_of(endpoint: Node) -> str:
+    return str(endpoint.settings.get("port", 8080))
+
+
+def sharing_port(blueprint: Blueprint, endpoint: Node) -> list[Node]:
+    """The first listens, and passes the requests for their routes on to the others."""
+    return [other for other in endpoints(blueprint) if port_of(other) == port_of(endpoint)]
 
 
 def on_request_paths(blueprint: Blueprint) -> set[str]:

@@ -13,10 +13,8 @@ class Replier(HostedSink):
         if not parcel.tags:
             return super().consume(parcel)
         assert isinstance(self.output, RequestOutput)
-        strays = []
-        for tag, row in zip(parcel.tags, parcel.rows, strict=True):
-            if tag[0]:
-                self.output.reply(row, tag)
-            else:
-                strays.append(decode(row))
-        self.letters.rejected(self.sink.write(strays))
+        tags, rows = parcel.tags, parcel.rows
+        self.output.reply(shares := [(tag[0], tag[1], row) for tag, row in zip(tags, rows, strict=True) if tag[0]])
+        if len(shares) < parcel.count:
+            strays = [decode(row) for tag, row in zip(tags, rows, strict=True) if not tag[0]]
+            self.letters.rejected(self.sink.write(strays))

@@ -2,43 +2,87 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.dead_letters import DeadLetter
+from broker_runtime.data.graph import upstream
 from broker_runtime.engine.member.link_output import LinkOutput
 from broker_runtime.engine.step.output import Result
-from broker_runtime.engine.wire.control import Start
+from broker_runtime.engine.step.requests import Notices
+from broker_runtime.engine.wire.control import Broken, Start
 from broker_runtime.serving.endpoint.fanout import Fanout
-from broker_runtime.serving.endpoint.returns import Returns
+from broker_runtime.serving.endpoint.numbering import owners
+from broker_runtime.serving.endpoint.returns import Returns, Share
 
 
 class RequestOutput(LinkOutput):
+    """Where no checkpoint looks for state, a brick keeps a share of its first requests until it has looked itself."""
+
     takes_tables = False  # a table has no place for tags
+    notices: Notices
+    _returns: Returns
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.notices = Notices()
+        self._keyed: dict[str, list[tuple[bytes, Tag]]] = defaultdict(list)  # by port, since the last flush
+        self._kept: list[Tag] | None = None
+        self._is_exempt = False
 
     def open(self, start: Start) -> None:
-        self._fanout = Fanout(self._assignment.blueprint, self._assignment.node.name)
-        self._returns: Returns = self._returns if start.stays else Returns(self._assignment, start)
-        self._keyed: dict[str, list[tuple[bytes, Tag]]] = defaultdict(list)  # by port, since the last flush
+        def broken(endpoint: str) -> None:
+            self._reporter.report(Broken(endpoint, start.move))
+
+        blueprint, node = self._assignment.blueprint, self._assignment.node
+        senders = upstream(blueprint, node.name)
+        endpoints = {
+            owner: (member, start.addresses[member])
+            for member, owner in owners(blueprint).items()
+            if member.partition(".")[0] in senders
+        }
+        if hasattr(self, "_returns"):
+            self._returns.close()
+        self._fanout = Fanout(blueprint, node.name)
+        self._returns = Returns(self._assignment, start, endpoints, self.notices.hear, broken)
+        self._is_exempt = node.kind == "brick" and node.name in start.exempt
+        self._kept = [] if self._is_exempt else None
 
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
         """A call that is not over keeps a share for itself. A share that no result carries on goes back."""
-        shares = (not last) + sum(self._fanout.copies[port] for port, _ in results)
-        if not shares:
+        request, divisor = tag
+        keeps, shares = last and request and self._kept is not None, 0
+        for name, _ in results:
+            shares += self._fanout.copies[name]
+        if request and shares and (keeps or not last):
+            # As 1/d = 1/(d + 1) + 1/(d (d + 1)). With halves, a tag would grow by a bit for each part of a stream.
+            tag, given = (request, divisor + 1), (request, divisor * (divisor + 1) * shares)
+        else:
+            given = (request, divisor * shares) if request and shares else tag
+        if keeps and self._kept is not None:
+            self._kept.append(tag)
+        elif last and not shares:
             self._returns.give(tag, None)
-        elif tag[0]:
-            tag = tag[0], tag[1] * shares
         for name, packet in results:
             assert not isinstance(packet, Load)
             if name in self._fanout.keyed:
-                self._keyed[name].append((packet, tag))
+                self._keyed[name].append((packet, given))
             port = self._outbox.ports[name]
-            port.tags.append(tag)
+            port.tags.append(given)
             if port.append(packet):
                 self._outbox.flush()
         return tag
 
-    def reply(self, packet: bytes, tag: Tag) -> None:
-        self._returns.give(tag, packet)
+    def send_each(self, results: Sequence[Result], tags: Sequence[Tag]) -> None:
+        name = results[0][0]
+        if self._kept is not None or self._fanout.copies[name] != 1 or name in self._fanout.keyed:
+            return super().send_each(results, tags)
+        packets: list[Any] = [packet for _, packet in results]
+        self._outbox.put(self._outbox.ports[name], Load.of_rows(packets, tags))
+        self._outbox.flush()
+
+    def reply(self, shares: Sequence[Share]) -> None:
+        self._returns.give_all(shares)
 
     def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
         super().set_aside(letters)
@@ -48,6 +92,19 @@ class RequestOutput(LinkOutput):
     def buffer(self) -> None:
         return None
 
+    def asks_for_state(self, urgently: bool) -> bool:
+        return bool(self._kept) if urgently else self._is_exempt
+
+    def learn_of_state(self, keeps_state: bool) -> None:
+        if self._kept:
+            self._returns.give_all([(request, divisor, None) for request, divisor in self._kept])
+        if self._kept or keeps_state:
+            self._kept, self._is_exempt = None, not keeps_state
+            self._returns.send(keeps_state)
+
+    def messages_sent(self) -> dict[str, int]:
+        return {f"{self._assignment.member}>{name}": count for name, count in self._returns.sent.items() if count}
+
     def flush(self) -> None:
         """Tell the endpoints what has ended here."""
         while self._keyed:
@@ -55,7 +112,7 @@ class RequestOutput(LinkOutput):
             load = Load.of_rows([packet for packet, _ in sent], [tag for _, tag in sent])
             for request, _ in self._fanout.keyless(port, load):
                 self._fail(request)
-        self._returns.send(self._outbox.generation)
+        self._returns.send()
         super().flush()
 
     def _fail(self, request: int) -> None:

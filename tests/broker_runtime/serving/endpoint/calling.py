@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
+from broker_runtime.data.codec.packets import decode
 from composer.folders import home_of
 from tests.broker_runtime.engine.recovery.local import running
 from tests.support import wait_until
@@ -61,3 +62,19 @@ def lines_of(project, path):
     """The whole lines of a file that a run is still adding to."""
     file = project.root / path
     return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+class Listener:
+    """A caller with no connection."""
+
+    def __init__(self):
+        self.streamed, self.outcome = [], None
+
+    def pass_on(self, reply):
+        self.streamed.append(decode(reply))
+
+    def answer(self, replies):
+        self.outcome = list(map(decode, replies))
+
+    def refuse(self, refusal):
+        self.outcome = refusal.status

@@ -49,7 +49,10 @@ def test_a_service_that_takes_a_stream_cannot_answer_callers(project):
         ({"grpc_port": 8080}, 'Port 8080 is taken by "port" of api'),
         ({"port": 8061}, "Port 8061 is taken by the members' own links"),
         ({"port": 70000}, "65535"),
-        ({"replicas": 2}, "runs as one process"),
+        ({"route": "v1/"}, "must be a path"),
+        ({"route": "/v1/all"}, "Choose another"),
+        ({"cors": ["https://example.com/app"]}, "is no origin"),
+        ({"content_type": "png"}, "must be a media type"),
         ({"cert_file": "solution.json"}, "TLS needs both"),
     ],
 )

@@ -10,18 +10,20 @@ from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.packets import encode
 from broker_runtime.engine.member.role import Assignment, Outlets
 from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.wire.control import Start
 from broker_runtime.serving.endpoint import source
+from broker_runtime.serving.endpoint.returns import Returned
 from tests.broker_runtime.engine.recovery.local import kill
-from tests.broker_runtime.serving.endpoint.calling import serving
+from tests.broker_runtime.serving.endpoint.calling import Listener, serving
 from tests.support import free_ports, wait_until
 
 
 class Bench:
     """api -> brick -> reply, with a branch from the brick to a sink. The test plays all but the endpoint."""
 
-    def __init__(self, monkeypatch, sink="stdout", keeps_state=False, **settings):
-        self.loop = asyncio.new_event_loop()
-        monkeypatch.setattr(source, "Servers", lambda *_: SimpleNamespace(loop=self.loop))
+    def __init__(self, monkeypatch, sink="stdout", keeps_state=False, exempt=False, **settings):
+        monkeypatch.setattr(source, "Servers", lambda *_: SimpleNamespace(meet=lambda _: None))
+        monkeypatch.setattr(source, "LOCAL", {})
         nodes = [
             Node(container_name="api", kind="broker", uses="endpoint", settings=settings),
             Node(container_name="brick", kind="brick", uses="x", keeps_state=keeps_state),
@@ -33,23 +35,22 @@ class Bench:
         self.outbox = SimpleNamespace(generation="1", pause=lambda patience: None)
         assignment = Assignment(blueprint, nodes[0], Placement(), Path())
         self.endpoint = source.ReplyingEndpoint(assignment, Outlets(self.outbox, None, None, None, None))
-        self.calls = []
+        self.endpoint.restore(b"", Start("run", 1, 0, False, {}, exempt=["api"] * exempt))
+        self.loop = self.endpoint.loop
 
     def turn(self):
         for _ in range(3):
             self.loop.run_until_complete(asyncio.sleep(0))
 
     def ask(self, reply=None):
-        call = self.loop.create_task(self.endpoint.pending.ask(encode("request")))
-        self.calls.append(call)
-        self.turn()
-        [self.number] = self.endpoint.pending.take()
+        self.number = self.endpoint.pending.submit(encode("request"), call := Listener())
+        self.endpoint.pending.take(1)
         if reply:
             self.reply(reply)
         return call
 
-    def reply(self, reply):
-        self.endpoint.receive(self.outbox.generation, [(self.number, 1, encode(reply))])
+    def reply(self, reply, keeps_state=False):
+        self.endpoint.receive(Returned(self.outbox.generation, "brick", keeps_state), [(self.number, 1, encode(reply))])
         self.turn()
 
     def commit(self, *stateful):
@@ -67,9 +68,6 @@ def make(monkeypatch):
     made = []
     yield lambda **keys: made.append(Bench(monkeypatch, **keys)) or made[-1]
     for bench in made:
-        for call in bench.calls:
-            call.cancel()
-        bench.turn()
         bench.loop.close()
 
 
@@ -87,10 +85,10 @@ def test_after_the_first_reply_only_state_or_a_staged_sink_makes_one_wait(make, 
     bench = make(**keys)
     bench.checkpoint()  # it has seen no request, and so shows nothing
     first = bench.ask("first")
-    assert (first.done(), bench.endpoint.urgent) == (False, True)
+    assert (first.outcome, bench.endpoint.urgent) == (None, True)
     bench.checkpoint(*stateful)
-    assert first.result() == ["first"]
-    assert bench.ask("second").done() is not waits
+    assert first.outcome == ["first"]
+    assert (bench.ask("second").outcome is None) is waits
 
 
 def test_state_that_shows_later_makes_replies_wait_from_then_on(make):
@@ -98,13 +96,13 @@ def test_state_that_shows_later_makes_replies_wait_from_then_on(make):
     bench.ask("first")
     bench.checkpoint()
     bench.checkpoint("brick")
-    assert not bench.ask("second").done()
+    assert not bench.ask("second").outcome
 
 
 def test_reply_early_waits_for_nothing(make):
     bench = make(sink="jsonl", reply_early=True)
     bench.checkpoint("brick")
-    assert bench.ask("first").result() == ["first"]
+    assert bench.ask("first").outcome == ["first"]
 
 
 def test_a_request_under_way_asks_for_no_checkpoint_and_an_earlier_one_does_not_answer_it(make):
@@ -114,9 +112,9 @@ def test_a_request_under_way_asks_for_no_checkpoint_and_an_earlier_one_does_not_
     bench.endpoint.snapshot(False)
     bench.reply("late")
     bench.commit()
-    assert not call.done()
+    assert not call.outcome
     bench.checkpoint()
-    assert call.result() == ["late"]
+    assert call.outcome == ["late"]
 
 
 def test_after_a_crash_the_caller_gets_the_reply_that_the_state_remembers(make):
@@ -125,19 +123,20 @@ def test_after_a_crash_the_caller_gets_the_reply_that_the_state_remembers(make):
     bench.endpoint.snapshot(False)
     bench.outbox.generation = "2"
     bench.checkpoint()
-    assert not call.done()
+    assert not call.outcome
     bench.reply("remembered")
     bench.checkpoint()
-    assert call.result() == ["remembered"]
+    assert call.outcome == ["remembered"]
 
 
-def test_the_last_checkpoint_of_a_stop_answers_what_it_covers(make):
-    bench = make(keeps_state=True)
-    call = bench.ask()
-    bench.endpoint.pause(stopping=True)
-    bench.checkpoint()
-    bench.reply("last")
-    assert call.result() == ["last"]
+def test_in_an_exempt_part_replies_wait_only_once_a_brick_has_found_state(make):
+    bench = make(exempt=True)
+    assert bench.ask("first").outcome == ["first"]
+    second = bench.ask()
+    bench.reply("second", keeps_state=True)
+    assert (second.outcome, bench.endpoint.is_due()) == (None, True)
+    bench.checkpoint("brick")
+    assert second.outcome == ["second"]
 
 
 def test_the_death_of_an_endpoint_forgets_no_answered_request(project):

@@ -14,7 +14,7 @@ from broker_runtime.data.codec.packets import Reader, decode, join
 from broker_runtime.data.schema.annotations import type_of
 from broker_runtime.serving.endpoint.openapi import schema_of
 from broker_runtime.serving.endpoint.payloads import Payloads
-from broker_runtime.serving.endpoint.pending import Refusal
+from broker_runtime.serving.endpoint.refusal import Refusal
 
 
 @dataclass
