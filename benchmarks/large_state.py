@@ -70,20 +70,24 @@ def endless(folder, keys, expire_after=None):
 
 def large(folder, keys, seconds):
     with endless(folder, keys) as run:
-        run.wait_for_probe(0)
+        begun = time.time()
+        print(f"filled in {run.wait_for_probe(0) - begun:.0f} s")
         time.sleep(5)
         started, before, sizes = time.time(), run.status(), {}
+        cpu = sum(run.replica().cpu_times()[:2])
         while time.time() < started + seconds:
             sizes.setdefault(run.published(), time.time())
             time.sleep(0.02)
         after, probes = run.status(), run.probes(started)
         peak = Path(f"/proc/{run.replica().pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+        busy = sum(run.replica().cpu_times()[:2]) - cpu
         pause = (after["paused_seconds"] - before["paused_seconds"]) / (after["checkpoints"] - before["checkpoints"])
         print(f"{after['members']['count']['keyed']['self.counts']['keys']:,} keys, {run.disk_mib()} MiB on disk")
         print(f"  updates a second          {500 * (len(probes) - 1) / (probes[-1] - probes[0]):,.0f}")
         print(f"  longest wait for output   {longest_gap([*sizes.values(), started + seconds]):.2f} s")
         print(f"  longest standstill        {1000 * longest_gap(probes):.0f} ms")
         print(f"  mean pause of checkpoints {1000 * pause:.0f} ms")
+        print(f"  the replica's use of a core {busy / seconds:.0%}")
         print(f"  the replica's peak memory {int(peak) >> 10} MiB")
         print(f"  moving again after a kill {recovery(run, files_survive=True):.1f} s")
         print(f"  ... that takes its files  {recovery(run, files_survive=False):.1f} s")

@@ -25,8 +25,8 @@ class Updates(BrickBase):
                 self.adapter.emit_new_packet({"key": f"user-{key}", "probe": not filling and number % BURST == 0})
             self.sent += BURST
             self.adapter.checkpoint()
-            due = max(due + BURST / self.options["rate"], time.monotonic() - 1)
-            time.sleep(0 if filling else max(0, due - time.monotonic()))
+            due = time.monotonic() if filling else max(due + BURST / self.options["rate"], time.monotonic() - 1)
+            time.sleep(max(0, due - time.monotonic()))
 
 
 class Probed(BrickBase):
