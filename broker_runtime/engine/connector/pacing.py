@@ -7,6 +7,7 @@ from broker_runtime.engine.connector.roster import Roster
 INTERVAL = 1.0
 LONGEST_INTERVAL = 30.0
 PAUSE_SHARE = 0.04
+HICCUP = 0.5  # seconds; one such pause among shorter ones is the disk's or the machine's, and not the state's
 NOTABLE_INTERVAL = 5.0
 NOTABLE_STATE = 4 << 20  # bytes
 
@@ -16,7 +17,7 @@ class Pacing:
         self._roster = roster
         self._due = self._moved_at = now
         self._counts = self._saved_counts = self._count()
-        self._has_advised = False
+        self._has_advised, self._last_pause = False, HICCUP
 
     def start(self, now: float) -> None:
         self._due = now + INTERVAL
@@ -28,7 +29,8 @@ class Pacing:
         return now >= self._due or has_fallen_idle
 
     def note_checkpoint(self, began: float, now: float, stood_still: float, least_rest: float) -> None:
-        rest = min(stood_still / PAUSE_SHARE, LONGEST_INTERVAL)
+        usual = min(stood_still, self._last_pause) if stood_still < HICCUP else stood_still
+        rest, self._last_pause = min(usual / PAUSE_SHARE, LONGEST_INTERVAL), stood_still
         self._due = max(began + INTERVAL, now + min(max(rest, least_rest), LONGEST_INTERVAL))
         self._counts = self._saved_counts = self._count()
         if rest > NOTABLE_INTERVAL and not self._has_advised:

@@ -20,15 +20,18 @@ class Disk:
             raise RunError(f"Its KeyedState has outgrown memory. {mend}") from None
         blocks = rocksdict.BlockBasedOptions()
         blocks.set_bloom_filter(10, False)
-        blocks.set_block_cache(rocksdict.Cache(memory // 4))
+        blocks.disable_cache()  # tables keep the records that they have found
         options = rocksdict.Options(raw_mode=True)
         options.set_block_based_table_factory(blocks)
         options.set_write_buffer_size(memory // 3)
-        options.set_max_total_wal_size(memory)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_memtable_prefix_bloom_ratio(0.05)
+        options.set_bytes_per_sync(1 << 20)  # or a checkpoint would wait behind a whole file
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(1)
         options.set_max_log_file_size(1 << 20)
-        self._library = rocksdict
+        self._library, self._writing = rocksdict, rocksdict.WriteOptions()
+        self._writing.disable_wal = True  # a crash loses the last writes, which the log has
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._database = rocksdict.Rdict(str(folder), options)
@@ -50,7 +53,7 @@ class Disk:
             else:
                 batch.delete(key)
         try:
-            self._database.write(batch)
+            self._database.write(batch, self._writing)
         except Exception as error:
             self._fail(error)
 

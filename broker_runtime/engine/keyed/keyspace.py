@@ -33,7 +33,7 @@ from broker_runtime.engine.keyed.timed import TimedState
 from broker_runtime.engine.keyed.timers import StoredTimers
 from broker_runtime.errors import RunError
 
-EARLY_KEYS = 4096  # in use are left to a checkpoint; more are written ahead of it, once it is near
+EARLY_KEYS = 2048  # in use are left to a checkpoint; more are written ahead of it, once it is near
 TIDY_SECONDS = 0.015  # for which that holds up the packets
 WEIGHING_SHARE = 0.005  # of the time, for values that grow in place
 SETTLED_AT_ONCE = 2048  # records
