@@ -1,6 +1,6 @@
 """KeyedState: checkpoints and recovery with many keys, its cost beside a dict, and expiry.
 
-python benchmarks/large_state.py [KEYS] [--only large|small|expiry] [--seconds N]
+python benchmarks/large_state.py [KEYS] [--only large|small|expiry] [--seconds N] [--folder KEPT]
 """
 
 import argparse
@@ -71,7 +71,7 @@ def endless(folder, keys, expire_after=None):
 def large(folder, keys, seconds):
     with endless(folder, keys) as run:
         begun = time.time()
-        print(f"filled in {run.wait_for_probe(0) - begun:.0f} s")
+        print(f"filled in {run.wait_for_probe(begun) - begun:.0f} s")
         time.sleep(5)
         started, before, sizes = time.time(), run.status(), {}
         cpu = sum(run.replica().cpu_times()[:2])
@@ -153,6 +153,7 @@ def main():
     parser.add_argument("keys", nargs="?", type=int, default=2_000_000)
     parser.add_argument("--only", choices=["large", "small", "expiry"])
     parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--folder", type=Path, help="keeps the keys, so that a later run need not fill them in again")
     given = parser.parse_args()
     parts = {
         "large": lambda folder: large(folder, given.keys, given.seconds),
@@ -161,7 +162,7 @@ def main():
     }
     for name in [given.only] if given.only else parts:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+            parts[name]((given.folder or Path(folder)) / name)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from broker_runtime.engine.keyed.manifest import Changes
 from broker_runtime.errors import RunError
@@ -30,7 +30,8 @@ class Disk:
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(1)
         options.set_max_log_file_size(1 << 20)
-        self._library, self._writing = rocksdict, rocksdict.WriteOptions()
+        self._library = rocksdict
+        self._writing: Any = rocksdict.WriteOptions()
         self._writing.disable_wal = True  # a crash loses the last writes, which the log has
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
