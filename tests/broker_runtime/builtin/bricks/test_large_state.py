@@ -3,7 +3,6 @@
 import math
 import random
 from collections import Counter
-from importlib.util import find_spec
 
 import pytest
 
@@ -22,7 +21,6 @@ BRICKS = {
     "finite join": ("join", {}, {"how": "outer"}),
     "collator": ("collator", {"inputs": ["left", "right"]}, {"into": "both"}),
 }
-needs_disk = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 
 def outcome(case, replicas=(), **settings):
@@ -45,7 +43,6 @@ def outcome(case, replicas=(), **settings):
     return {port: Counter(map(repr, packets)) for port, packets in bench.ports.items()}
 
 
-@needs_disk
 @pytest.mark.parametrize("case", BRICKS)
 def test_results_are_those_of_one_replica_with_all_in_memory(case, monkeypatch):
     expected = outcome(case)
@@ -53,7 +50,6 @@ def test_results_are_those_of_one_replica_with_all_in_memory(case, monkeypatch):
     assert outcome(case, (2, 4, 1, 3), memory=SMALL) == expected
 
 
-@needs_disk
 def test_results_come_in_the_order_of_their_windows_and_first_packets_wherever_they_were_kept():
     keys, bench = (
         random.Random(1).sample(range(2000), 2000),

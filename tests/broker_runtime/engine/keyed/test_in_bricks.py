@@ -4,7 +4,6 @@ import io
 import itertools
 import json
 from collections import defaultdict
-from importlib.util import find_spec
 
 import pytest
 
@@ -15,8 +14,6 @@ from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.errors import RunError
 from composer.testing import run_brick
 from tests.broker_runtime.engine.member.bench import CHECKPOINT, CRASH, END, HAND_IN, Bench
-
-pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 
 @pytest.fixture(autouse=True)

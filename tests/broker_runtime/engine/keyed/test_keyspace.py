@@ -7,7 +7,6 @@ import random
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from importlib.util import find_spec
 
 import numpy
 import pytest
@@ -15,15 +14,13 @@ import pytest
 from broker_runtime import KeyedState
 from broker_runtime.data.codec.keys import Partitioner, place_of
 from broker_runtime.data.codec.packets import encode
-from broker_runtime.engine.keyed import keyspace
+from broker_runtime.engine.keyed import disk, keyspace
 from broker_runtime.engine.keyed.keyspace import Keyspace
 from broker_runtime.engine.keyed.log import Log
 from broker_runtime.engine.keyed.manifest import Keying, Share, read_blocks
 from broker_runtime.engine.keyed.records import spelling
 from broker_runtime.engine.keyed.store import Store
 from broker_runtime.errors import RunError
-
-pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 SMALL = 64 << 10
 
@@ -47,9 +44,12 @@ class Replicas:
         self.fetched += part.size - start
         return read_blocks(file, part.size)
 
+    def kill(self):
+        for store in (space._store for space in self.spaces if space._store._disk):
+            store._disk = store._disk.close()
+
     def start(self, replicas=None):
-        for disk in filter(None, (space._store._disk for space in self.spaces)):
-            disk.close()
+        self.kill()
         replicas = replicas or len(self.spaces)
         moved = replicas != len(self.manifests)
         self.states, self.spaces = [KeyedState(**self.settings) for _ in range(replicas)], []
@@ -128,6 +128,12 @@ def test_it_equals_a_dict_whatever_happens(tmp_path, seed):
     exercise(tmp_path, seed)
 
 
+def test_without_rocksdb_the_keys_lie_in_sqlite(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "find_spec", lambda _: None)
+    exercise(tmp_path, 0)
+    assert list(tmp_path.glob("*/records.sqlite"))
+
+
 def forget_last_block(monkeypatch):
     snapshot = Keyspace.snapshot
 
@@ -193,7 +199,9 @@ def test_a_damaged_working_copy_is_made_anew(tmp_path):
     run = Replicas(tmp_path)
     run.states[0].update(dict.fromkeys(range(1000), 1))
     run.checkpoint()
-    (tmp_path / "0" / "CURRENT").write_text("nonsense")
+    run.kill()
+    for file in (tmp_path / "0").iterdir():
+        file.write_text("nonsense" * 100)
     run.start()
     assert run.contents() == dict.fromkeys(range(1000), 1)
 

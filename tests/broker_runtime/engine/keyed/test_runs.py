@@ -4,15 +4,12 @@ import random
 import signal
 import time
 from collections import Counter
-from importlib.util import find_spec
 
 import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import status_of
 from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.support import wait_until
-
-pytestmark = pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 
 BRICKS = """
     import time
