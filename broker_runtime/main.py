@@ -14,10 +14,11 @@ from broker_runtime.engine.member.consumer_member import ConsumerMember
 from broker_runtime.engine.member.link_output import LinkOutput
 from broker_runtime.engine.member.member import Member
 from broker_runtime.engine.member.plain_calls import PlainBackend
+from broker_runtime.engine.member.pod import listen_once, numbered
 from broker_runtime.engine.member.process import MemberProcess
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.member.source_member import SourceMember
-from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.placement import UNNUMBERED, Placement
 from broker_runtime.engine.rpc.service import handler
 from broker_runtime.engine.step.loading import Entry
 from broker_runtime.engine.wire.channels import start_server
@@ -56,6 +57,8 @@ def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes)
     placement, app = Placement.from_environment(), folder / "app"
     try:
         blueprint, load = read_blueprint(Path(placement.blueprint)), partial(load_brick, entry, app) if entry else None
+        if placement.replica == UNNUMBERED:
+            placement = numbered(placement, component)
         assignment = Assignment(blueprint, blueprint.node(component), placement, app, load, descriptors)
         _prepare_logs(assignment)
         if placement.connector:
@@ -111,6 +114,8 @@ def _take_part(assignment: Assignment) -> NoReturn:
     _server = start_server(
         assignment.placement, handlers, threads=3 * MOST_REPLICAS * len(blueprint.connections) + CALLERS
     )
+    if assignment.placement.ready_port:
+        listen_once(process.takes_part, assignment.placement.ready_port)
     process.live()
 
 

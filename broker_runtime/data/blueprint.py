@@ -66,6 +66,7 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     cpus: float | None = None
     memory: int | None = None  # bytes
     gpus: int = 0
+    shared_memory: int | None = None  # bytes at /dev/shm
 
 
 class EventTime(Struct, frozen=True):

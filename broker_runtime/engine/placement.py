@@ -10,6 +10,7 @@ from broker_runtime.data.blueprint import GRPC_PORT, Mount, Node
 from broker_runtime.system.variables import fill
 
 PREFIX = "COMPOSER_"
+UNNUMBERED = -1  # as `replica`: the connector deals it a number
 WORKING_COPIES = "working"  # of keyed state, by member: within `state` in a local run, and else within `scratch`
 
 
@@ -20,6 +21,9 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     replica: int = 0
     listen: str = f"[::]:{GRPC_PORT}"
     address: str = ""  # at which the others reach this member
+    host: str = ""  # in place of `address`, a pod's IP address
+    version: str = ""  # of a pod's template
+    ready_port: int = 0  # where a member listens once it takes part in the run
     connector: str = ""  # with none, a component serves its plain RPC alone
     model: str = ""  # the address of a service's container
     graphene: str = ""  # the rpcs to serve to Graphene's orchestrator, with no TLS and no connector
@@ -32,6 +36,7 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     sockets: str = "/composer/sockets"  # a folder that members on one host share, and nobody else
     cache: str = "/composer/cache"  # of bricks' results
     launch: str = ""  # differs for each `compose run` or `compose up`, which tells a new start from a restart
+    default_launch: str = ""  # where none is given
     fresh: bool = False  # discard the stored run, once for this launch
     forget: str = ""  # the components, with commas between, whose state this launch drops
     replay: bool = False  # feed the dead letters in, in place of the sources
@@ -44,6 +49,9 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def from_environment(cls) -> Self:
         given = {name: os.environ.get(PREFIX + name.upper()) for name in cls.__struct_fields__}
+        if host := given["host"]:
+            given["address"] = f"[{host}]:{GRPC_PORT}" if ":" in host else f"{host}:{GRPC_PORT}"
+        given["launch"] = given["launch"] or given["default_launch"]
         return msgspec.convert({name: value for name, value in given.items() if value}, cls, strict=False)
 
     def environment(self) -> dict[str, str]:

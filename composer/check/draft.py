@@ -52,8 +52,9 @@ class Draft:
 def draft_of(component: Component, defaults: SharedKeys) -> Draft:
     """With all that follows from the keys alone."""
     keys = component.keys
-    cpus, memory, gpus = (
-        _first(getattr(keys.resources, name), getattr(defaults.resources, name)) for name in ("cpus", "memory", "gpus")
+    cpus, memory, gpus, shared = (
+        _first(getattr(keys.resources, name), getattr(defaults.resources, name))
+        for name in ("cpus", "memory", "gpus", "shared_memory")
     )
     backoff = float(_first(keys.on_error.backoff, OnError().backoff))
     node = Node(
@@ -62,7 +63,7 @@ def draft_of(component: Component, defaults: SharedKeys) -> Draft:
         kind=component.kind,
         uses=component.uses,
         env=defaults.env | keys.env,
-        resources=Resources(cpus, None if memory is None else int(memory), gpus or 0),
+        resources=Resources(cpus, None if memory is None else int(memory), gpus or 0, int(shared) if shared else None),
         on_error=OnError(keys.on_error.retries, backoff, keys.on_error.limit),
     )
     give_replicas(node, keys.replicas)

@@ -67,14 +67,23 @@ def status_command(file: Path, target: str | None, namespace: str, as_json: bool
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("counts", metavar="COMPONENT=N...", nargs=-1, required=True)
 @profile_option
-def scale_command(file: Path, counts: tuple[str, ...]) -> None:
+@where_options
+def scale_command(file: Path, counts: tuple[str, ...], target: str | None, namespace: str) -> None:
     """Change replicas while it runs.
 
     Keyed state moves with its keys. The next start has the replicas that the file gives.
     """
     from composer.workflows.scale import read_counts, scale
 
-    scale(file, wanted := read_counts(counts))
+    wanted = read_counts(counts)
+    if _where(file, target, namespace).target == "swarm":
+        raise click.UsageError('On Swarm, change "replicas", and deploy the stack again.')
+    if target == "kubernetes":
+        from composer.workflows import kubernetes
+
+        kubernetes.scale(file, wanted, namespace)
+    else:
+        scale(file, wanted)
     for name, count in wanted.items():
         click.echo(f"{name} has {count} replica{'s' * (count != 1)}.", err=True)
 

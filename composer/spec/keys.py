@@ -40,6 +40,7 @@ class ResourceKeys(Settings, frozen=True):
     cpus: Annotated[Annotated[float, Meta(gt=0)] | None, about("Processor cores for each replica.")] = None
     memory: Annotated[Size | None, about('Memory for each replica, such as "512Mi".')] = None
     gpus: Annotated[Count | None, about("GPUs for each replica.")] = None
+    shared_memory: Annotated[Size | None, about("The size of /dev/shm (64Mi), for PyTorch's loaders.")] = None
 
 
 DnsName = Annotated[str, shaped(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name of small letters, digits, . and -")]

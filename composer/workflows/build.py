@@ -46,7 +46,7 @@ class Build:
     """A solution or a book that is checked and staged, and whose images can be assembled under one lock."""
 
     def __init__(self, path: Path, settings: BuildSettings, target: str = "compose") -> None:
-        self._architectures = parse_platforms(settings.platform)
+        self.architectures = parse_platforms(settings.platform)
         subject = self.subject = checked(path, target)
         if isinstance(subject, Plan) and subject.unbuildable:
             raise UsageError(subject.unbuildable)
@@ -99,7 +99,7 @@ class Build:
         return book_recipes(self.subject, self.out, labels)
 
     def _assemble(self, recipe: ImageRecipe) -> tuple[str, list[Image], Assembled]:
-        variants = [self._assembler.assemble(recipe, architecture) for architecture in self._architectures]
+        variants = [self._assembler.assemble(recipe, architecture) for architecture in self.architectures]
         images = [variant.image for variant in variants]
         native = variants[images.index(archive.native(images))]
         write_context(recipe, native)

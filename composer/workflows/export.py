@@ -14,11 +14,17 @@ from composer.workflows.push import pushed_before, send
 def export(target: str, path: Path, settings: BuildSettings, registry: str = "", tags: Sequence[str] = ()) -> str:
     """Returns what to do next."""
     job = Build(path, settings, target)
+    registry = registry or (target == "kubernetes" and job.subject.kubernetes.registry) or ""
     images = send(job, registry, tags) if registry else pushed_before(job) or _unpushed(job)
-    # build/COMPONENT is a build context, and no component's name holds a dot.
-    taken = target in (name.lower() for name in images)
-    folder = job.out / "build" / (f"{target}.export" if taken else target)
-    return f"Wrote {folder}. To run it:\n{pkgutil.resolve_name(EXPORTS[target])(job.subject, images, folder)}"
+    write, folder = pkgutil.resolve_name(EXPORTS[target]), folder_of(job, target)
+    more = {"architectures": job.architectures} if target == "kubernetes" else {}
+    return f"Wrote {folder}. To run it:\n{write(job.subject, images, folder, **more)}"
+
+
+def folder_of(job: Build, target: str) -> Path:
+    """build/COMPONENT is a build context, and no component's name holds a dot."""
+    taken = target in (name.lower() for name in job.repositories)
+    return job.out / "build" / (f"{target}.export" if taken else target)
 
 
 def _unpushed(job: Build) -> dict[str, str]:

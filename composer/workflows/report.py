@@ -32,11 +32,6 @@ def status_at(file: Path, where: Where) -> Status | None:
         local = stored_status(file)
         if (local and state_of(local) in ("starting", "running")) or not _names_state(file):
             return local
-    if where.target == "kubernetes":
-        from composer.deploy.kubernetes.kubectl import read_status
-        from composer.spec.frontends import load
-
-        return decoded(read_status(load(file).name, where.namespace), Status)
     answer = site_of(file, where).ask("status")
     return decoded(answer, Status) if answer else None
 
@@ -58,10 +53,12 @@ def _of_book(file: Path, cluster: str | None, namespace: str) -> StatusReport:
         stack = namespace or solution_name(read_book(file).name)
         raise UsageError(f"A channel on Swarm has no status of its own. See `docker stack ps {stack}`.")
     if cluster:
-        from composer.deploy.kubernetes.kubectl import read_records
+        from composer.deploy.kubernetes.books import read_records
+        from composer.workflows.kubernetes import kubernetes_site
 
         book = read_book(file)
-        status = summarised(book, True, read_records(book, namespace))
+        records = read_records(book, kubernetes_site(file, namespace).kubectl)
+        status = summarised(book, all(it.state != "stopped" for it in records.values()), records)
     else:
         status = book_status(file)
     return StatusReport(status.as_table(), status.as_json())

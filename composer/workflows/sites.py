@@ -45,7 +45,9 @@ def cluster_of(file: Path, where: Where) -> Cluster:
     from composer.spec.frontends import load
 
     if where.target == "kubernetes":
-        raise ComposerError("On Kubernetes, only `compose status` works. Use kubectl.")
+        from composer.workflows.kubernetes import kubernetes_site
+
+        return kubernetes_site(file, where.namespace)
     subject = read_book(book) if (book := book_file(file)) else load(file)
     return SwarmSite(names.solution_name(subject.name), where.namespace)
 

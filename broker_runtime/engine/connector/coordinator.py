@@ -17,7 +17,7 @@ from broker_runtime.engine.connector.exemption import Exemption
 from broker_runtime.engine.connector.ledger import Ledger
 from broker_runtime.engine.connector.pacing import INTERVAL, Pacing
 from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Verdict
-from broker_runtime.engine.connector.rescaling import GIVEN_UP_AFTER, Rescaling
+from broker_runtime.engine.connector.rescaling import FOLLOWED_AFTER, GIVEN_UP_AFTER, Rescaling
 from broker_runtime.engine.connector.roster import Roster, Seat
 from broker_runtime.engine.connector.starts import Move, Starts, after_move, from_checkpoint
 from broker_runtime.engine.connector.succession import SUCCESSOR, Succession
@@ -192,11 +192,16 @@ class Coordinator:
             self._start() if self.phase == "gathering" else self._end_move()
         elif self._stop and not (self.ledger.started and self.endless):
             self._close_stopped()
-        elif self.roster.absent and now > self._joined_at + GIVEN_UP_AFTER:
+        elif self.roster.absent and now > self._joined_at + self._wait_for_absent():
             self._joined_at = now
             self._gather_again() if self._move else self.rescaling.shed_absent()
         elif self.roster.absent and now > self._absent_since + self.launch.patience:
             self.close("failed", f"{', '.join(self.roster.absent)} stays away. Its own log should say why.")
+
+    def _wait_for_absent(self) -> float:
+        """A cluster that scales down ends any pod, and one that replaces a pod may take a minute."""
+        follows = self.launch.follow and self.ledger.checkpoint.number and not self._move
+        return FOLLOWED_AFTER if follows else GIVEN_UP_AFTER
 
     def _start(self) -> None:
         ledger, letters = self.ledger, self.world.letters

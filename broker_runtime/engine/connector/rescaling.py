@@ -20,6 +20,7 @@ from broker_runtime.engine.wire.control import Report, Snapshot
 from broker_runtime.system.wording import did_you_mean
 
 GIVEN_UP_AFTER = 30.0  # seconds; a run then goes on without its last replicas, where nobody is sure to start them
+FOLLOWED_AFTER = 5.0  # and where it takes in whoever comes later
 SETTLING = 1.0  # seconds without a member arriving or leaving, so that those of one change move together
 MOST_FALSE_STARTS = 3
 MOST_ANSWERS = 20
@@ -140,7 +141,8 @@ class Rescaling:
         for node in self._roster.blueprint.nodes:
             least = 1 if self._launch.follow else self._roster.written.node(node.name).replicas
             count = max([least, *(at + 1 for at, member in enumerate(node.members) if member in self._roster.seats)])
-            if count < node.replicas and not self._hindered(node.name, count):
+            is_in_doubt = node.keeps_state and not self._ledger.checkpoint.number  # whether it could grow again
+            if count < node.replicas and not is_in_doubt and not self._hindered(node.name, count):
                 logging.warning("Going on with %d of the %d replicas of %s.", count, node.replicas, node.name)
                 counts[node.name] = count
         if counts:

@@ -20,6 +20,7 @@ from broker_runtime.data.blueprint import CONNECTOR, MOST_REPLICAS, Blueprint
 from broker_runtime.engine.connector.autoscaler import Autoscaler
 from broker_runtime.engine.connector.coordinator import Coordinator
 from broker_runtime.engine.connector.history import Entry, note_in_history
+from broker_runtime.engine.connector.numbering import Numbering
 from broker_runtime.engine.connector.observer import Observer
 from broker_runtime.engine.connector.parts import keep_working_copies
 from broker_runtime.engine.connector.records import Checkpoint, Run
@@ -33,6 +34,7 @@ from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.wire.channels import FETCH, JOIN, start_server, stream_handler
 from broker_runtime.engine.wire.control import REPORTS, Block, Hello, Order, Report, Restart
 from broker_runtime.engine.wire.envelope import seal, unseal
+from broker_runtime.engine.wire.numbers import NUMBER
 from broker_runtime.errors import RunError
 from broker_runtime.system.machine import Room, room
 from broker_runtime.system.process import leave
@@ -52,6 +54,7 @@ class ConnectorServer:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._streams: dict[str, Orders] = {}
         self._hosts: dict[str, str] = {}
+        self._numbering = Numbering()
         self._asked_at = 0.0  # for requests
         self._autoscaler = Autoscaler()
         self._local = Store(Path(placement.state))  # has the status, wherever the state lies
@@ -105,6 +108,7 @@ class ConnectorServer:
         coordinator = self.coordinator
         members = MOST_REPLICAS * len(coordinator.roster.counts)  # threads are made as they are needed
         handlers = [stream_handler(JOIN, self._attend), stream_handler(FETCH, self._fetch)]
+        handlers.append(stream_handler(NUMBER, self._numbering.serve))
         _server = start_server(self._placement, handlers, threads=4 * members + 8)
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, self._on_signal)
@@ -118,6 +122,7 @@ class ConnectorServer:
         shown_at, shown_news = 0.0, None
         while not coordinator.over:
             self._step()
+            self._numbering.close_gaps(self.monotonic())
             self._take_requests()
             if (news := self._observer.news()) != shown_news or self.monotonic() > shown_at + SHOW_EVERY:
                 shown_at, shown_news = self.monotonic(), news
@@ -260,6 +265,8 @@ class ConnectorServer:
     def _hear(self, member: str, orders: Orders, report: Report, body: memoryview) -> None:
         member = self._name_of(member, orders)
         if isinstance(report, Hello):
+            if self._placement.follow and report.layout != self.coordinator.roster.layout:
+                return orders.put(None)  # in a roll-out, it or this connector is about to be replaced
             if not (member := self.coordinator.succession.name_for(report)):
                 return orders.put(None)
             if earlier := self._streams.get(member):

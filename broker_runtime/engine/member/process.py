@@ -50,7 +50,7 @@ class MemberProcess:
         self._session = Session(placement, hello, self._hear)
         self.member = make_member(assignment, self._session)
         self._phase: Phase = "joining"
-        self._dismissed = threading.Event()
+        self._dismissed, self._begun = threading.Event(), threading.Event()
         self._called = threading.Event()  # it is no spare any more
         self._replicas: dict[str, int] = {}  # as they were then
         self._is_spare = self._is_leaving = self._is_replaced = False
@@ -63,6 +63,10 @@ class MemberProcess:
 
     def healthy(self) -> bool:
         return self.ready() or (self._session.joined and not self._called.is_set())
+
+    def takes_part(self) -> bool:
+        """It has begun its work, or is a spare of which none is asked."""
+        return self._begun.is_set() or (self._session.joined and not self._called.is_set())
 
     def live(self, *companions: "MemberProcess") -> NoReturn:
         """This member keeps the main thread."""
@@ -126,13 +130,12 @@ class MemberProcess:
             if self._dismissed.is_set():
                 raise Dismissed
         hide(given.order.secrets)
-        begun = threading.Event()
-        beating = partial(self._keep_beating, begun)
+        beating = partial(self._keep_beating, self._begun)
         threading.Thread(target=self.member.guarded, args=(beating,), name="beat", daemon=True).start()
         self.member.begin(given.order, given.body)
         if not self._group:
             calm_collector()
-        begun.set()
+        self._begun.set()
         return given.order
 
     def _hear(self, order: Order, body: memoryview) -> None:

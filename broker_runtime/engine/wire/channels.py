@@ -30,6 +30,7 @@ _OPTIONS: list[tuple[str, Any]] = [
 ]
 # Only a network can go silent; a local peer that dies closes its socket.
 _KEEPALIVE: list[tuple[str, Any]] = [
+    ("grpc.min_reconnect_backoff_ms", 5_000),  # how long an attempt to connect may take
     ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),

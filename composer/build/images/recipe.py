@@ -22,6 +22,7 @@ from composer.spec.own_files import public_files
 
 # Python reads no .pth file on PYTHONPATH, and some packages depend on theirs.
 SITE_HOOK = {"sitecustomize.py": f'import site\n\nsite.addsitedir("/{PACKAGES}")\n'.encode()}
+_DRIVERS = "/usr/local/nvidia/lib64"  # where GKE mounts them
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PACKAGE = r"[a-z0-9][a-z0-9+.-]*(:\w+)?([=/][\w.+:~-]+)?"
 _LABEL = "org.opencontainers.image"
@@ -38,15 +39,18 @@ class ImageRecipe:
     code: Mapping[str, Path] = field(default_factory=dict)  # by path in the context
     baked: Mapping[str, Path] = field(default_factory=dict)  # by path in the image
     volumes: tuple[str, ...] = ()  # folders that any user may write to, as a new volume takes their mode
+    uses_gpus: bool = False
 
     def own_settings(self, base: Base) -> dict[str, Any]:
         """What is set on top of the base's settings."""
         env = base.image.env
+        libraries = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), _DRIVERS)))
         return {
             "Env": {
                 "PATH": f"/{PACKAGES}/bin:{env.get('PATH', _USUAL_PATH)}",
                 "PYTHONPATH": ":".join(filter(None, (f"/{RUNTIME}", f"/{PACKAGES}", env.get("PYTHONPATH")))),
                 **ENVIRONMENT,
+                **({"LD_LIBRARY_PATH": libraries} if self.uses_gpus else {}),
                 # The user has no entry in /etc/passwd, and libraries look for a name and for a place to cache.
                 "HOME": "/tmp",
                 "USER": "composer",
@@ -76,7 +80,14 @@ def recipes(
         volumes = (Placement().cache[1:],) if any(node.cache for node in nodes) else ()
         needs = part.runtime_requirements
         found[name] = ImageRecipe(
-            part, context, labelled(name), runtime_requirements=needs, code=code, baked=baked, volumes=volumes
+            part,
+            context,
+            labelled(name),
+            runtime_requirements=needs,
+            code=code,
+            baked=baked,
+            volumes=volumes,
+            uses_gpus=any(node.resources.gpus for node in nodes),
         )
     found[CONNECTOR] = connector_recipe([plan], folder / CONNECTOR, labelled(CONNECTOR))
     return found

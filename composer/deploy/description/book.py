@@ -234,7 +234,7 @@ class _Parts:
         def host(plain: str) -> str:
             return self.hosts[name if plain == CONNECTOR else f"{name}/{plain}"]
 
-        alone = describe_solution(plan, images, host, evictable=self._target == "swarm")
+        alone = describe_solution(plan, images, host, self._target == "swarm", self._target != "kubernetes")
         return [
             replace(service, application=name, volumes=tuple(self._owned(it, application) for it in service.volumes))
             for service in alone.services

@@ -18,11 +18,12 @@ def joined(services: list[Service]) -> Service:
             raise UsageError(f"{lead.member}: two folders of its group need the same place in the container. Split it.")
     names = dict.fromkeys(name for service in services for name in service.variables)
     cpus, memory = sum(it.resources.cpus or 0 for it in services), sum(it.resources.memory or 0 for it in services)
+    shared = sum(it.resources.shared_memory or 0 for it in services)
     return replace(
         lead,
         environment={name: value for service in reversed(services) for name, value in service.environment.items()},
         variables={name: any(service.variables.get(name) for service in services) for name in names},
         volumes=tuple(volumes.values()),
         ports=tuple(dict.fromkeys(port for service in services for port in service.ports)),
-        resources=Resources(cpus or None, memory or None, max(it.resources.gpus for it in services)),
+        resources=Resources(cpus or None, memory or None, max(it.resources.gpus for it in services), shared or None),
     )

@@ -149,7 +149,7 @@ class Service:
         return [volume for it in self.containers for volume in it.volumes if isinstance(volume, kind)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Deployment:
     name: str
     kind: Literal["solution", "book", "channel"]

@@ -99,6 +99,7 @@ def _service(deployment: Deployment, service: Service, out: Path) -> Entry:
         "depends_on": completed or list(service.needs),
         "volumes": volumes,
         "ports": [f"{port}:{port}" for port in service.ports],
+        "shm_size": service.resources.shared_memory,
         "deploy": resources and {"resources": resources},
     }
     if service.origin != "model":

@@ -78,6 +78,8 @@ def _secrets(service: Service) -> Iterator[tuple[str, Path, str]]:
 def _volumes(deployment: Deployment, service: Service) -> Iterator[Entry]:
     if service.origin != "model":
         yield {"type": "volume", "target": "/tmp"}  # it goes with its task; on a tmpfs no compiled code could be loaded
+    if size := service.resources.shared_memory:
+        yield spelling.tmpfs("/dev/shm") | {"tmpfs": {"size": size}}
     for volume in service.volumes:
         match volume:
             case Data():

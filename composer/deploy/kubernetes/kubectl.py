@@ -1,84 +1,92 @@
-"""What the cluster that kubectl points at tells of an export."""
+"""One deployment's objects in the cluster that kubectl points at."""
 
 import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from broker_runtime.books.kubernetes_jobs import end_of
-from broker_runtime.books.ledger import Record
-from broker_runtime.data.blueprint import CONNECTOR
-from composer.build.images.layout import SHOW_STATUS
-from composer.deploy import names
-from composer.deploy.kubernetes import pods
-from composer.deploy.kubernetes.manifests import APPLICATION
+from composer.deploy.kubernetes import labels
 from composer.errors import ComposerError
-from composer.spec.books.model import Book
+
+Object = dict[str, Any]
+
+WORKLOADS = "deployments,jobs,cronjobs"
 
 
-def read_status(solution: str, namespace: str = "") -> bytes:
-    """The connector's status.json, by the solution's name."""
-    where = [f"--namespace={namespace}"] if namespace else []
-    labels = pods.selector(names.solution_name(solution), CONNECTOR)
-    chosen = ",".join(f"{key}={value}" for key, value in labels.items())
-    listing = kubectl(*where, "get", "pods", "-l", chosen, "-o", "json", "--sort-by=.metadata.creationTimestamp")
-    found = msgspec.json.decode(listing)["items"]
-    if not found:
-        raise ComposerError(f"The cluster has no connector of {solution}. Apply the export, or give --namespace.")
-    name, spec, status = found[-1]["metadata"]["name"], found[-1]["spec"], found[-1]["status"]
-    if any("running" in container["state"] for container in status.get("containerStatuses", ())):
-        return kubectl(*where, "exec", name, "--", *SHOW_STATUS)
-    if status["phase"] == "Pending":
-        raise ComposerError(f"The connector has not started. See `kubectl describe pod {name}`.")
-    return _read_verdict(spec, where)
+@dataclass(frozen=True)
+class Kubectl:
+    name: str  # of the solution or the book, as in its labels
+    namespace: str = ""
+
+    def __call__(self, *arguments: str, given: bytes = b"") -> bytes:
+        with self.process(*arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            output, errors = process.communicate(given)
+        if process.returncode:
+            raise ComposerError(f"kubectl {arguments[0]} failed: {errors.decode(errors='replace').strip()}")
+        return output
+
+    def process(self, *arguments: str, **streams: Any) -> subprocess.Popen[bytes]:
+        where = [f"--namespace={self.namespace}"] if self.namespace else []
+        try:
+            return subprocess.Popen(["kubectl", *where, *arguments], stdout=subprocess.PIPE, **streams)
+        except FileNotFoundError:
+            raise ComposerError("kubectl is not installed. Install it, and point it at the cluster.") from None
+
+    def get(self, kinds: str, *options: str) -> list[Object]:
+        """The oldest first."""
+        found = msgspec.json.decode(self("get", kinds, *options, "--output=json"))["items"]
+        return sorted(found, key=lambda it: it["metadata"]["creationTimestamp"])
+
+    def own(self, kinds: str) -> list[Object]:
+        """A model's pods have other labels than the rest, so these are not chosen by the server."""
+        chosen = [] if "pods" in kinds else [f"--selector={labels.PART_OF}={self.name}"]
+        found = self.get(kinds, *(chosen or [f"--selector={labels.INSTANCE}"]))
+        return [it for it in found if self.name in (label(it, labels.PART_OF), label(it, labels.MODEL_OF))]
+
+    def find(self, kind: str, name: str) -> Object | None:
+        found = self("get", kind, name, "--ignore-not-found", "--output=json")
+        return msgspec.json.decode(found) if found.strip() else None
+
+    def create(self, *objects: Object) -> list[str]:
+        return self("create", "--filename=-", "--output=name", given=_listed(objects)).decode().split()
+
+    def apply(self, *objects: Object) -> None:
+        self("apply", "--server-side", "--force-conflicts", "--filename=-", given=_listed(objects))
+
+    def patch(self, it: Object, **changes: Any) -> None:
+        self("patch", reference(it), "--type=merge", "--patch-file=/dev/stdin", given=msgspec.json.encode(changes))
+
+    def delete(self, objects: Iterable[Object], *options: str) -> None:
+        if references := [reference(it) for it in objects]:
+            self("delete", *references, "--ignore-not-found", *options)
 
 
-def _read_verdict(connector: dict[str, Any], where: list[str]) -> bytes:
-    """The connector has exited, so a pod like it reads its volume."""
-    like_it = {key: value for key, value in connector["containers"][0].items() if not key.endswith("Probe")}
-    spec = {**connector, "restartPolicy": "Never", "containers": [{**like_it, "command": SHOW_STATUS}]}
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "composer-status-"}, "spec": spec}
-    name = kubectl(*where, "create", "-f", "-", "-o", "name", given=msgspec.json.encode(pod)).decode().strip()
-    try:
-        kubectl(*where, "wait", name, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s")
-        return kubectl(*where, "logs", name)
-    finally:
-        kubectl(*where, "delete", name, "--wait=false")
+def name_of(it: Object) -> str:
+    return str(it["metadata"]["name"])
 
 
-def read_records(book: Book, namespace: str = "") -> dict[str, Record]:
-    """Each application's state, as its workload tells it."""
-    name, where = names.solution_name(book.name), [f"--namespace={namespace}"] if namespace else []
-    listing = kubectl(*where, "get", "jobs,cronjobs,deployments", "-l", f"{pods.PART_OF}={name}", "-o", "json")
-    workloads = {
-        it["metadata"].get("annotations", {}).get(APPLICATION): it for it in msgspec.json.decode(listing)["items"]
-    }
-    if not workloads:
-        raise ComposerError(f"The cluster has no application of {name}. Apply the export, or give --namespace.")
-    known: dict[str, Record] = {}
-    for application in book.applications:
-        record = _record(workloads[application.name]) if application.name in workloads else Record()
-        # The Job of one that waits is active at its gate, and that of one that is skipped fails there.
-        at_the_gate = record.state != "succeeded" and any(known[it].state != "succeeded" for it in application.after)
-        known[application.name] = Record() if at_the_gate else record
-    return known
+def reference(it: Object) -> str:
+    return f"{it['kind'].lower()}/{name_of(it)}"
 
 
-def _record(workload: dict[str, Any]) -> Record:
-    status = workload.get("status", {})
-    if workload["kind"] == "Job":
-        return Record(end_of(workload) or "running", runs=1)
-    if workload["kind"] == "CronJob":
-        last = status.get("lastSuccessfulTime")
-        return Record("running" if status.get("active") else "scheduled", f"last success at {last}" if last else "")
-    return Record("running" if status.get("readyReplicas") else "waiting")
+def label(it: Object, key: str) -> str:
+    return str(it["metadata"].get("labels", {}).get(key, ""))
 
 
-def kubectl(*arguments: str, given: bytes = b"") -> bytes:
-    try:
-        done = subprocess.run(["kubectl", *arguments], input=given, capture_output=True)
-    except FileNotFoundError:
-        raise ComposerError("kubectl is not installed. Install it, and point it at the cluster.") from None
-    if done.returncode:
-        raise ComposerError(f"kubectl failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
+def annotation(it: Object, key: str) -> str:
+    return str(it["metadata"].get("annotations", {}).get(key, ""))
+
+
+def is_live(pod: Object) -> bool:
+    return pod["status"]["phase"] in ("Pending", "Running") and "deletionTimestamp" not in pod["metadata"]
+
+
+def containers(pod: Object) -> list[Object]:
+    """Their statuses."""
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _listed(objects: Sequence[Object]) -> bytes:
+    return msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": objects})

@@ -58,14 +58,16 @@ def export(book):
 def test_a_book_is_jobs_that_wait_at_a_gate(book):
     objects = export(book)
     pods = {name: it["spec"]["template"]["spec"] for (kind, name), it in objects.items() if kind == "Job"}
-    gates = {name: it["command"][-1] for name in pods for it in pods[name]["initContainers"] if it["name"] == "gate"}
+    gates = {name: it["args"][-1] for name in pods for it in pods[name]["initContainers"] if it["name"] == "gate"}
 
     assert gates == {"test-second": "test-first", "test-load": "test-second"}
     assert objects["Role", "test"]["rules"][0]["resourceNames"] == ["test-first", "test-second"]
     assert pods["test-first"]["nodeSelector"] == {"composer/cluster": "common", "composer/tag-gpu": "true"}
     assert pods["test-load"]["containers"][0]["command"] == ["psql", 'a $$HOME $$(HOME) $${X} "b": #c', "$(TABLE)"]
     assert objects["Job", "test-load"]["spec"]["backoffLimit"] == 2
-    for volume in (it for pod in pods.values() for it in pod["volumes"] if not {"emptyDir", "projected"} & it.keys()):
+    for volume in (
+        it for pod in pods.values() for it in pod["volumes"] if not {"emptyDir", "projected", "secret"} & it.keys()
+    ):
         [source] = [value for key, value in volume.items() if key != "name"]
         assert next(iter(source.values())) in {name for _, name in objects}
 
