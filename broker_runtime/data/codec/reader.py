@@ -14,6 +14,7 @@ from broker_runtime.data.codec.columns import row_maker, to_rows
 from broker_runtime.data.codec.converting import Custom, build_custom, cause_of, convert
 from broker_runtime.data.codec.declared import declared_target
 from broker_runtime.data.codec.extensions import restore
+from broker_runtime.data.codec.referred import Flats
 from broker_runtime.data.codec.rounding import NANOSECONDS_IN_FRAME, has_times, rounding_test
 from broker_runtime.data.codec.targets import late_fields, packet_target, target_of
 from broker_runtime.data.codec.values import decode
@@ -22,6 +23,8 @@ from broker_runtime.data.schema.models import is_model, keywords_of
 from broker_runtime.data.schema.records import bare, is_typed_dict, members_of, positional_of
 
 Read = tuple[list[Any], list[Rejected]]
+
+_decode_flat = msgspec.msgpack.Decoder(list[dict[str, int | float | str | bool | None]]).decode
 
 
 class Reader:
@@ -42,9 +45,14 @@ class Reader:
             item, self._finish = item.record.stand_in(), item.record.finish
         self._list: Any = list[item]  # type: ignore[valid-type]
         self._decode = msgspec.msgpack.Decoder(self._list, ext_hook=restore, dec_hook=build_custom).decode
+        self._may_be_flat = self._target in (Any, dict, dict[str, Any])
         self._plan = functools.lru_cache(maxsize=64)(self._make_plan)
 
     def rows(self, body: bytes | memoryview) -> Read:
+        if self._may_be_flat:
+            with suppress(msgspec.DecodeError, ValueError):
+                return Flats(_decode_flat(body)), []
+            self._may_be_flat = False
         with suppress(Exception):
             packets = self._finished(self._decode(body))
             if not (self._is_delicate(packets) or (self._has_times and NANOSECONDS_IN_FRAME.search(body))):

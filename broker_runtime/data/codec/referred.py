@@ -22,6 +22,10 @@ _DECODED = PLAIN | {date, datetime, Decimal, UUID}
 Flat = dict[str, Any]
 
 
+class Flats(list[Flat]):
+    """Packets that the decoder has found flat."""
+
+
 class Referred(Sequence[bytes]):
     """As a sequence it is the encoded packets, so that it can stand wherever those do."""
 
@@ -69,7 +73,7 @@ def is_flat(value: Any) -> bool:
 
 def fields_if_flat(decoded: list[Any]) -> frozenset[str] | None:
     """Of packets that have just come out of the codec."""
-    for packets in (decoded[:1], decoded):
+    for packets in () if isinstance(decoded, Flats) else (decoded[:1], decoded):
         if {*map(type, packets)} != {dict} or not _DECODED.issuperset(map(type, gc.get_referents(*packets))):
             return None
     fields = frozenset().union(*decoded)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import datetime, time, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, starmap
 from operator import attrgetter
 from typing import Any, get_args, get_origin
@@ -94,8 +94,9 @@ def _test(type_: Type | None, looks_into_any: bool) -> MayRound | None:
     if type_.kind in TIMES:
         return _has_fine_text
     if type_.kind == "record":
-        tests = [(field.name, test) for field in type_.fields if (test := _test(field.type, looks_into_any))]
-        return (lambda records: any(test(_column(records, name)) for name, test in tests)) if tests else None
+        tests = {field.name: test for field in type_.fields if (test := _test(field.type, looks_into_any))}
+        floats = tuple(field.name for field in type_.fields if field.type.kind == "float" and not field.type.nullable)
+        return partial(_in_fields, tests, floats) if tests else None
     item, key = _test(type_.item, looks_into_any), _test(type_.key, looks_into_any)
     if type_.kind == "list" and item is _has_large_number:
         return _has_large_item
@@ -104,6 +105,22 @@ def _test(type_: Type | None, looks_into_any: bool) -> MayRound | None:
     if type_.kind == "map" and (item or key):
         return lambda maps: bool((key and key(_joined(maps))) or (item and item(_values(maps))))
     return None
+
+
+def _in_fields(tests: dict[str, MayRound], floats: tuple[str, ...], records: list[Any]) -> bool:
+    passed: tuple[str, ...] = ()
+    with suppress(TypeError, AttributeError, LookupError, ArithmeticError):
+        passed = floats if floats and _smallness_test(type(records[0]), floats)(records) else ()
+    return any(test(_column(records, name)) for name, test in tests.items() if name not in passed)
+
+
+@lru_cache(maxsize=256)
+def _smallness_test(cls: type, names: tuple[str, ...]) -> Callable[[list[Any]], bool]:
+    """One loop with the fields written out takes half the time of a pass over each."""
+    attributes, limit = attributes_of(cls), float(EXACT_IN_FLOAT)
+    fields = [f"record[{name!r}]" if attributes is None else f"record.{attributes[name]}" for name in names]
+    is_large = " or ".join(f"{field} >= {limit} or {field} <= {-limit}" for field in fields)
+    return eval(f"lambda records: not [1 for record in records if {is_large}]")  # type: ignore[no-any-return]
 
 
 def _has_large_number(values: list[Any]) -> bool:

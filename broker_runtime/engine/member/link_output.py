@@ -66,11 +66,15 @@ class LinkOutput(Output):
             own.group and len(receivers) == 1 and receivers[0] in own.group.outboxes and not own.node.event_time
         )
 
+    @property
+    def may_defer(self) -> bool:
+        return bool(self.buffer() and self._default.routes and not self._outbox.takes_one_by_one(self._default))
+
     @contextmanager
     def referring(self, fields: frozenset[str], size_each: int) -> Iterator[Buffer]:
         port = self._default
         self._outbox.flush()
-        port.fields, port.size_each, self._refers = fields, size_each, True
+        port.fields, port.size_each, self._refers = fields if self.may_refer else None, size_each, True
         try:
             yield port
         finally:

@@ -141,7 +141,7 @@ class Calls:
         elif self.form and work.parcel.columnar:
             return self.form.from_columns(work.packets.columns())
         else:
-            read = work.packets.read(self.reader)[0] if work.read is None else work.read[work.start : work.stop]
+            read = work.packets.read(self.reader)[0][:] if work.read is None else work.read[work.start : work.stop]
         return self.form.from_rows(read) if self.form else read if self._shape.batch else read[0]
 
     def _deliver(self, result: Any) -> None:

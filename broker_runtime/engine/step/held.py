@@ -79,6 +79,10 @@ class HeldOutput(Output):
     def may_refer(self) -> bool:
         return self._output.may_refer and not self.holding
 
+    @property
+    def may_defer(self) -> bool:
+        return self._output.may_defer and not self.holding
+
     def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
         return self._output.referring(fields, size_each)
 

@@ -64,6 +64,11 @@ class Output(ABC):
         """Whether the default port leads to one receiver, in this process."""
         return False
 
+    @property
+    def may_defer(self) -> bool:
+        """Whether `referring` serves too where it does not, as it encodes many packets at once."""
+        return False
+
     def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
         """Within it, the buffer takes flat dicts that nobody else holds, and that have no other fields."""
         raise NotImplementedError

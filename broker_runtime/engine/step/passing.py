@@ -1,4 +1,7 @@
-"""The hot loops of a brick whose results pass by reference. Each has its test of a result written out in it."""
+"""The hot loops of a brick whose results pass by reference. Each has its test of a result written out in it.
+
+On their way to another process, such results are encoded a frame at a time.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -8,12 +11,14 @@ from typing import Any
 from broker_runtime.api.types import ANY
 from broker_runtime.data.blueprint import Node
 from broker_runtime.data.codec.large import LARGE
-from broker_runtime.data.codec.referred import LEAST_SIZE, LONGEST_TEXT, Referred, fields_if_flat, is_flat
+from broker_runtime.data.codec.referred import LEAST_SIZE, LONGEST_TEXT, Flats, Referred, fields_if_flat, is_flat
 from broker_runtime.engine.step.brick import Brick
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.handling import Handling, handling_of
 from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.work import Work
+
+MOST_TESTED = 4  # fields; testing more takes longer than encoding each packet by itself
 
 Odd = tuple[Any] | None  # the result at which a loop has stopped, as it must take the general way
 
@@ -74,7 +79,7 @@ class Passing:
 
     def loop_over(self, work: Work) -> Callable[..., Odd] | None:
         """It is given `process`, the packets and the call, and must be run at once."""
-        if not (self._output.may_refer and self._handling.gives_own):
+        if not self._passes_objects():
             return None
         if work is not self._work:
             self._work, self._fields = work, self._fields_after(work)
@@ -84,11 +89,16 @@ class Passing:
         """Of what an inlet has returned. Returns what must take the general way."""
         instance = self._brick.instance
         is_plain = instance.object is None and not instance.shape.takes_adapter  # and so never holds its packets back
-        if not (self._output.may_refer and is_plain and not self._node.live and self._handling.gives_own):
+        if not (is_plain and not self._node.live and self._passes_objects()):
             return results
         with self._output.referring(self._handling.sets, LEAST_SIZE) as buffer:
             odd = self._loop(results, buffer, buffer.buffer.append, self._output.flush)
         return chain(odd or (), results)
+
+    def _passes_objects(self) -> bool:
+        output = self._output
+        pays = output.may_refer or (output.may_defer and len(self._handling.sets) <= MOST_TESTED)
+        return pays and self._handling.gives_own
 
     def _run(self, process: Callable[[Any], Any], packets: Iterator[Any], call: Call) -> Odd:
         assert self._work and self._fields is not None
@@ -103,6 +113,8 @@ class Passing:
             return handling.sets
         if parcel.referred and self._takes_as_is:
             return parcel.referred.fields | handling.sets
+        if not self._output.may_refer:
+            return handling.sets if isinstance(work.read, Flats) and parcel.size_each < LONGEST_TEXT else None
         fields = fields_if_flat(work.read[work.start :]) if work.read and parcel.size_each < LARGE else None
         return None if fields is None else fields | handling.sets
 

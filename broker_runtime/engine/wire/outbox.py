@@ -17,6 +17,7 @@ from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.codec.referred import Flat, Referred
+from broker_runtime.data.codec.values import encode
 from broker_runtime.engine.tracing import tracer_for
 from broker_runtime.engine.wire.arena import Arena
 from broker_runtime.engine.wire.control import Unfinished
@@ -74,7 +75,8 @@ class Port:
         self.size = 0
         self.budget = FLUSH_NEXT
         self.routes: list[Route] = []
-        self.fields, self.size_each = frozenset[str](), 0  # of its packets, while they are dicts that go by reference
+        self.fields: frozenset[str] | None = None  # of its packets, while they are dicts that go by reference
+        self.size_each = 0
 
     def append(self, packet: bytes) -> bool:
         """Returns whether it is time to flush."""
@@ -182,8 +184,12 @@ class Outbox:
             finally:
                 self._may_wait = before
 
+    def takes_one_by_one(self, port: Port) -> bool:
+        return self._timed or any(route.partitioner for route in port.routes)
+
     def buffered(self) -> list[tuple[str, bytes]]:
-        return [(port.name, packet) for port in self.ports.values() for packet in port.buffer[:]]
+        waiting = ((port.name, cast(object, packet)) for port in self.ports.values() for packet in port.buffer[:])
+        return [(name, encode(it) if isinstance(it, dict) else cast(bytes, it)) for name, it in waiting]
 
     def put(self, port: Port, load: Load) -> None:
         with self._lock:
@@ -308,10 +314,13 @@ class Outbox:
         count = len(port.buffer)  # the producer may be appending
         rows, tags = port.buffer[:count], port.tags[:count]
         del port.buffer[:count], port.tags[: len(tags)]
-        if isinstance(cast(object, rows[0]), dict):
-            rows = cast(list[bytes], Referred(cast(list[Flat], rows), port.fields, port.size_each))
-        one_by_one = self._timed or tags or any(route.partitioner for route in port.routes)
-        load = Load.of_rows(rows, tags) if one_by_one else Load.joining(rows)
+        are_dicts = isinstance(cast(object, rows[0]), dict)
+        if are_dicts and port.fields is None:
+            load = Load.encoding(rows)
+        else:
+            if are_dicts and port.fields is not None:
+                rows = cast(list[bytes], Referred(cast(list[Flat], rows), port.fields, port.size_each))
+            load = Load.of_rows(rows, tags) if tags or self.takes_one_by_one(port) else Load.joining(rows)
         demand = min((route.demand for route in port.routes), default=1)
         port.size, self.is_bulky = 0, load.is_bulky and self.arena.has_readers
         most = SHARED_FRAME_BYTES - 1 if self.is_bulky else FRAME_BYTES
