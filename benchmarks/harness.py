@@ -77,4 +77,4 @@ def on_bytewax(flow, module="bytewax_flow"):
 
 
 def on_ceiling(script, mode):
-    return float(subprocess.check_output([sys.executable, script, mode], text=True).split()[0])
+    return float(subprocess.check_output([sys.executable, script, mode], text=True).split()[0].replace(",", ""))
