@@ -44,7 +44,7 @@ def solution(together):
         files={"broker": "bytes", "path": "images"},
         decode={"brick": "imaging.py:decode_file", "replicas": CORES, **needs},
         score={"brick": "imaging.py:process_batch", "batch_size": 32, "replicas": CORES if together else 1, **needs},
-        scores={"sink": "parquet", "path": "out/scores.parquet"},
+        scores={"sink": "parquet", "path": f"out/{'together' if together else 'apart'}.parquet"},
     )
     return flow | ({"together": [["decode", "score"]]} if together else {})
 
@@ -70,7 +70,7 @@ def main():
         commands = {peer: [sys.executable, HERE / "images_peers.py", peer] for peer in ("Daft", "pool")}
         for way in ("apart", "together"):
             file = write_solution(folder, solution(way == "together")).rename(folder / f"{way}.json")
-            subprocess.run([*COMPOSE, "run", file], check=True, capture_output=True)
+            subprocess.run([*COMPOSE, "run", file], check=True, stdout=subprocess.DEVNULL)
             commands[f"Composer, {way}"] = [*COMPOSE, "run", file]
         write_images(folder / "images", given.count)
         for _ in range(given.rounds):

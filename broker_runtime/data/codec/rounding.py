@@ -110,7 +110,8 @@ def _test(type_: Type | None, looks_into_any: bool) -> MayRound | None:
 def _in_fields(tests: dict[str, MayRound], floats: tuple[str, ...], records: list[Any]) -> bool:
     passed: tuple[str, ...] = ()
     with suppress(TypeError, AttributeError, LookupError, ArithmeticError):
-        passed = floats if floats and _smallness_test(type(records[0]), floats)(records) else ()
+        cls: type = type(records[0])
+        passed = floats if floats and _smallness_test(cls, floats)(records) else ()
     return any(test(_column(records, name)) for name, test in tests.items() if name not in passed)
 
 
