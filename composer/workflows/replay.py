@@ -38,7 +38,7 @@ def replay(plan: Plan, where: Where) -> int:
     if obstacles := _obstacles(plan, last):
         raise UsageError(f"A replay could not add the right results: {'; '.join(obstacles)}. Run the solution again.")
     if where.is_cluster:
-        return conclude(plan, _replay_on(cluster_of(plan.file, where)))
+        return conclude(plan, _replay_on(cluster_of(plan.file, where)), on=where.target)
     if where.target == "compose":
         from composer.workflows.build import BuildSettings
         from composer.workflows.up import up

@@ -28,8 +28,10 @@ def stored_status(file: Path, launch: str | None = None) -> Status | None:
     return status if status and launch in (None, status.launch) else None
 
 
-def conclude(plan: Plan, status: Status | None, json_logs: bool = False, interrupted: bool = False) -> int:
-    """Say how the run ended, and return its exit status."""
+def conclude(
+    plan: Plan, status: Status | None, json_logs: bool = False, interrupted: bool = False, on: str = ""
+) -> int:
+    """Say how the run ended, here or `on` a cluster, and return its exit status."""
     if interrupted and not (status and status.verdict):
         text, exit_status = "Stopped at once; the next start goes on from the last checkpoint.", STOPPED_UNFINISHED
     elif status is None or status.verdict is None:
@@ -43,7 +45,7 @@ def conclude(plan: Plan, status: Status | None, json_logs: bool = False, interru
                     *counts,
                     *(load_table(status) if counts else ()),
                     *_cache_notes(status, cached),
-                    *_ending(status, plan),
+                    *_ending(status, plan, on),
                 ]
             ),
             status.exit_status,
@@ -160,19 +162,19 @@ def _count_rows(status: Status) -> list[list[str]]:
     return [["component", "received", "sent", "set aside"], *rows]
 
 
-def _letters(plan: Plan, component: str) -> str:
-    if plan.blueprint.state_is_remote:
-        return f"`compose letters {plan.file.name} {component}`"
+def _letters(plan: Plan, component: str, on: str) -> str:
+    if on or plan.blueprint.state_is_remote:
+        return f"`compose letters {plan.file.name} {component}{on and f' --on {on}'}`"
     return os.path.relpath(letters_of(plan.file, component, plan.blueprint.state), plan.root)
 
 
-def _ending(status: Status, plan: Plan) -> list[str]:
+def _ending(status: Status, plan: Plan, on: str) -> list[str]:
     assert status.verdict
     outcome = status.verdict.outcome
     if outcome in ("failed", "refused"):
         return [f"The run {'failed' if outcome == 'failed' else 'did not start'}. {status.verdict.message}"]
     lines = [
-        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see {_letters(plan, name)}"
+        f"{name} set aside {count:,} packet{'s' * (count != 1)}: see {_letters(plan, name, on)}"
         for name, count in status.set_aside.items()
     ]
     if outcome == "finished":

@@ -33,7 +33,7 @@ from composer.workflows.variables import take_from_env_file
 
 def up(path: Path, build: BuildSettings, settings: RunSettings, detach: bool, namespace: str, registry: str) -> int:
     site = kubernetes_site(path, namespace)
-    rollout.refuse_overlays(site.kubectl)  # and a cluster that does not answer is known before the build
+    _check_cluster(site.kubectl)
     job = Build(path, replace(build, platform=build.platform or _platform_of(site.kubectl)), "kubernetes")
     if settings.fresh and isinstance(job.subject, BookPlan):
         raise UsageError("On Kubernetes, --fresh is for a solution. For a book, delete its claim for state.")
@@ -60,6 +60,19 @@ def up(path: Path, build: BuildSettings, settings: RunSettings, detach: bool, na
     finally:
         if is_told:
             site.tell({})
+
+
+def _check_cluster(kubectl: Kubectl) -> None:
+    """Before the build, which may be long."""
+    rollout.refuse_overlays(kubectl)
+    with suppress(ComposerError):  # a pod's own account has no context
+        context = kubectl("config", "current-context").decode().strip()
+        say(f"Deploying to {context}{f', namespace {kubectl.namespace}' if kubectl.namespace else ''}")
+    exists = True
+    with suppress(ComposerError):  # not every user may read namespaces
+        exists = not kubectl.namespace or bool(kubectl.find("namespace", kubectl.namespace))
+    if not exists:
+        raise UsageError(f"The cluster has no such namespace. Run `kubectl create namespace {kubectl.namespace}`.")
 
 
 def _platform_of(kubectl: Kubectl) -> str:
@@ -121,7 +134,7 @@ def _attend(
             say(f"Its files are in the claim {deployment.name}-data.")
     elif _ends(deployment):  # a member that came too late would wait for a connector for ever
         site.halt()
-    return conclude(subject, status, json_logs)
+    return conclude(subject, status, json_logs, on="kubernetes")
 
 
 def _ends(deployment: Deployment) -> bool:

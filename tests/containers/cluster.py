@@ -217,6 +217,7 @@ class Cluster:
     @contextlib.contextmanager
     def running(self):
         with contextlib.ExitStack() as stack:
+            run("mount", "-t", "tmpfs", "none", self.folder)  # three nodes unpack every image
             stack.callback(self._unmount)
             self.control.create(stack)
             self.control.ip("link add nodes type bridge", f"address add {CONTROL}/24 dev nodes", "link set nodes up")
@@ -291,5 +292,5 @@ class Cluster:
 
     def _unmount(self):
         for line in reversed(Path("/proc/mounts").read_text().splitlines()):
-            if (place := line.split()[1]).startswith(f"{self.folder}/"):
+            if Path(place := line.split()[1]).is_relative_to(self.folder):
                 run("umount", "--lazy", place, check=False)

@@ -117,7 +117,7 @@ def test_a_finite_solution_runs_by_one_command_with_its_model_on_the_gpu_node(de
 
     said = deployed.up(expect=3).stderr
 
-    assert "scoring finished." in said and "score set aside 1 packet" in said
+    assert "scoring finished." in said and "see `compose letters solution.json score --on kubernetes`" in said
     assert scores(deployed) == [100, 25]
     assert list(deployed.pods("score").values()) == [gpu_node]
     assert gpu_node not in deployed.pods("connector").values()
@@ -308,6 +308,46 @@ def test_an_endless_run_is_exact_through_lost_nodes_and_a_store_that_is_away(dep
     scale_edit_and_drain(deployed, keyed)
     deployed.compose("stop")
     keyed.check()
+
+
+@long
+def test_an_endless_run_follows_an_autoscaler_and_a_scale_down_and_goes_on_after_a_stop(deployed, store):
+    keyed = KeyedRun(deployed, store)
+    deployed.up()
+    deployed.kubectl("create", "configmap", "theirs")
+    deployed.kubectl("label", "configmap", "theirs", "app.kubernetes.io/part-of=keyed")
+    deployed.kubectl("autoscale", "deployment", "keyed-count", "--min=4", "--max=5")
+    wait_until(lambda: replicas_at_work(deployed) == 4, "four replicas")
+    before = deployed.pods()
+    deployed.up()
+    assert deployed.pods() == before and deployed.get("configmap", "theirs")
+
+    deployed.kubectl("delete", "horizontalpodautoscalers", "--all")
+    since = time.monotonic()
+    deployed.compose("scale", "count=2")
+    keyed.moves("a scale from 4 to 2", since)
+    assert "cannot change while it runs" in deployed.compose("scale", "keep=2", expect=2).stderr
+    deployed.compose("stop")
+    deployed.up()
+    keyed.moves("a stop")
+    deployed.compose("stop")
+    keyed.check()
+
+
+@long
+def test_a_channel_runs_until_it_is_stopped(deployed):
+    deployed.file = books.CHANNEL
+    books.write_ticks(deployed.project)
+    nightly = {"name": "nightly", "command": "python3", "args": ["-V"], "schedule": "0 2 * * *"}
+    stream = {"name": "stream", "solution": "ticks.json"}
+    books.write(deployed.project, stream, nightly, file=books.CHANNEL, kubernetes=deployed.settings)
+
+    for _ in range(2):
+        deployed.up()
+        states = {name: it["state"] for name, it in deployed.status()["applications"].items()}
+        assert states == {"stream": "running", "nightly": "scheduled"}
+        deployed.compose("stop")
+        assert deployed.status()["state"] == "stopped" and not deployed.pods()
 
 
 @long

@@ -9,7 +9,7 @@ from composer.spec.books.model import Book
 
 
 def read_records(book: Book, kubectl: Kubectl) -> dict[str, Record]:
-    workloads = {annotation(it, labels.APPLICATION): it for it in kubectl.own(WORKLOADS)}
+    workloads = {annotation(it, labels.APPLICATION): it for it in kubectl.applied(WORKLOADS)}
     if not workloads:
         mend = "Run `compose up --on kubernetes`, or give --namespace."
         raise ComposerError(f"The cluster has no application of {kubectl.name}. {mend}")

@@ -39,10 +39,13 @@ class Kubectl:
         found = msgspec.json.decode(self("get", kinds, *options, "--output=json"))["items"]
         return sorted(found, key=lambda it: it["metadata"]["creationTimestamp"])
 
+    def applied(self, kinds: str) -> list[Object]:
+        """Those of our manifests, and none that the user has labelled as part of the same."""
+        return self.get(kinds, f"--selector={labels.PART_OF}={self.name},{labels.MANAGED_BY}=composer")
+
     def own(self, kinds: str) -> list[Object]:
-        """A model's pods have other labels than the rest, so these are not chosen by the server."""
-        chosen = [] if "pods" in kinds else [f"--selector={labels.PART_OF}={self.name}"]
-        found = self.get(kinds, *(chosen or [f"--selector={labels.INSTANCE}"]))
+        """Also what controllers have made of them."""
+        found = self.get(kinds, f"--selector={labels.INSTANCE}")
         return [it for it in found if self.name in (label(it, labels.PART_OF), label(it, labels.MODEL_OF))]
 
     def find(self, kind: str, name: str) -> Object | None:

@@ -6,6 +6,7 @@ from typing import Any
 from composer.deploy.description.service import Config, Deployment, Secret, Service
 
 PART_OF = "app.kubernetes.io/part-of"
+MANAGED_BY = "app.kubernetes.io/managed-by"
 COMPONENT = "app.kubernetes.io/component"
 INSTANCE = "composer/instance"  # names a ConfigMap, and so takes an overlay's prefix
 VOLUMES = "composer/volumes"  # alike on the pods that must share a node

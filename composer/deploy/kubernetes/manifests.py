@@ -125,7 +125,7 @@ def confined_server(deployment: Deployment, service: Service) -> list[Manifest]:
 
 
 def manifest(deployment: Deployment, version: str, kind: str, name: str, **body: Any) -> Manifest:
-    own = {**labels.of_all(deployment), "app.kubernetes.io/managed-by": "composer"}
+    own = {**labels.of_all(deployment), labels.MANAGED_BY: "composer"}
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": own}, **body}
 
 

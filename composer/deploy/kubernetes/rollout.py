@@ -19,7 +19,7 @@ _REPLACEABLE = "services,networkpolicies,poddisruptionbudgets,configmaps"
 
 def refuse_overlays(kubectl: Kubectl) -> None:
     """What an overlay has renamed would be taken for left over, and deleted."""
-    for other in (it for it in kubectl.own(WORKLOADS) if label(it, labels.INSTANCE) not in ("", kubectl.name)):
+    for other in (it for it in kubectl.applied(WORKLOADS) if label(it, labels.INSTANCE) not in ("", kubectl.name)):
         mend = "Use `compose export` and the overlay, or another --namespace."
         raise UsageError(f"{reference(other)} is this solution under an overlay's prefix. {mend}")
 
@@ -50,14 +50,14 @@ def roll_out(kubectl: Kubectl, deployment: Deployment, objects: list[Object], re
     wanted = {reference(it): it for it in objects}
     for job in (it for it in objects if it["kind"] == "Job"):
         job["metadata"].setdefault("annotations", {})[_SPEC] = _digest(job["spec"])
-    there = {reference(it): it for it in kubectl.own(WORKLOADS)}
+    there = {reference(it): it for it in kubectl.applied(WORKLOADS)}
     done = _still_done(deployment, wanted, there) if resume else set()
     outdated = [it for key, it in there.items() if key not in done and not _can_be_changed(it, wanted.get(key))]
     kubectl.delete(outdated, "--cascade=foreground")
     _leave_to_autoscalers(kubectl, wanted, there)
     kubectl.apply(*(it for key, it in wanted.items() if key not in done))
     undoable = {f"configmap/{name}" for it in kubectl.own("replicasets") for name in _configs(it)}
-    kubectl.delete(it for it in kubectl.own(_REPLACEABLE) if reference(it) not in wanted.keys() | undoable)
+    kubectl.delete(it for it in kubectl.applied(_REPLACEABLE) if reference(it) not in wanted.keys() | undoable)
 
 
 def _can_be_changed(there: Object, wanted: Object | None) -> bool:

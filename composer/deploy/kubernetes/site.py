@@ -55,7 +55,7 @@ class KubernetesSite:
                 yield from logs.lines(logs.are_over)
 
     def halt(self) -> bool:
-        running = [it for it in self.kubectl.own(WORKLOADS) if _is_up(it)]
+        running = [it for it in self.kubectl.applied(WORKLOADS) if _is_up(it)]
         # The connector goes first, so that it takes no member's end for a crash.
         for workload in sorted(running, key=lambda it: _member(it) != CONNECTOR):
             if workload["kind"] == "Deployment":
@@ -96,7 +96,7 @@ class KubernetesSite:
         return self.kubectl("exec", pod, "--container=main", "--", *SHOW_STATUS, *words)
 
     def _workloads(self) -> list[Object]:
-        found, name = self.kubectl.own(WORKLOADS), self.kubectl.name
+        found, name = self.kubectl.applied(WORKLOADS), self.kubectl.name
         if not found:
             raise ComposerError(
                 f"The cluster has nothing of {name}. Run `compose up --on kubernetes`, or give --namespace."
@@ -118,7 +118,7 @@ def _member(workload: Object) -> str:
 
 def _is_up(workload: Object) -> bool:
     spec = workload["spec"]
-    return not (spec.get("replicas") == 0 or spec.get("suspend") or end_of(workload) or _is_scheduled(workload))
+    return not (spec.get("replicas") == 0 or spec.get("suspend") or end_of(workload))
 
 
 def _is_scheduled(job: Object) -> bool:
