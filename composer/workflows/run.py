@@ -7,6 +7,7 @@ from pathlib import Path
 
 from broker_runtime.data.blueprint import dump_blueprint
 from broker_runtime.engine.placement import Placement
+from broker_runtime.serving.endpoint.paths import WATCHED
 from composer.build.codegen.stage import stage
 from composer.check.plan import Plan
 from composer.deploy.dead_letters import settle_claims
@@ -54,10 +55,17 @@ def run(plan: Plan, settings: RunSettings) -> int:
         staged = stage(plan, plan.home / "staged")
         write_if_changed(Path(placement.blueprint), dump_blueprint(plan.blueprint))
         everyone = partial(programs, plan, staged, placement, Path(sockets))
+        renewal = None
+        if os.environ.get(WATCHED):
+            from composer.workflows.renewal import Renewal
+
+            renewal = Renewal(plan, placement, Path(sockets), everyone)
         first = with_terminal(plan, everyone({})) if settings.debug else everyone({})
         supervisor = Supervisor(first, plan.root, Path(sockets), RunLog(plan.home), settings.json_logs)
         status = partial(stored_status, plan.file, placement.launch)
-        supervisor.run(Attending(status, supervisor, everyone, quiet=settings.json_logs or settings.debug))
+        quiet = settings.json_logs or settings.debug
+        attending = Attending(status, supervisor, renewal.programs if renewal else everyone, quiet)
+        supervisor.run(partial(renewal.attend, supervisor, status, attending) if renewal else attending)
         return conclude(
             plan, stored_status(plan.file, placement.launch), settings.json_logs, supervisor.interruptions > 0
         )

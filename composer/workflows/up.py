@@ -22,6 +22,7 @@ from composer.selection import chosen_env_file, profile
 from composer.workflows.books import up as books
 from composer.workflows.books.starting import open_ledger, refuse_to_start
 from composer.workflows.build import Build, BuildSettings, load, write_compose_file
+from composer.workflows.rolling import note_deployed, roll_out
 from composer.workflows.settings import RunSettings
 from composer.workflows.status import conclude, stored_status
 from composer.workflows.variables import names_in, take_from_env_file
@@ -35,7 +36,12 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
         take_from_env_file(subject.root, names_in(subject.blueprint))  # Compose looks only beside its own file
     else:
         refuse_to_start(subject)
-    deployment = _take_over(job, load(job))
+    images = load(job)
+    goes_on = not (settings.fresh or settings.forget or settings.replay)
+    if goes_on and isinstance(subject, Plan) and (running := roll_out(subject, images)):
+        log = _log_of(subject, write_compose_file(job, images), settings.json_logs)
+        return 0 if detach else _attach(command[:-1], subject, running, log, settings.json_logs)
+    deployment = _take_over(job, images)
     launch = Placement(
         launch=os.urandom(8).hex(),
         fresh=settings.fresh,
@@ -47,6 +53,7 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
 
     if isinstance(subject, Plan):
         log = _log_of(subject, deployment, settings.json_logs)
+        note_deployed(subject, images, launch.launch)
         with _ending_stragglers(subject.file, launch.launch):
             interrupted = _start([*command, "--detach"] if detach else command, env, subject.file, log)
         if not detach:
@@ -63,6 +70,14 @@ def up(path: Path, build_settings: BuildSettings, settings: RunSettings, detach:
     named = f"{path} --profile {profile()}" if profile() else path
     say(f"Started. See `compose status {named}`, and end it with `compose stop {named}`.")
     return 0
+
+
+def _attach(program: list[str], plan: Plan, launch: str, log: ComposeLog, json_logs: bool) -> int:
+    """To containers that an earlier start has left running."""
+    with _ending_stragglers(plan.file, launch):
+        env = _environment_of(Placement(launch=launch))
+        interrupted = _start([*program, "logs", "--follow", "--tail=0"], env, plan.file, log)
+    return conclude(plan, stored_status(plan.file, launch), json_logs, interrupted)
 
 
 def _take_over(job: Build, images: dict[str, str]) -> Deployment:

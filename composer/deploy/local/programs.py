@@ -28,6 +28,10 @@ class Program:
     environment: dict[str, str]
     owns_stdout: bool = False  # what it prints is the run's output, and gets no label
 
+    @property
+    def address(self) -> str:
+        return self.environment.get(f"{PREFIX}ADDRESS", "")
+
 
 def programs(
     plan: Plan, staged: dict[str, Path], shared: Placement, sockets: Path, replicas: Mapping[str, int]

@@ -35,9 +35,10 @@ class Supervised:
     start_at: float = 0.0
     false_starts: int = 0
     is_needed: bool = True  # one that is not is left to end by itself
+    was_dismissed: bool = False
 
     def schedule_restart(self, status: int) -> None:
-        now = time.monotonic()
+        now, self.was_dismissed = time.monotonic(), status == 0
         self.false_starts = self.false_starts + 1 if status > 0 and now < self.started + 2 else 0
         if self.false_starts >= FALSE_STARTS:
             raise ComposerError(f"{self.program.name} cannot start; see its log above.")
@@ -49,6 +50,8 @@ class Supervisor:
     def __init__(self, programs: list[Program], root: Path, sockets: Path, log: RunLog, json_logs: bool) -> None:
         self._children = [Supervised(program) for program in programs]
         self._connector = self._children[0]
+        self._successors: list[Supervised] = []  # new versions, each of which is started once
+        self._replaced: list[Child] = []
         self._root, self._sockets, self._json_logs = root, sockets, json_logs
         self.console = Console(json_logs, (it.name for it in programs), [it.name for it in programs if it.owns_stdout])
         self._one_has_ended = threading.Event()
@@ -83,7 +86,25 @@ class Supervisor:
             child.is_needed = needed.pop(child.program.name, None) is not None
         self._children += map(Supervised, needed.values())
 
+    def try_successors(self, programs: list[Program]) -> None:
+        self._successors = list(map(Supervised, programs))
+
+    def has_lost_a_successor(self) -> bool:
+        return any(it.process and it.process.status is not None for it in self._successors)
+
+    def settle_successors(self, took_over: bool) -> None:
+        """Those whom they have replaced are left to end by themselves."""
+        heirs, self._successors = {it.program.name: it for it in self._successors}, []
+        gone = [it for it in self._children if it.program.name in heirs] if took_over else heirs.values()
+        self._replaced = [it for it in self._replaced if it.status is None] + [it.process for it in gone if it.process]
+        if took_over:
+            self._children = [heirs.get(child.program.name, child) for child in self._children]
+        for process in () if took_over else filter(None, (it.process for it in gone)):
+            process.kill()
+
     def _tend(self, group: int) -> bool:
+        for successor in self._successors:
+            successor.process = successor.process or self._spawn(successor.program, group)
         for child in self._children:
             if child.process and (status := child.process.status) is not None:
                 child.process = None
@@ -92,7 +113,8 @@ class Supervisor:
                 if status and (address := child.program.environment.get(LISTEN)):
                     end_heirs(group, LISTEN, address)
                 child.schedule_restart(status)
-            if child.process is None and child.is_needed and time.monotonic() >= child.start_at:
+            may_be_replaced = child.was_dismissed and self._successors
+            if child.process is None and child.is_needed and not may_be_replaced and time.monotonic() >= child.start_at:
                 child.started = time.monotonic()
                 child.process = self._spawn(child.program, group)
         return self.interruptions < 2
@@ -124,7 +146,7 @@ class Supervisor:
             self.console.show(name, lines, from_stdout)
 
     def _end_all(self) -> None:
-        running = [child.process for child in self._children if child.process]
+        running = [child.process for child in self._children + self._successors if child.process] + self._replaced
         for process in running:
             process.kill()
         for process in running:

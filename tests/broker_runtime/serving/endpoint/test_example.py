@@ -1,10 +1,11 @@
-"""examples/served-model, in containers."""
+"""Served models in containers."""
 
 import json
 import shutil
 import subprocess
 
 from tests.broker_runtime.serving.endpoint.calling import Caller, lines_of
+from tests.broker_runtime.serving.endpoint.test_models import LOOK, callers
 from tests.conftest import REPOSITORY
 from tests.containers.conftest import containers, engine  # noqa: F401
 from tests.support import free_port, wait_until
@@ -36,3 +37,24 @@ def test_the_served_model_answers_in_containers(project, containers, require):  
     assert call.token not in "".join(
         [*written, containers.logs(), *(str(it.attrs) for it in containers.all().values())]
     )
+
+
+def test_compose_up_replaces_a_brick_with_no_failed_request_and_keeps_it_if_the_new_one_fails(project, containers):  # noqa: F811
+    def up(code, **options):
+        project.write("look.py", code)
+        return containers.compose_up("--detach", **options).stderr
+
+    endpoint = {"broker": "endpoint", "port": (port := free_port()), "public": True, "timeout": 200}
+    project.solution({"api": endpoint, "look": {"brick": "look.py"}, "out": {"sink": "reply"}}, ["api -> look -> out"])
+    up(LOOK)
+    wait_until((call := Caller(port, "")).is_up, seconds=240)
+    wait_until(lambda: json.loads(project.compose("status", "solution.json", "--json").stdout)["phase"] == "running")
+    with callers(port, "/"):
+        broken = LOOK + "\n    import os\n    assert not os.environ.get('COMPOSER_COHORT'), 'no weights'"
+        assert "no weights" in up(broken, expect=1)
+        assert call({}).body["version"] == 0
+        assert "is serving" in up(LOOK.replace("= 0", "= 1").replace('= b""', '= b""\n        top: int = 1'))
+        assert (call({}).body["version"], call({"top": "x"}).status) == (1, 422)
+        containers.crash("look")
+        assert call({}).body["version"] == 1
+    assert len(containers.all()) == 4

@@ -2,8 +2,10 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import IncompleteRead
+from threading import Event
 from types import SimpleNamespace
 
 import grpc
@@ -176,3 +178,49 @@ def test_after_a_crash_a_stream_goes_on_exactly_or_ends_with_an_error(flow):
         assert "recovered from a crash" in json.loads(cut.value.partial)["error"]
         flow.project.write("crash", "")
         assert same.read() == b'"two"\n'
+
+
+@contextmanager
+def callers(port, path):
+    """Half keep their connections. Gives each one's versions, and raises if any request has failed."""
+
+    def keep_calling(keeps):
+        seen = []
+        with closing(Caller(port, "").connection()) as connection:
+            while not done.wait(0.01):
+                connection.request("POST", path, "{}", {} if keeps else {"Connection": "close"})
+                response = connection.getresponse()
+                assert response.status == 200
+                seen.append(json.load(response)["version"])
+        assert seen == sorted(seen)
+
+    done = Event()
+    with ThreadPoolExecutor(8) as pool:
+        calling = [pool.submit(keep_calling, number % 2) for number in range(8)]
+        try:
+            yield
+        finally:
+            done.set()
+        for each in calling:
+            each.result()
+
+
+def test_new_versions_take_over_with_no_failed_request_and_a_broken_one_does_not(flow):
+    def save(code, words):
+        before = (log := flow.project.root / "log.txt").read_text().count(words)
+        flow.project.write("look.py", code)
+        wait_until(lambda: log.read_text().count(words) > before)
+        return {flow.call({}, "/look").body["version"] for _ in range(10)}
+
+    untouched = pid_of(flow, "talk")
+    with callers(flow.port, "/look"):
+        assert save(LOOK.replace("= 0", "= 1"), "of look is serving") == {1}
+        assert save(LOOK + " (", "goes on serving") == {1}
+        broken = LOOK + "\n    import os\n    assert not os.environ.get('COMPOSER_COHORT'), 'no weights'"
+        assert save(broken, "goes on serving") == {1}
+        other_type = LOOK.replace("= 0", "= 2").replace('= b""', '= b""\n        top: int = 1')
+        assert save(other_type, "of look, photos is serving") == {2}
+        assert flow.call({"top": "x"}, "/look").status == 422
+    log = (flow.project.root / "log.txt").read_text()
+    assert "no weights" in log and log.count("is gone") <= 1
+    assert pid_of(flow, "talk") == untouched
