@@ -39,9 +39,17 @@ def frame_of(blueprint: Blueprint) -> str:
     return digest([rest, list(map(_shared, blueprint.nodes))])
 
 
-def version_of(blueprint: Blueprint, root: Path, more: Mapping[str, object] | None = None) -> Version:
-    """`more` is what else counts, by component. The members of a group change as one."""
-    own = {node.name: digest([_own(blueprint, node, root), (more or {}).get(node.name)]) for node in blueprint.nodes}
+def version_of(
+    blueprint: Blueprint, root: Path, more: Mapping[str, object] | None = None, endpoints_follow: bool = False
+) -> Version:
+    """`more` is what else counts, by component. The members of a group change as one.
+
+    Where `endpoints_follow`, one without gRPC takes its new types from the bricks that have them, and is not replaced.
+    """
+    own = {
+        node.name: digest([_own(blueprint, node, root, endpoints_follow), (more or {}).get(node.name)])
+        for node in blueprint.nodes
+    }
     return Version(
         frame=frame_of(blueprint),
         components={name: digest([own[it.name] for it in blueprint.group(name)]) for name in own},
@@ -54,13 +62,16 @@ def _shared(node: Node) -> object:
     return [[getattr(node, key) for key in _SHARED], node.on_error.limit, place, is_own_brick or node.uses]
 
 
-def _own(blueprint: Blueprint, node: Node, root: Path) -> object:
+def _own(blueprint: Blueprint, node: Node, root: Path, endpoints_follow: bool) -> object:
     described = {key: value for key, value in msgspec.structs.asdict(node).items() if key not in _DERIVED}
     variables = {name: os.environ.get(name) for name, _ in node.variables}
     if not is_endpoint(node):
         return [described, variables, _stamps(node, root) if node.kind == "brick" else None]
     limits = [other.settings.get("max_body") for other in sharing_port(blueprint, node)]
-    return [described, variables, _stamps(node, root), reply_type(blueprint, node.name), limits]
+    described["replies"] = reply_type(blueprint, node.name)
+    if endpoints_follow and not node.settings.get("grpc_port"):
+        described |= dict.fromkeys(("takes", "gives", "replies", "form"))
+    return [described, variables, _stamps(node, root), limits]
 
 
 def _stamps(node: Node, root: Path) -> list[tuple[str, int, int]]:

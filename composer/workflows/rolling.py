@@ -115,7 +115,7 @@ def _running(plan: Plan) -> Deployed | None:
 def _version(plan: Plan, images: Mapping[str, str], deployment: Deployment) -> Version:
     """A successor is a copy of its container, so all that describes that belongs to the frame."""
     own = {node.name: images.get(node.name) for node in plan.blueprint.nodes if not is_endpoint(node)}
-    version = version_of(plan.blueprint, plan.root, own)
+    version = version_of(plan.blueprint, plan.root, own, endpoints_follow=True)
     shapes = [
         replace(
             it, revision="", image="", variables={}, volumes=tuple(v for v in it.volumes if not isinstance(v, Config))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.graph import feeders_of_loop, upstream
 from broker_runtime.engine.wire.control import Beat, Origin, Published, Quiet, Ready, Report, Snapshot, layout_of
 from broker_runtime.system.secrets import Mask
@@ -21,11 +21,12 @@ class Seat:
     snapshot: Snapshot | None = None
     state: bytes = b""
     published: int = 0
+    nodes: list[Node] = field(default_factory=list)  # as a new version has them
 
     def note(self, report: Report, body: memoryview) -> None:
         match report:
-            case Ready(fingerprint, secrets, origin):
-                self.fingerprint, self.secrets, self.origin = fingerprint, secrets, origin
+            case Ready(fingerprint, secrets, origin, nodes):
+                self.fingerprint, self.secrets, self.origin, self.nodes = fingerprint, secrets, origin, nodes
             case Beat():
                 self.beat = report
             case Quiet():
@@ -42,6 +43,7 @@ class Roster:
     def __init__(self, blueprint: Blueprint) -> None:
         self.written, self.layout = blueprint, layout_of(blueprint)
         self.seats: dict[str, Seat] = {}
+        self.newest: list[Node] = []  # of the last version that has taken over
         self.rescale(blueprint)
 
     def rescale(self, blueprint: Blueprint) -> None:

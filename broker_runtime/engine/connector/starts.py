@@ -70,6 +70,7 @@ def _starts(node: Node, roster: Roster, ledger: Ledger, moved: bool) -> Iterator
         start = Start(run.run_id, run.generation, checkpoint.number, ledger.unpublished, addresses)
         start.replicas, start.notes, start.secrets = roster.counts, checkpoint.notes, roster.secrets_before(node.name)
         start.deaths, start.keys_moved = run.restarts.get(member, 0), moved
+        start.nodes = roster.newest if node.uses == "endpoint" else []
         start.keyed = ledger.keyed_state_of(member, moved)
         yield member, start
 

@@ -103,7 +103,8 @@ class Succession:
     def _seat(self, member: str) -> None:
         old, self._hellos[member] = self._hellos[member], self._hellos.pop(member + SUCCESSOR)
         self._retired[old.address, old.host] = self._world.monotonic()
-        self._roster.seats[member] = self.waiting.pop(member)
+        seat = self._roster.seats[member] = self.waiting.pop(member)
+        self._roster.newest = seat.nodes
         self._world.rename(member + SUCCESSOR, member)
 
     def _present(self) -> list[str]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from broker_runtime.api.plugin import Outage
-from broker_runtime.data.blueprint import Blueprint
+from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.frames import Mark
 from broker_runtime.system.histogram import Histogram
@@ -41,6 +41,7 @@ class Ready(Struct, tag=True):
     fingerprint: str
     secrets: list[Mask] = []
     origin: Origin = {}
+    nodes: list[Node] = []  # of a new version: its blueprint's
 
 
 class PortView(Struct):
@@ -208,6 +209,7 @@ class Start(Struct, tag=True):
     move: int = 0  # counts the changes of replicas within a generation
     stays: bool = False  # it has stood still since its last snapshot, and only its links change
     exempt: list[str] = []  # the components that take part only in the checkpoints of a stop or a move
+    nodes: list[Node] = []  # for an endpoint: those of the last version that has taken over
 
 
 class Pause(Struct, tag=True):

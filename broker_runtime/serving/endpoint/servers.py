@@ -15,7 +15,7 @@ import msgspec
 
 from broker_runtime.api.types import ANY
 from broker_runtime.builtin.brokers.endpoint import BodySize, EndpointSettings
-from broker_runtime.data.blueprint import Node
+from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.serving.endpoint.access import Access
 from broker_runtime.serving.endpoint.connection import Connection, Connections
@@ -37,12 +37,11 @@ LINGER, LINGER_ON_CLUSTER, LONGEST_LINGER = 2.0, 10.0, 100.0
 class Servers:
     def __init__(self, assignment: Assignment, pending: PendingRequests, loop: asyncio.AbstractEventLoop) -> None:
         node, blueprint, settings = assignment.node, assignment.blueprint, pending.settings
-        reply, payloads = reply_type(blueprint, node.name), Payloads(node.gives, node.mapping)
+        reply = reply_type(blueprint, node.name)
         self._assignment, self._placement, self._loop, self._pending = assignment, assignment.placement, loop, pending
         self._types, self._tls = (node.gives, reply or ANY), tls_of(settings)
         self._access = Access(settings, self._placement)
-        openapi = document(blueprint.name, payloads.type, reply, settings)
-        self._site = Site(pending, self._access, payloads, openapi, replies=reply is not None)
+        self._site = Site(pending, self._access, *self._contract(blueprint), replies=reply is not None)
         self._front, *self._neighbours = sharing_port(blueprint, node)
         self._connections = Connections()
         self._relayed: WeakSet[RelayedLine] = WeakSet()
@@ -86,6 +85,14 @@ class Servers:
         if not (placement.root or placement.replica or "KUBERNETES_SERVICE_HOST" in os.environ):
             self._site.share_with([self._to(addresses[member]) for member in node.members[1:]])
 
+    def retype(self, blueprint: Blueprint) -> None:
+        """Follow the types of a new version. Docker gives a port to one container alone, so there an endpoint stays."""
+
+        async def change() -> None:
+            self._site.retype(*self._contract(blueprint))
+
+        self._run(change())
+
     def serve_relay(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         self._open.wait()
         line = RelayedLine(self._site, self._loop)
@@ -99,6 +106,11 @@ class Servers:
             self._run(self._make_way(successor) if successor else self._see_off())
         if self._grpc:
             self._grpc.stop(LAST_WRITES).wait()
+
+    def _contract(self, blueprint: Blueprint) -> tuple[Payloads, dict[str, Any]]:
+        node = blueprint.node(self._assignment.node.name)
+        payloads, reply = Payloads(node.gives, node.mapping), reply_type(blueprint, node.name)
+        return payloads, document(blueprint.name, payloads.type, reply, self._pending.settings)
 
     def _is_replaceable(self) -> bool:
         return self._assignment.node.replicas > 1 or bool(os.environ.get(WATCHED))

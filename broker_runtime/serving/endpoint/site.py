@@ -58,6 +58,17 @@ class Site:
         self.has_passed_on = False
         self._turns: cycle[Handler | None] | None = None
 
+    def retype(self, payloads: Payloads, openapi: dict[str, Any]) -> None:
+        """The requests that wait are read again."""
+        earlier, self._payloads, self._openapi = self._payloads, payloads, encode(openapi)
+        for caller in self.pending.withdraw_all() if payloads.type != earlier.type else ():
+            try:
+                if not (isinstance(caller, HttpCaller) and caller.exchange.handle):
+                    raise Refusal(503, "The solution has changed, and has not taken the request. Try again.")
+                caller.exchange.handle(caller.exchange)
+            except Refusal as refusal:
+                caller.refuse(refusal)
+
     def share_with(self, replicas: list[Handler]) -> None:
         self._turns = cycle([None, *replicas]) if replicas else None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import grpc
 import uvloop
+from msgspec.structs import replace
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.loads import Load
@@ -54,6 +55,8 @@ class Endpoint(Source):
     def rejoin(self, start: Start) -> None:
         self._move = start.move
         self.on_loop(self.servers.meet, start.addresses)
+        if start.nodes:
+            self.servers.retype(replace(self.assignment.blueprint, nodes=start.nodes))
         self.on_loop(self.pending.note_move, False)
 
     def make_way(self) -> None:
