@@ -48,7 +48,7 @@ def post(port, body, media="application/json"):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     request = Request(f"http://127.0.0.1:{port}/p", data, {"Content-Type": media})
     with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def wait_for(port, process):

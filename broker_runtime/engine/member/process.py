@@ -123,7 +123,8 @@ class MemberProcess:
                 calm_collector()
         self._phase = "set up"
         fingerprint = control.digest([*own, self.member.role.fingerprint()])
-        self._session.report(control.Ready(fingerprint, secrets, self.member.role.origin()))
+        nodes = self._assignment.blueprint.nodes if self._assignment.placement.cohort else []
+        self._session.report(control.Ready(fingerprint, secrets, self.member.role.origin(), nodes))
 
     def _begin(self) -> Start:
         while not (isinstance(given := self.member.events.get(), Given) and isinstance(given.order, Start)):
