@@ -5,9 +5,12 @@ import os
 import pkgutil
 import signal
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
+
+import grpc
 
 from broker_runtime.data.blueprint import MOST_REPLICAS, Blueprint, Node, read_blueprint
 from broker_runtime.engine.member.consumer_member import ConsumerMember
@@ -28,6 +31,7 @@ from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick
 from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply, on_request_paths
 from broker_runtime.serving.models.settings import settings_of
+from broker_runtime.system.debugging import pass_over_breakpoints
 from broker_runtime.system.logs import hide_variables, show_as_own, start_logging
 from broker_runtime.system.process import clear_up_after_last_life, leave
 from broker_runtime.system.signals import heed
@@ -60,9 +64,13 @@ def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes)
         if placement.replica == UNNUMBERED:
             placement = numbered(placement, component)
         assignment = Assignment(blueprint, blueprint.node(component), placement, app, load, descriptors)
-        _prepare_logs(assignment)
+        assignments = _group_of(assignment, folder) if assignment.node.together else [assignment]
+        for each in assignments:
+            _prepare_logs(each)
+        pass_over_breakpoints()
         if placement.connector:
-            _take_part(assignment)
+            _take_part(assignments)
+        [assignment] = (each for each in assignments if each.node.name == component)
         if placement.graphene:
             from broker_runtime.serving.models.graphene import serve_graphene
 
@@ -99,24 +107,40 @@ def make_member(assignment: Assignment, reporter: Reporter) -> Member[Any]:
     return ConsumerMember(assignment, reporter, role, RequestOutput)
 
 
-def _take_part(assignment: Assignment) -> NoReturn:
-    process, blueprint = MemberProcess(assignment, make_member), assignment.blueprint
-    backend = PlainBackend(assignment, process.healthy, _prepare_logs)
-    handlers = [
-        link_handler(process.member.outbox, process.member.fail, assignment.placement.sockets),
-        handler(assignment.descriptors, backend),
-    ]
-    if is_endpoint(assignment.node):
-        from broker_runtime.serving.endpoint.source import streams_handler
+def _group_of(lead: Assignment, folder: Path) -> list[Assignment]:
+    from broker_runtime.engine.member.housing import house, members_in
 
-        handlers.insert(1, streams_handler(lambda: process.member.role if process.ready() else None))
+    members = members_in(folder, lead, load_brick)
+    return house(members) if lead.placement.connector else [members[0][0]]
+
+
+def _take_part(assignments: list[Assignment]) -> NoReturn:
+    """As one member, or as all of a group."""
+    processes, first = [MemberProcess(each, make_member) for each in assignments], assignments[0]
+    member, outboxes = processes[0].member, first.group.outboxes if first.group else None
+    links = link_handler(member.outbox, member.fail, first.placement.sockets, outboxes)
+    pairs = list(zip(assignments, processes, strict=True))
+    streams = [_endpoint_handler(process) for each, process in pairs if is_endpoint(each.node)]
+
+    def healthy() -> bool:
+        return all(process.healthy() for process in processes)
+
+    plain = [
+        handler(each.descriptors, PlainBackend(replace(each, group=None), healthy, _prepare_logs))
+        for each in assignments
+    ]
     # Threads are made as they are needed. The streams of a generation that is over may linger beside the next.
-    _server = start_server(
-        assignment.placement, handlers, threads=3 * MOST_REPLICAS * len(blueprint.connections) + CALLERS
-    )
-    if assignment.placement.ready_port:
-        listen_once(process.takes_part, assignment.placement.ready_port)
-    process.live()
+    threads = 3 * MOST_REPLICAS * len(first.blueprint.connections) + CALLERS
+    _server = start_server(first.placement, [links, *streams, *plain], threads)
+    if first.placement.ready_port:
+        listen_once(lambda: all(process.takes_part() for process in processes), first.placement.ready_port)
+    processes[0].live(*processes[1:])
+
+
+def _endpoint_handler(process: MemberProcess) -> grpc.GenericRpcHandler:
+    from broker_runtime.serving.endpoint.source import streams_handler
+
+    return streams_handler(lambda: process.member.role if process.ready() else None)
 
 
 def _serve_alone(assignment: Assignment) -> NoReturn:

@@ -373,7 +373,9 @@ class Coordinator:
         self.close("failed", message if earlier in ("", message) else f"{earlier}\n{message}")
 
     def _recover(self, culprit: str) -> None:
-        if self.ledger.count_crash(culprit) >= MOST_CRASHES:
+        # A group's members leave one by one, and only a run that was under way has let them all go at the first.
+        counts = self.phase != "gathering" or self.blueprint.housemates(culprit)[0] == culprit
+        if counts and self.ledger.count_crash(culprit) >= MOST_CRASHES:
             return self._give_up(culprit)
         if self.phase != "gathering":
             logging.warning("%s is gone; going back to the last checkpoint.", culprit)

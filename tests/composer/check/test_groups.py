@@ -1,0 +1,71 @@
+"""What `validate` makes of `together`."""
+
+import pytest
+
+from composer.build.codegen.stage import stage
+from composer.build.images.recipe import recipes
+from composer.deploy.description.solution import describe_solution
+
+CHAIN = ["days -> a -> b -> out"]
+
+
+def components(bench, a=None, b=None):
+    bricks = {"a": {"brick": "same.py", **(a or {})}, "b": {"brick": "same.py", **(b or {})}}
+    return {"days": bench.DAYS, **bricks, "out": bench.OUT}
+
+
+def test_a_group_is_one_image_and_one_service_for_each_replica(bench):
+    a = {"env": {"TOKEN": "${TOKEN}"}, "system_packages": ["git"], "resources": {"cpus": 1}}
+    b = {"system_packages": ["jq"], "resources": {"cpus": 0.5}}
+    group = {"components": ["days", "a", "b", "out"], "replicas": 2}
+    plan = bench.plan(components(bench, a, b), CHAIN, together=[group])
+    found = recipes(plan, stage(plan, bench.root / "build"), bench.root / "build", {})
+    assert (list(found), found["a"].part.system_packages) == (["a", "connector"], ("git", "jq"))
+    connector, first, second = describe_solution(plan, {name: name for name in found}).services
+    assert [(it.member, it.image, it.resources.cpus) for it in (first, second)] == [
+        ("a.0", "a", 1.5),
+        ("a.1", "a", 1.5),
+    ]
+    assert ("TOKEN" in second.variables, "TOKEN" in connector.variables) == (True, False)
+    assert [{getattr(it, "setting", "") for it in service.volumes} - {""} for service in (first, second)] == [
+        {"days/path", "out/path"},
+        set(),
+    ]
+
+
+def test_the_mapper_of_a_connection_joins_its_group(bench):
+    connections = ["days -> a", {"from": "a", "to": "b", "mapping": {"town": "city"}}, "b -> out"]
+    plan = bench.plan(components(bench), connections, together=[["a", "b"]])
+    assert plan.blueprint.housemates("b") == ["a", "b", "a-to-b"]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "together", "said"),
+    [
+        ({}, {}, [["a", "outs"]], 'together[0]: "outs" is not a component. Did you mean "out"?'),
+        ({}, {}, [["a", "b"], ["b", "out"]], "together[1]: b is named twice."),
+        ({}, {}, ["a", "b"], "Expected a list"),
+        ({"base_image": "one"}, {"base_image": "other"}, None, 'one "base_image", but a has "one", b has "other".'),
+        ({"env": {"MODE": "1"}}, {"env": {"MODE": "2"}}, None, "one environment, but a and b differ in MODE."),
+        ({}, {"env": {"TZ": "UTC"}}, None, "b and a differ in TZ."),
+        ({"brick": "seeds.py"}, {"brick": "seeds.py"}, None, "a seeds a random generator that b would draw from too."),
+        ({"replicas": {"max": 3}}, {}, None, 'cannot follow the load: it runs "together" with others.'),
+    ],
+)
+def test_what_cannot_be_joined_is_named(bench, a, b, together, said):
+    bench.write("seeds.py", "import random\nrandom.seed(1)\ndef process(packet): return packet")
+    assert said in bench.mistakes(components(bench, a, b), CHAIN, together=together or [["a", "b"]])[0]
+
+
+def test_a_source_that_cannot_read_again_stays_apart(bench):
+    bench.write("live.py", "def process(adapter): adapter.emit({})")
+    flow = {"live": {"brick": "live.py", "live": True}, "out": bench.OUT}
+    said = bench.mistake(flow, ["live -> out"], together=[["live", "out"]])
+    assert "live cannot read its packets again, so another component's crash would lose some." in said
+
+
+def test_conflicting_requirements_are_named(bench):
+    flow = components(bench, {"requirements": ["six==1.16.0"]}, {"requirements": ["six==1.15.0"]})
+    said = bench.mistake(flow, CHAIN, together=[["a", "b"]])
+    assert "The requirements of a, b conflict. Make them agree, or split the group." in said
+    assert "six==1.15.0" in said
