@@ -113,6 +113,7 @@ class Node(Struct, kw_only=True):
     poll: float | None = None  # seconds between an inlet's calls
     checkpoints: bool = False  # an inlet whose code calls `adapter.checkpoint()`
     keeps_state: bool = False  # a brick whose code shows that; others may turn out to
+    limit: int | None = None  # in a trial, the packets after which a source ends
     incremental: bool = False  # a broker that goes on where the last finished run ended
     ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
     takes: Type = ANY

@@ -33,10 +33,23 @@ def _on_kubernetes(command: Any) -> Any:
 @commands.command("run")
 @file_argument
 @run_options
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Try N packets a source, away from real outputs and state.",
+)
 @click.option("--watch", is_flag=True, help="Run it again whenever it, or one of its bricks, is saved.")
 @click.option("--debug", is_flag=True, help="Run all bricks in one process, and stop at breakpoint() and at errors.")
 def run_command(
-    file: Path, fresh: bool, forget: tuple[str, ...], resume: bool, json_logs: bool, watch: bool, debug: bool
+    file: Path,
+    fresh: bool,
+    forget: tuple[str, ...],
+    resume: bool,
+    json_logs: bool,
+    watch: bool,
+    debug: bool,
+    limit: int | None,
 ) -> None:
     """Run FILE as local processes, with no Docker."""
     settings = replace(run_settings(file, fresh, forget, resume, json_logs), debug=debug)
@@ -46,8 +59,9 @@ def run_command(
         from composer.workflows.watch import run_on_every_save
 
         flags = ["--fresh"] * fresh + [f"--forget={name}" for name in forget] + ["--json-logs"] * json_logs
+        flags += [f"--limit={limit}"] if limit else []
         return run_on_every_save(file, flags)
-    if file.suffix == ".py":
+    if file.suffix == ".py" and not limit:
         from composer.flow.driver import run_driver
 
         sys.exit(run_driver(file, settings))
@@ -56,8 +70,9 @@ def run_command(
     warm_up()
     gc.set_threshold(50_000)  # imports leave no garbage
     from composer.workflows.run import run_file
+    from composer.workflows.trial import run_trial
 
-    status = run_file(file, settings)
+    status = run_trial(file, limit, settings) if limit else run_file(file, settings)
     gc.freeze()  # nor is any worth collecting as Python exits
     sys.exit(status)
 

@@ -113,7 +113,7 @@ class HostedBroker(Source):
         return saved
 
     def commit(self, publish: bool) -> None:
-        if publish:
+        if publish and (self.node.limit is None or not self.broker.REPLAYS):  # a trial leaves no position behind
             self._committed = self._saved
 
     def terminate(self) -> None:

@@ -7,6 +7,7 @@ from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.event_time import Watermarker
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Source
+from broker_runtime.engine.member.tap import first_of
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
 from broker_runtime.engine.wire.frames import Mark
@@ -48,12 +49,10 @@ class SourceMember(Member[Source]):
             self.fail(error, intact=self.assignment.node.live)
             return
         self._producing.stop()
-        if ended:
+        if ended or self._has_sent_enough:
             self.role.finish()
             with self.outbox.turn():
-                self._letters.give_up_if_hopeless(succeeded=self.outbox.packets_sent > 0, at_end=True)
-                self._mark = Mark(self._mark.watermark, self._mark.kind, end=True)
-                self.outbox.mark(self._mark)
+                self._end()
             self.beat()
 
     def hear(self, order: Order, body: memoryview) -> None:
@@ -86,6 +85,9 @@ class SourceMember(Member[Source]):
 
     def pulse(self) -> None:
         self.outbox.collect()
+        if self._is_cut_short and not self._mark.end:
+            with self.outbox.at_once():
+                self._end()
         if self._watermarker and not self._mark.end:
             self._watermarker.notice_idleness()
 
@@ -93,6 +95,12 @@ class SourceMember(Member[Source]):
         return self.role.outlives_generations and not self._pause.stopping
 
     def screen(self, port: str, load: Load) -> Screened:
+        if (limit := self.assignment.node.limit) is not None:
+            if self._has_sent_enough:
+                return [], None
+            load = first_of(load, limit - self.outbox.packets_sent)
+            if self.outbox.packets_sent + load.packets == limit and self.assignment.node.kind == "broker":
+                self.role.terminate()
         timely, mark = self._watermarker.screen(port, load) if self._watermarker else ([(port, load)], None)
         self._mark = mark or self._mark
         loads = self.role.departing(load, timely)
@@ -103,7 +111,24 @@ class SourceMember(Member[Source]):
         return loads, mark
 
     def holds_back(self) -> bool:
-        return self._journal.full
+        return self._journal.full or self._is_cut_short
+
+    @property
+    def _has_sent_enough(self) -> bool:
+        limit = self.assignment.node.limit
+        return limit is not None and self.outbox.packets_sent >= limit
+
+    @property
+    def _is_cut_short(self) -> bool:
+        """A broker ends with its chunk. Any other source may never return, so it is held, and ended from outside."""
+        return self._has_sent_enough and self.assignment.node.kind != "broker"
+
+    def _end(self) -> None:
+        if not self._mark.end:
+            self._letters.give_up_if_hopeless(succeeded=self.outbox.packets_sent > 0, at_end=True)
+            self.outbox.collect()
+            self._mark = Mark(self._mark.watermark, self._mark.kind, end=True)
+            self.outbox.mark(self._mark)
 
     def _activity(self) -> object:
         return self.outbox.packets_sent, self._letters.count, self._mark.end, self.role.progress()

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from broker_runtime.data.codec.columns import decode_columns, take, to_rows
-from broker_runtime.data.codec.loads import Load
+from broker_runtime.data.codec.loads import Load, table_load
 from broker_runtime.data.codec.packets import decode
 from broker_runtime.engine.wire.control import PortView
 from broker_runtime.engine.wire.outbox import Outbox
@@ -42,14 +42,25 @@ class Tap:
         self._unread[port].append(load)
 
 
+def first_of(load: Load, count: int) -> Load:
+    if count >= load.packets:
+        return load
+    return table_load(take(load.columns(), slice(count))) if load.columnar else load.select(list(range(count)))
+
+
 def _last_packets(load: Load) -> list[Any]:
     if load.columnar:
         return to_rows(take(decode_columns(load.parts[0]), slice(max(0, load.packets - PACKETS), load.packets)))
     return [decode(row) for row in load.rows()[-PACKETS:]]
 
 
+def shown(packet: Any) -> str:
+    """As one line of JSON."""
+    return msgspec.json.format(msgspec.json.encode(_shortened(packet)), indent=0).decode()
+
+
 def _sample(packet: Any) -> str:
-    text = msgspec.json.format(msgspec.json.encode(_shortened(packet)), indent=0).decode()
+    text = shown(packet)
     return text if len(text) <= LONGEST_SAMPLE else text[:LONGEST_SAMPLE] + "…"
 
 

@@ -106,6 +106,7 @@ class Outbox:
         self._lanes_are: Lanes = "sending"
         self._bricks = {each.name for each in blueprint.nodes if each.has_step}
         self._eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
+        self._is_limited = node.limit is not None
         self._timed = node.event_time is not None
         self._component, self._member = node.name, member
         self.relink(blueprint)
@@ -348,7 +349,8 @@ class Outbox:
         if self._phase == "shut":
             return
         if self._mark and self._mark.end:
-            logging.warning("%d packets were emitted after the stream had ended, and go nowhere.", load.packets)
+            if not self._is_limited:
+                logging.warning("%d packets were emitted after the stream had ended, and go nowhere.", load.packets)
             return
         sorted_loads, mark = self._owner.screen(port.name, load)
         for name, share in sorted_loads:
