@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,6 +86,26 @@ def scale_command(file: Path, counts: tuple[str, ...], target: str | None, names
         scale(file, wanted)
     for name, count in wanted.items():
         click.echo(f"{name} has {count} replica{'s' * (count != 1)}.", err=True)
+
+
+@commands.command("peek")
+@file_argument
+@click.argument("sender", metavar="SENDER[.PORT]")
+@where_options
+@click.option("-n", "--count", type=click.IntRange(1), help="End after so many packets.")
+def peek_command(file: Path, sender: str, target: str | None, namespace: str, count: int | None) -> None:
+    """Print the packets that a running component sends."""
+    from composer.workflows.peek import peek
+
+    left = count or sys.maxsize
+    with suppress(KeyboardInterrupt), closing(peek(file, sender, _where(file, target, namespace))) as reports:
+        for peeked in reports:
+            for packet in peeked.packets[:left]:
+                click.echo(packet)
+            if (left := left - len(peeked.packets)) <= 0:
+                return
+            if peeked.passed_over:
+                click.echo(f"… and {peeked.passed_over:,} more", err=True)
 
 
 @commands.command("logs")

@@ -65,7 +65,8 @@ class _Watch:
             code = {source for part in self.plan.parts.values() for source in part.sources.values()}
         except ComposerError as error:
             self.plan, code = error, guessed
-        self._files = {file, *code, *(path.with_name("requirements.txt") for path in (file, *code))}
+        lists = ("requirements.txt", "pyproject.toml", "uv.lock")
+        self._files = {file, *code, *(path.with_name(name) for path in (file, *code) for name in lists)}
         earlier = {path.resolve(): stamp for path, stamp in before.items()}
         self._saved = {path: earlier.get(path.resolve(), stamp) for path, stamp in _stamps(self._files).items()}
 

@@ -23,6 +23,7 @@ from broker_runtime.engine.connector.history import Entry, note_in_history
 from broker_runtime.engine.connector.numbering import Numbering
 from broker_runtime.engine.connector.observer import Observer
 from broker_runtime.engine.connector.parts import keep_working_copies
+from broker_runtime.engine.connector.peeks import Peeks
 from broker_runtime.engine.connector.records import Checkpoint, Run
 from broker_runtime.engine.connector.requests import take_requests
 from broker_runtime.engine.connector.state import REPLAY, note_place, open_state
@@ -32,7 +33,7 @@ from broker_runtime.engine.connector.world import Launch
 from broker_runtime.engine.keyed.manifest import Manifest, Part
 from broker_runtime.engine.placement import Placement
 from broker_runtime.engine.wire.channels import FETCH, JOIN, start_server, stream_handler
-from broker_runtime.engine.wire.control import REPORTS, Block, Hello, Order, Report, Restart
+from broker_runtime.engine.wire.control import REPORTS, Block, Hello, Order, Peek, Peeked, Report, Restart
 from broker_runtime.engine.wire.envelope import seal, unseal
 from broker_runtime.engine.wire.numbers import NUMBER
 from broker_runtime.errors import RunError
@@ -56,6 +57,7 @@ class ConnectorServer:
         self._hosts: dict[str, str] = {}
         self._numbering = Numbering()
         self._asked_at = 0.0  # for requests
+        self._peeks = Peeks(Path(placement.state))
         self._autoscaler = Autoscaler()
         self._local = Store(Path(placement.state))  # has the status, wherever the state lies
         # On a cluster, a connector that holds the lock is the one that this one replaces.
@@ -124,6 +126,7 @@ class ConnectorServer:
             self._step()
             self._numbering.close_gaps(self.monotonic())
             self._take_requests()
+            self._pass_on_peeks()
             if (news := self._observer.news()) != shown_news or self.monotonic() > shown_at + SHOW_EVERY:
                 shown_at, shown_news = self.monotonic(), news
                 self._show()
@@ -165,6 +168,12 @@ class ConnectorServer:
             self._asked_at = self.monotonic()
             for request in take_requests(Path(self._placement.state), self._placement.launch):
                 self.coordinator.rescaling.request(request.replicas, request.id)
+
+    def _pass_on_peeks(self) -> None:
+        for wish in self._peeks.due():
+            for member, component in self.coordinator.roster.component_of.items():
+                if component == wish.component:
+                    self.send(member, Peek(wish.port))
 
     def _follow_load(self) -> None:
         blueprint, rescaling = self.coordinator.blueprint, self.coordinator.rescaling
@@ -276,6 +285,8 @@ class ConnectorServer:
                 self._part(member, earlier)
             self._streams[member], self._hosts[member] = orders, report.host
             self.coordinator.joined(report, member)
+        elif isinstance(report, Peeked):
+            self._peeks.note(member.partition(".")[0], report)
         elif self._streams.get(member) is orders and isinstance(report, Block):
             self._parts.append(report.part, body)
         elif self._streams.get(member) is orders:

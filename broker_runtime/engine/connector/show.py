@@ -9,6 +9,7 @@ import msgspec
 from broker_runtime.api.plugin import Context
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint, read_blueprint
 from broker_runtime.engine.connector.history import read_history
+from broker_runtime.engine.connector.peeks import take_peeked
 from broker_runtime.engine.connector.records import Checkpoint, Run, Status
 from broker_runtime.engine.connector.state import open_state
 from broker_runtime.engine.connector.store import STATUS, STOP, Folder
@@ -31,6 +32,8 @@ class LastRun(msgspec.Struct):
 
 def answer(blueprint: Blueprint, placement: Placement, verb: str = "status", *words: str) -> bytes:
     local = Folder(Path(placement.state))
+    if verb == "peek":
+        return take_peeked(Path(placement.state), *words)
     if verb == "stop":
         return _stop(Path(placement.state))
     if verb == "status" and not placement.root and (status := local.read_note(STATUS)):

@@ -21,6 +21,7 @@ from broker_runtime.api.plugin import Outage, Rejected
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.member.letters import Letters
 from broker_runtime.engine.member.link_output import LinkOutput
+from broker_runtime.engine.member.peeking import Peeking
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Role
 from broker_runtime.engine.member.tap import Tap
 from broker_runtime.engine.state.errors import Unsaveable
@@ -69,6 +70,7 @@ class Member(ABC, Generic[R]):
         self._output = make_output(assignment, self.outbox, self._letters, self.wake, reporter)
         self._reporter, self._make_role, self._now = reporter, make_role, now
         self._tap = Tap() if os.environ.get(control.SAMPLES_SWITCH) else None
+        self._peeking = Peeking(now)
         self._phase: Phase = "starting"
         self._pause = control.Pause(0, stopping=False)  # the last one
         self._heard_pause = self._overflowed = 0  # checkpoints
@@ -141,6 +143,8 @@ class Member(ABC, Generic[R]):
 
     def hear(self, order: Order, body: memoryview) -> None:
         """On the session's thread, as the member's own may be held up."""
+        if isinstance(order, control.Peek):
+            return self._peeking.remind(order.port)
         if isinstance(order, control.Pause | control.Repause):
             self._heard_pause = order.checkpoint
             self.outbox.loosen(order.hand_in)
@@ -171,6 +175,8 @@ class Member(ABC, Generic[R]):
 
     def beat(self) -> None:
         with self._beat_lock:
+            for peeked in self._peeking.reports():
+                self._reporter.report(peeked)
             beat = Beat(self._counts(), self.outbox.backlog, watermark=self._mark.watermark, finished=self._mark.end)
             beat.changed, beat.staged_at = self._activity() != self._checkpointed, self.role.staged_at()
             beat.changed |= self.role.is_due()
@@ -203,6 +209,7 @@ class Member(ABC, Generic[R]):
     # What the outbox asks of its owner.
 
     def screen(self, port: str, load: Load) -> Screened:
+        self._peeking.note(port, load)
         if self._tap:
             self._tap.note(port, load)
         return [(port, load)], None

@@ -182,6 +182,18 @@ class Farewell(Struct, tag=True):
     """The member was dismissed, and is about to exit with 0."""
 
 
+class Peeked(Struct, tag=True):
+    port: str
+    packets: list[str]  # as JSON
+    passed_over: int = 0
+
+
+class Peek(Struct, tag=True):
+    """Report what leaves this port, for a moment."""
+
+    port: str
+
+
 class Welcome(Struct, tag=True):
     replicas: dict[str, int] = {}  # by component
     spare: bool = False  # it is not needed, and waits for another welcome
@@ -273,9 +285,23 @@ Report = (
     | Overflowing
     | Blamed
     | Block
+    | Peeked
     | HoldBack
 )
-Order = Welcome | Start | Pause | TakeSnapshot | Commit | Abandon | CloseLoop | Restart | Dismiss | Repause | HoldBack
+Order = (
+    Welcome
+    | Start
+    | Pause
+    | TakeSnapshot
+    | Commit
+    | Abandon
+    | CloseLoop
+    | Restart
+    | Dismiss
+    | Peek
+    | Repause
+    | HoldBack
+)
 
 
 class Reporter(Protocol):
