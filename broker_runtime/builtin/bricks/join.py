@@ -26,8 +26,13 @@ def _other_spelling(part: Any) -> str | int | None:
     return str(part) if type(part) is int else None
 
 
+def _matched(one: Held) -> Held:
+    one[MATCHED] = True
+    return one
+
+
 class Join(KeepingBrick[JoinOptions]):
-    """Packets wait in the queue (key, side, span), where a span of time is as long as `within`."""
+    """Packets wait in the queue (key, side, span), where a span of time is twice as long as `within`."""
 
     SETTINGS = JoinOptions
     PORTS = [UNMATCHED_PORT, LATE_PORT]
@@ -40,7 +45,7 @@ class Join(KeepingBrick[JoinOptions]):
         self.timed = settings.within is not None
         self.within = micros(settings.within or 0)
         self.watermark_lag = self.within / MICROS  # a result may be as old as the older of its two packets
-        self.span = max(1, self.within)
+        self.span = max(1, 2 * self.within)
         self.fields: dict[str, Record] = {LEFT: {}, RIGHT: {}}  # all that were seen, as None
         reports = self.is_connected(UNMATCHED_PORT)
         self.wants_unmatched = {
@@ -94,19 +99,15 @@ class Join(KeepingBrick[JoinOptions]):
     def _partners(self, at: int, side: str, key: Any) -> Iterator[Held]:
         if key is None or (len(self.keys[side]) > 1 and None in key):
             return  # as in SQL, an unknown key equals no other
-        has_any = False
-        for queue in self._queues(at, side, key):
-            has_any = True
-            near = sorted((it for it in queue if abs(it[AT] - at) <= self.within), key=_at) if self.timed else queue
-            for partner in near:
-                partner[MATCHED] = True
-                yield partner
-        if not has_any:
+        if not (queues := self._queues(at, side, key)):
             self._refuse_other_spelling(at, side, key)
+        for queue in queues:
+            near = (_matched(it) for it in queue if abs(it[AT] - at) <= self.within)
+            yield from sorted(near, key=_at) if self.timed else near
 
-    def _queues(self, at: int, side: str, key: Any) -> Iterator[Queue]:
-        spans = range((at - self.within) // self.span, (at + self.within) // self.span + 1)
-        return filter(None, [Queue(self.held, (key, side, span)) for span in spans])
+    def _queues(self, at: int, side: str, key: Any) -> list[Queue]:
+        held, first, last = self.held, (at - self.within) // self.span, (at + self.within) // self.span
+        return [Queue(held, name) for span in range(first, last + 1) if (name := (key, side, span)) in held]
 
     def _refuse_other_spelling(self, at: int, side: str, key: Any) -> None:
         """An untyped column may be read as numbers in one file and as text in another, and would then match nothing."""
@@ -126,7 +127,8 @@ class Join(KeepingBrick[JoinOptions]):
         if most and len(timers) >= most:
             mend = 'Shorten "within"' if self.timed else 'Give the smaller input to "right" with "first": true'
             raise RunError(f'holds more than {most:,} packets. {mend}, add replicas, or raise "max_held".')
-        self.key_kinds[side].update(type(part) is str for part in (key if len(self.keys[side]) > 1 else (key,)))
+        for part in key if len(self.keys[side]) > 1 else (key,):
+            self.key_kinds[side].add(type(part) is str)
         index = Queue(self.held, name := (key, side, one[AT] // self.span)).append(one)
         if self.timed or most or self.wants_unmatched[side]:
             timers.add(one[AT] if self.timed else side == RIGHT, (*name, index))
@@ -137,9 +139,10 @@ class Join(KeepingBrick[JoinOptions]):
             queue = Queue(self.held, (key, side, span))
             if self.wants_unmatched[side]:
                 yield from self._let_go(queue[index], side, key)
-            queue.note = (queue.note or 0) + 1
-            if queue.note == len(queue):
+            if (gone := (queue.note or 0) + 1) == len(queue):
                 queue.clear()
+            else:
+                queue.note = gone
 
     def _let_go(self, one: Held, side: str, key: Any) -> Iterator[Any]:
         _, packet, is_matched = one

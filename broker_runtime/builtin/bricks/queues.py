@@ -76,8 +76,12 @@ class Queue:
             yield self.popleft()
 
     def clear(self) -> None:
-        while self:
-            self.popleft()
+        first, end = self._head[_FIRST], self._head[_END]
+        for number in range(first // self._page, (end - 1) // self._page):
+            del self._held[*self._name, number]
+        if end:
+            del self._held[self._name]
+        self._head[:] = 0, 0, [], None
 
     def _page_of(self, index: int) -> list[Any]:
         head, number = self._head, index // self._page

@@ -3,13 +3,14 @@
 import gc
 import sys
 from collections import Counter
-from itertools import compress
+from itertools import compress, islice
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from broker_runtime.engine.state.kinds import SCALARS, by_class, is_value
 
 MOST_SHARERS = 8  # a part of more values, such as a configuration, would keep them all in memory
+SEARCHED_AT_ONCE = 256
 
 
 @by_class
@@ -22,7 +23,17 @@ def still_held(entries: dict[Any, Any]) -> dict[Any, Any]:
     """The entries whose value, or a part of it, something else refers to."""
     if SCALARS.issuperset(map(type, entries.values())) or not (held := _held_parts(entries)):
         return {}
-    return {key: value for key, value in entries.items() if _reaches(value, held)}
+    found, rest = dict[Any, Any](), iter(entries.items())
+    while some := dict(islice(rest, SEARCHED_AT_ONCE)):
+        if not held.isdisjoint(_parts(list(some.values()))[0]):
+            found |= {key: value for key, value in some.items() if _reaches(value, held)}
+    return found
+
+
+def wholly_held(entries: dict[Any, Any]) -> dict[Any, Any]:
+    """The entries whose value something else refers to. Far cheaper, for a brick that holds no part alone."""
+    [unheld] = map(sys.getrefcount, {0: object()}.values())
+    return {key: entries[key] for key in compress(entries, map(unheld.__lt__, map(sys.getrefcount, entries.values())))}
 
 
 def _held_parts(entries: dict[Any, Any]) -> set[int]:

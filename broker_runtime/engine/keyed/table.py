@@ -9,7 +9,7 @@ from broker_runtime.api.keyed import ABSENT, Entries
 from broker_runtime.data.codec.keys import place_of
 from broker_runtime.data.dead_letters import summary
 from broker_runtime.engine.keyed import records
-from broker_runtime.engine.keyed.holding import can_change, still_held
+from broker_runtime.engine.keyed.holding import can_change, still_held, wholly_held
 from broker_runtime.engine.keyed.manifest import ALL_KEYS, Manifest
 from broker_runtime.engine.keyed.records import dump_entries, dump_entry, load_entry, spelling, stamp_of, timer_of
 from broker_runtime.engine.keyed.stored import BATCH_BYTES, BATCH_ENTRIES, Common, Stored
@@ -24,7 +24,7 @@ class Table(Entries, Stored):
     def __init__(self, name: str, common: Common, stamp: Callable[[], bytes], is_timed: bool = False) -> None:
         Entries.__init__(self)
         Stored.__init__(self, name, records.table_prefix(name), common)
-        self._stamp, self._is_timed = stamp, is_timed
+        self._stamp, self._still_held = stamp, wholly_held if is_timed else still_held
         self._fields = 1 if is_timed else len(common.fields)
         self._sure = {tuple} if is_timed else {str, int} if common.share == ALL_KEYS else set()  # to be good keys
         self._visited: dict[Any, Any] = {}  # by iterating, which is no use of a key, but may change its value
@@ -78,7 +78,7 @@ class Table(Entries, Stored):
         """Write the keys in use. Those stay in use whose values the brick could change without asking again."""
         with self._lock:
             touched, visited, self.touched, self._visited = self.touched, self._visited, {}, {}
-            self._visited = still_held(visited)
+            self._visited = self._still_held(visited)
             self._write_used(touched)
             self._write_values(visited, None)
             self._new, self._has_all = 0, self._has_all or not self.stored.keys
@@ -225,7 +225,7 @@ class Table(Entries, Stored):
             return [(key, value)]
 
     def _write_used(self, values: dict[Any, Any]) -> None:
-        held = still_held(values)
+        held = self._still_held(values)
         self._write_values(values, self._stamp())
         for key, value in held.items():
             self.touched.setdefault(key, value)

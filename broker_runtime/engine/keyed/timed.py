@@ -63,6 +63,8 @@ class Keeper(Protocol):
 
 
 class TimedState(KeyedState[Key, Any]):
+    """To change a part of a value after asking for another key, its brick must still hold the whole value."""
+
     TRANSIENT = ("timers", "keeper", "is_used")
 
     def __init__(self, keeper: Keeper) -> None:

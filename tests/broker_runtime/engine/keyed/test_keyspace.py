@@ -28,10 +28,10 @@ SMALL = 64 << 10
 class Replicas:
     """With the connector's part played in memory."""
 
-    def __init__(self, folder, replicas=1, memory=SMALL, fields=("key",), timed=True, **settings):
+    def __init__(self, folder, replicas=1, memory=SMALL, fields=("key",), timed=True, kind=KeyedState, **settings):
         self.folder, self.memory, self.fields, self.timed, self.settings = folder, memory, fields, timed, settings
         self.files, self.manifests, self.spaces = defaultdict(bytes), [], []
-        self.fetched = self.sent = self.clock = 0
+        self.kind, self.fetched, self.sent, self.clock = kind, 0, 0, 0
         self.start(replicas)
 
     def append(self, name, block):
@@ -52,7 +52,7 @@ class Replicas:
         self.kill()
         replicas = replicas or len(self.spaces)
         moved = replicas != len(self.manifests)
-        self.states, self.spaces = [KeyedState(**self.settings) for _ in range(replicas)], []
+        self.states, self.spaces = [self.kind(**self.settings) for _ in range(replicas)], []
         for at, state in enumerate(self.states):
             share, folder = Share.of(at, replicas), self.folder / str(at)
             keying = Keying(share, self.fields, self.timed, folder, self.memory, lambda: self.clock)
