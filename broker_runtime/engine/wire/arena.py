@@ -29,11 +29,17 @@ class Leases:
     """Tells when a view, and every slice of it, is gone."""
 
     # Before Python 3.13 the collector crashes on a view that has lent its buffer, so none may become garbage.
-    _kept: list[object] = []
+    _kept: dict[object, dict[int, memoryview]] = {}
 
     def __init__(self) -> None:
         self.open: dict[int, memoryview] = {}  # the oldest first
-        self._kept.append(self.open)
+        self._key = object()
+        self._kept[self._key] = self.open
+
+    def __del__(self) -> None:
+        self.sweep()
+        if not self.open:
+            del self._kept[self._key]
 
     def grant(self, number: int, guard: memoryview) -> memoryview:
         """The same bytes. The `obj` of this view and of its slices is `guard`, which cannot be released before them."""
@@ -97,6 +103,7 @@ class Arena:
             if self._descriptor is not None:
                 os.close(self._descriptor)
             self._descriptor = self._writer = None
+            self._leases.sweep()
             return Arena(self._leases)
 
     def _block(self, size: int) -> memoryview | None:

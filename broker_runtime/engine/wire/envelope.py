@@ -12,11 +12,9 @@ _HEAD, _BODY = b"\x0a", b"\x12"
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def seal(head: msgspec.Struct, body: Sequence[bytes] = (), size: int | None = None) -> bytes:
-    """`size` is the length of all of `body`, where the caller knows it."""
+def seal(head: msgspec.Struct, body: Sequence[bytes] = ()) -> bytes:
     packed = _encode(head)
-    size = sum(map(len, body)) if size is None else size
-    return b"".join([_HEAD + _varint(len(packed)) + packed + _BODY + _varint(size), *body])
+    return b"".join([_HEAD, _varint(len(packed)), packed, _BODY, _varint(sum(map(len, body))), *body])
 
 
 def unseal(data: bytes, heads: msgspec.msgpack.Decoder[Any]) -> tuple[Any, memoryview]:

@@ -78,7 +78,7 @@ class Lane:
 
     @property
     def full(self) -> bool:
-        return self.packets > self.demand or self.size > max(LANE_BYTES, self.frame_bytes - 1)
+        return self.packets > self.demand or (self.size > LANE_BYTES and self.size >= self.frame_bytes)
 
     @property
     def frame_bytes(self) -> int:
@@ -96,6 +96,13 @@ class Lane:
         elif self.items and type(self.items[-1]) is type(item):
             self.items.pop()
         self.items.append(item)
+        self.filled.notify_all()
+
+    def close(self) -> None:
+        """Its generation is over. It lets go of shared memory now, as the collector may never come to it."""
+        self.items.clear()
+        for link in self.links:
+            link.lender = None
         self.filled.notify_all()
 
     def take(self, link: OutgoingLink) -> tuple[Frame, Load] | None:

@@ -133,7 +133,7 @@ class Outbox:
         """Begin a generation with empty lanes, but for what is sent again from the last one."""
         with self._lock:
             for lane in self._lanes:
-                lane.filled.notify_all()
+                lane.close()
             self.arena = self.arena.successor()
             routes = [
                 Route(way, names, self._lock, way.target in self._bricks) for way, names in self._link_names.items()

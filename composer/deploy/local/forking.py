@@ -10,7 +10,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -21,29 +22,47 @@ from broker_runtime.system.process import ENVIRONMENT
 READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LANG", "LC_", "TZ", "GRPC_", "OPENSSL_", "HOME", "COVERAGE_")
 _SET_CHILD_SUBREAPER = 36
 
-_waiting: list["ForkServer"] = []
+_waiting: dict[str, "ForkServer"] = {}  # by interpreter
 
 
 def warm_up() -> None:
     """As early as can be, so that the server's imports and our own run side by side."""
-    _waiting.append(fork_server())
+    if sys.executable not in _waiting:
+        _waiting[sys.executable] = ForkServer(sys.executable)
 
 
-def fork_server() -> "ForkServer":
-    return _waiting.pop() if _waiting else ForkServer()
+class Forks:
+    """A server for each interpreter that several processes have. Once it is closed, they are our own children."""
+
+    def __init__(self, interpreters: Iterable[str]) -> None:
+        self._servers = dict(_waiting)
+        _waiting.clear()
+        for python, count in Counter(interpreters).items():
+            if count > 1 and python not in self._servers:
+                self._servers[python] = ForkServer(python)
+
+    def launch(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes] | Forked":
+        """As `subprocess.Popen`."""
+        if (server := self._servers.get(command[0])) and server.gives(command, options):
+            with suppress(OSError):
+                return server.fork(command, options)
+        return subprocess.Popen(command, **options)
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].close()
+        _adopt_orphans(False)
 
 
 class ForkServer:
-    """Once it is closed, the processes that it has made are our own children."""
-
-    def __init__(self) -> None:
+    def __init__(self, python: str) -> None:
         self._environment, self._folder = ENVIRONMENT | os.environ, Path.cwd()
         self._closed = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         if sys.platform == "linux":
             self._requests, other = socket.socketpair(type=socket.SOCK_SEQPACKET)
             self._requests.setblocking(True)
-            command = [sys.executable, "-P", str(Path(__file__).with_name("fork_server.py"))]
+            command = [python, "-P", str(Path(__file__).with_name("fork_server.py"))]
             with other:
                 other.setblocking(True)
                 self._process = subprocess.Popen(
@@ -56,33 +75,26 @@ class ForkServer:
             # A pipe, as its children's will be. What goes wrong in it shows again when they start in the usual way.
             threading.Thread(target=_drain, args=(self._process.stdout,), daemon=True).start()
 
-    def launch(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes] | Forked":
-        """As `subprocess.Popen`."""
-        if self._process and options["stdin"] == subprocess.DEVNULL and self._gives(command, options):
-            with suppress(OSError):
-                return self._fork(command, options)
-        return subprocess.Popen(command, **options)
-
     def close(self) -> None:
         if self._process:
             self._requests.close()
             self._process.kill()
             self._process.wait()
-            self._process = None
-            _adopt_orphans(False)
         self._closed.set()
 
-    def _gives(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
+    def gives(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
         differing = {name for name, _ in options["env"].items() ^ self._environment.items()}
         paths = self._environment.get("PYTHONPATH", os.sep).split(os.pathsep)
         return (
-            list(command[:2]) == [sys.executable, "-P"]
+            self._process is not None
+            and command[1] == "-P"
+            and options["stdin"] == subprocess.DEVNULL
             and options["process_group"] is not None
             and not any(name.startswith(READ_AT_START) for name in differing)
             and (Path(options["cwd"]) == self._folder or all(map(os.path.isabs, paths)))
         )
 
-    def _fork(self, command: Sequence[str], options: Mapping[str, Any]) -> "Forked":
+    def fork(self, command: Sequence[str], options: Mapping[str, Any]) -> "Forked":
         _adopt_orphans(True)
         request = list(map(str, command)), dict(options["env"]), str(options["cwd"]), options["process_group"]
         with ExitStack() as theirs:
@@ -135,7 +147,7 @@ def _drain(pipe: IO[bytes]) -> None:
 
 def _adopt_orphans(adopt: bool) -> None:
     """Raises OSError where this process cannot begin to."""
-    with suppress(ImportError):
+    with suppress(ImportError, AttributeError):
         import ctypes
 
         if not ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_SET_CHILD_SUBREAPER, adopt, 0, 0, 0))):

@@ -18,7 +18,7 @@ from broker_runtime.system.frozen import FrozenWatch, is_stopped
 from broker_runtime.system.signals import heeding_stops
 from broker_runtime.system.strays import end_heirs
 from composer.deploy.console import Console
-from composer.deploy.local.forking import fork_server
+from composer.deploy.local.forking import Forks
 from composer.deploy.local.log import RunLog
 from composer.deploy.local.programs import Program
 from composer.errors import ComposerError
@@ -57,7 +57,7 @@ class Supervisor:
         self._one_has_ended = threading.Event()
         self._log = log
         self._frozen = FrozenWatch()
-        self._forks = fork_server()
+        self._forks = Forks(program.command[0] for program in programs)
         self.interruptions = 0
 
     def run(self, now_and_then: Callable[[], None]) -> None:

@@ -11,7 +11,7 @@ import pytest
 from broker_runtime.system.child import Child, process_group
 from broker_runtime.system.process import ENVIRONMENT
 from composer.deploy.local.fork_server import PRELOADED
-from composer.deploy.local.forking import Forked, ForkServer
+from composer.deploy.local.forking import Forked, Forks
 
 MEND = "Every run pays for this. Import it in the function that needs it."
 # Each of these takes milliseconds, and few runs need it.
@@ -108,7 +108,7 @@ def test_a_forked_process_is_like_one_that_was_started_and_an_unlike_one_is_not_
         return child, out, err
 
     with process_group() as group:
-        with closing(ForkServer()) as server:
+        with closing(Forks([sys.executable] * 2)) as server:
             started = [start(server.launch, usual), start(subprocess.Popen, usual)]
             started.append(start(server.launch, usual | {"TZ": "Asia/Kathmandu"}))
         assert [child.wait() for child, _, _ in started] == [7, 7, 7]

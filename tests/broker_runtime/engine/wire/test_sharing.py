@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy
 import pyarrow
@@ -134,6 +135,18 @@ def test_the_next_generation_does_not_write_where_a_receiver_of_the_last_still_r
     assert link.send(b"2" * MIB).plain() == [b"2" * MIB]
     assert successor.join([b"3" * MIB]) == b"3" * MIB
     assert parcel.plain() == [b"1" * MIB]
+
+
+def test_the_memory_goes_once_both_ends_have_new_links(folder):
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("memfd:composer")
+
+    before, link = mappings(), Link(folder)
+    link.send(bytes(MIB))
+    assert mappings() == before + 2
+    link.lender = link.borrower = None
+    link.arena = link.arena.successor()
+    assert mappings() == before
 
 
 def test_a_forked_child_does_not_write_to_it(folder):
