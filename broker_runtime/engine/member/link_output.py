@@ -77,9 +77,11 @@ class LinkOutput(Output):
         port.fields, port.size_each, self._refers = fields if self.may_refer else None, size_each, True
         try:
             yield port
-        finally:
-            self._refers = False
+        except Exception:  # a dismissal must not wait for the receiver again
             self._outbox.flush()
+            raise
+        self._outbox.flush()
+        self._refers = False
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         return self._encode_large if self._outbox.is_bulky else encoder(cls)

@@ -48,8 +48,8 @@ def programs(
     command = [connectors_python(plan.blueprint), "-P", "-m", "broker_runtime.engine.connector"]
     found = [Program(CONNECTOR, command, _environment(plan.blueprint, None, connector))]
     printers = stdout_sinks(plan.blueprint)
-    for number, node in enumerate(plan.blueprint.scaled(replicas).nodes):
-        command = [str(interpreter_for(plan.parts[node.name])), "-P", str(staged[node.name] / "wrapper.py")]
+    for number, node in enumerate(plan.blueprint.scaled(replicas).leads):
+        command = [str(interpreter_for(plan.part_of(node.name))), "-P", str(staged[node.name] / "wrapper.py")]
         for replica, member in enumerate(node.members):
             address = f"unix:{sockets}/{number}.{replica}"
             placement = replace(shared, replica=replica, listen=address, address=address)
@@ -63,13 +63,13 @@ def connectors_python(blueprint: Blueprint) -> str:
 
 
 def _environment(blueprint: Blueprint, node: Node | None, placement: Placement) -> dict[str, str]:
-    borrowed = [mount.source for _, mount in blueprint.borrowed_by(node)] if node else []
-    own = dict(node.variables if node else references([blueprint.state, blueprint.storage])) | dict(
-        references(borrowed)
-    )
+    nodes = blueprint.group(node.name) if node else []
+    borrowed = [mount.source for each in nodes for _, mount in blueprint.borrowed_by(each)]
+    used: list[object] = [[each.settings, each.env] for each in nodes] or [blueprint.state, blueprint.storage]
+    own = dict(references([used, borrowed]))
     others = {name for _, name, _ in blueprint.variables} - own.keys() - EVERYONES
     placing = {PREFIX + name.upper() for name in Placement.__struct_fields__}
     inherited = {name: value for name, value in os.environ.items() if name not in others | placing}
     # Some variables count only if they are there when Python starts. The member fills in the rest itself.
-    fixed = {name: value for name, value in node.env.items() if "${" not in value} if node else {}
+    fixed = {name: value for each in nodes for name, value in each.env.items() if "${" not in value}
     return ENVIRONMENT | inherited | fixed | placement.environment()
