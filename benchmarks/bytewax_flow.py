@@ -1,7 +1,9 @@
 """The small-records workload on Bytewax, with a hop before each stage."""
 
 import json
+import statistics
 import time
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 import bytewax.operators as op
@@ -64,10 +66,47 @@ def enrich(reading):
     return reading
 
 
-def small_records(count):
+def keep(reading):
+    return reading["id"] % 10 != 0
+
+
+class Paced(Readings):
+    due = None
+
+    def next_batch(self):
+        if (i := next(self.ids, None)) is None:
+            raise StopIteration
+        self.due = datetime.now(UTC) + timedelta(seconds=1 / 200)
+        return [self.make([i])[0] | {"at": time.time()}]
+
+    def next_awake(self):
+        return self.due
+
+
+class Delays(StatelessSinkPartition):
+    def __init__(self):
+        self.delays = []
+
+    def write_batch(self, readings):
+        self.delays += [1000 * (time.time() - reading["at"]) for reading in readings]
+
+    def close(self):
+        if len(self.delays) > 1:
+            report(median=statistics.median(self.delays), p99=statistics.quantiles(self.delays, n=100)[98])
+
+
+def in_one_process(count):
+    return small_records(count, hop=lambda name, stream: stream)
+
+
+def small_records(count, hop=op.redistribute, source=Readings, sink=Tally):
     flow = Dataflow("small_records")
-    readings = op.input("source", flow, Source(Readings, count))
-    enriched = op.map("enrich", op.redistribute("to_enrich", readings), enrich)
-    kept = op.filter("keep", op.redistribute("to_keep", enriched), lambda reading: reading["id"] % 10 != 0)
-    op.output("sink", op.redistribute("to_sink", kept), Sink(Tally))
+    readings = op.input("source", flow, Source(source, count))
+    enriched = op.map("enrich", hop("to_enrich", readings), enrich)
+    kept = op.filter("keep", hop("to_keep", enriched), keep)
+    op.output("sink", hop("to_sink", kept), Sink(sink))
     return flow
+
+
+def paced(count):
+    return small_records(count, source=Paced, sink=Delays)

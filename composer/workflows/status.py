@@ -18,6 +18,7 @@ from broker_runtime.system.wording import aligned
 from composer.check.plan import Plan
 from composer.folders import home_of, letters_of
 from composer.workflows.insight import bottleneck_notes, holdup_notes, how_far, load_table, progress_bar
+from composer.workflows.suggesting import group_notes
 
 STALLED_AFTER = 5
 SILENT_AFTER = 10.0  # a living connector writes its status every second
@@ -43,7 +44,7 @@ def conclude(
             "\n".join(
                 [
                     *counts,
-                    *(load_table(status) if counts else ()),
+                    *(load_table(status) + group_notes(plan, status) if counts else ()),
                     *_cache_notes(status, cached),
                     *_ending(status, plan, on),
                 ]

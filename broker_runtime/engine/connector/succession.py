@@ -35,6 +35,8 @@ class Succession:
         """All who come together have set up."""
         if not self.waiting or any(seat.fingerprint is None for seat in self.waiting.values()):
             return False
+        if any(it not in self.waiting for member in self.waiting for it in self._roster.blueprint.housemates(member)):
+            return False
         cohort = max(self._hellos[member + SUCCESSOR].cohort for member in self.waiting)
         return len(self.waiting) >= cohort if cohort else self._world.monotonic() > self._arrived_at + SETTLING
 
@@ -68,6 +70,9 @@ class Succession:
         elif isinstance(report, control.Failed) and self.waiting.pop(member, None) is not None:
             logging.warning("The new version of %s does not start, so the old one stays.", member)
             self._world.send(name, control.Dismiss(cause=report.cause))
+            for other in self._roster.blueprint.housemates(member):
+                if self.waiting.pop(other, None):
+                    self._world.send(other + SUCCESSOR, control.Dismiss())
 
     def left(self, name: str) -> None:
         if name.endswith(SUCCESSOR):

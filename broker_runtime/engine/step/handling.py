@@ -26,12 +26,15 @@ class Handling:
 def handling_of(process: Any, takes_packet: bool) -> Handling:
     """`process` is called with the packet first; or with none, and then yields its results."""
     function = _syntax(process.__func__ if inspect.ismethod(process) else process)
-    if function is None or any(
-        _SEES_LOCALS & {getattr(it, "id", ""), getattr(it, "attr", "")} for it in ast.walk(function)
-    ):
+    if function is None or takes_packet == inspect.isgeneratorfunction(process):
         return Handling()
-    parameters = [*function.args.posonlyargs, *function.args.args][inspect.ismethod(process) :]
-    if takes_packet == inspect.isgeneratorfunction(process) or (takes_packet and not parameters):
+    return handling_in(function, takes_packet, inspect.ismethod(process))
+
+
+def handling_in(function: ast.FunctionDef, takes_packet: bool, is_method: bool) -> Handling:
+    parameters = [*function.args.posonlyargs, *function.args.args][is_method:]
+    named = {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(function)}
+    if named & _SEES_LOCALS or (takes_packet and not parameters):
         return Handling()
     return _Reading(function, parameters[0].arg if takes_packet else "").handling()
 

@@ -229,7 +229,9 @@ class _Parts:
 
     def _solution(self, application: Application) -> list[Service]:
         name, plan = application.name, self._book.plans[application.name]
-        images = {CONNECTOR: self._images[KEEPER]} | {it: self._images[image_key(name, it)] for it in plan.parts}
+        images = {CONNECTOR: self._images[KEEPER]} | {
+            it.name: self._images[image_key(name, it.name)] for it in plan.blueprint.leads
+        }
 
         def host(plain: str) -> str:
             return self.hosts[name if plain == CONNECTOR else f"{name}/{plain}"]
