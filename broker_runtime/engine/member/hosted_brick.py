@@ -238,7 +238,8 @@ class Processor(HostedBrick, Consumer):
     def _pace(self, shares_batches: bool) -> Pace:
         node, batcher = self.node, self._scheduler.batcher
         if batcher and node.batch_size:
-            return Pace.prefetching(node.batch_size * node.in_flight, most=0)
+            ahead = self._scheduler.batches_requests and node.most_replicas == 1
+            return Pace.prefetching(node.batch_size * (node.in_flight + ahead), most=0)
         if batcher and shares_batches:
             return Pace(seconds=0.5, least=256, most=batcher.size)
         if node.in_flight > 1:

@@ -52,6 +52,8 @@ class Scheduler:
             else None
         )
         self.passing = Passing(brick, node, output)
+        # Such a batch waits for nothing, but takes all that has come by then. A sole replica has the next at hand.
+        self.batches_requests = bool(output.notices and shape.aligned and node.batch_size)
         self.intake = Intake(setting, self.calls, emitter, output, self.backlog, self.batcher, self.passing)
         self._rate = RateLimit(node.rate, setting.replica, node.replicas) if node.rate else None
         plain = not (shape.batch or node.rate or node.timeout or setting.cache) and node.in_flight == 1
@@ -72,6 +74,8 @@ class Scheduler:
         node, waiting = self._setting.node, self.backlog.waiting
         if self.backlog.is_full(node.in_flight):
             return False
+        if self.batcher and self.batches_requests:
+            return sum(work.count for work in waiting) < self.batcher.size + (node.most_replicas == 1)
         if self.batcher and waiting:
             return self.batcher.due_at(waiting) > 0
         return not waiting and (node.in_flight > 1 or not (self._running or self.backlog.has_ready))
@@ -93,6 +97,8 @@ class Scheduler:
             else:
                 self._start_next()
             self.settle()
+            if self.batches_requests:
+                break
 
     def wait_time(self, closing: bool) -> float:
         """Until `advance` has something to do, unless a packet comes or a call ends first."""
