@@ -44,10 +44,10 @@ def up(path: Path, build: BuildSettings, settings: RunSettings, detach: bool, na
     is_told = bool(once.fresh or once.forget)
     if is_told or waiting.has_failed(site.kubectl.own("pods")):
         site.halt()
-    site.tell(once.environment() if is_told else {})
-    rollout.roll_out(site.kubectl, deployment, objects, settings.resume)
     # What a start has been told must be taken back once it has begun, or the next would take it for its own.
     try:
+        site.tell(once.environment() if is_told else {})
+        rollout.roll_out(site.kubectl, deployment, objects, settings.resume)
         if detach and not is_told:
             say(f"Applied. See `compose status {path} --on kubernetes`.")
             return 0
@@ -56,6 +56,8 @@ def up(path: Path, build: BuildSettings, settings: RunSettings, detach: bool, na
         return _attend(site, job.subject, deployment, None if detach else console, settings.json_logs)
     except KeyboardInterrupt:
         say(f"It goes on in the cluster. End it with `compose stop {path} --on kubernetes`.")
+        if is_told:
+            say("Unless it had begun, it has discarded no state. See `compose status`.")
         return 130
     finally:
         if is_told:
