@@ -40,6 +40,8 @@ def scale(file: Path, counts: dict[str, int], namespace: str) -> None:
         _check_scalable(blueprint, name, count)
     before = _running(site)
     for name, count in counts.items():
+        # The last replicas hand their keys over and leave, where any other's end would be a crash.
+        site.prefer_to_end([it.address for it in before.members.values() if it.component == name][count:])
         site.scale(name, count)
     hold_ups, settled_at = HoldUps(site.kubectl), time.monotonic() + _REFUSAL_STANDS_AFTER
     while waiting := [name for name, count in counts.items() if (status := _running(site)).replicas[name] != count]:

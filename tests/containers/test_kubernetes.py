@@ -323,9 +323,16 @@ def test_an_endless_run_follows_an_autoscaler_and_a_scale_down_and_goes_on_after
     assert deployed.pods() == before and deployed.get("configmap", "theirs")
 
     deployed.kubectl("delete", "horizontalpodautoscalers", "--all")
-    since = time.monotonic()
-    deployed.compose("scale", "count=2")
-    keyed.moves("a scale from 4 to 2", since)
+    generation = deployed.status()["generation"]
+    deployed.compose("scale", "count=3")
+    assert deployed.status()["generation"] == generation
+    first = deployed.status()["members"]["count.0"]["address"].partition(":")[0]
+    [pod] = (it["metadata"]["name"] for it in deployed.get("pods") if it["status"].get("podIP") == first)
+    deployed.kubectl("annotate", "pod", pod, "controller.kubernetes.io/pod-deletion-cost=-9")
+    deployed.kubectl("scale", "deployment", "keyed-count", "--replicas=2")
+    wait_until(lambda: deployed.status()["generation"] > generation, "the first replica to go")
+    keyed.moves("a scale-down that took the first replica")
+    assert replicas_at_work(deployed) == 2
     assert "cannot change while it runs" in deployed.compose("scale", "keep=2", expect=2).stderr
     deployed.compose("stop")
     deployed.up()

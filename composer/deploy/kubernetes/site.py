@@ -1,7 +1,7 @@
 """A solution or a book on Kubernetes, as the operating commands reach it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 
@@ -83,6 +83,12 @@ class KubernetesSite:
         if workload["kind"] != "Deployment":
             raise UsageError('On Kubernetes a finite run keeps its replicas. Change "replicas", and start it again.')
         self.kubectl.patch(workload, spec={"replicas": replicas})
+
+    def prefer_to_end(self, addresses: Collection[str]) -> None:
+        """At the next scale-down, the pods that have these."""
+        hosts = {address.rpartition(":")[0].strip("[]") for address in addresses}
+        for pod in (it for it in self.kubectl.own("pods") if is_live(it) and it["status"].get("podIP") in hosts):
+            self.kubectl.patch(pod, metadata={"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}})
 
     def tell(self, environment: Mapping[str, str]) -> None:
         """The containers that start from now on get these variables."""
