@@ -18,6 +18,8 @@ from composer.studio.jobs import Job, JobRequest
 from composer.studio.palette import palette
 from composer.studio.project import Project
 from composer.studio.watching import first_letters, run_of
+from composer.workflows.looking_back import past_runs, row_of
+from composer.workflows.sites import Where
 
 
 class PageCalls:
@@ -75,6 +77,9 @@ class PageCalls:
     def letters(self, component: str) -> list[dict[str, str]]:
         file = letters_of(self._file, component, state_named_in(self._file))
         return first_letters(self._project.file(str(file)))
+
+    def history(self) -> list[dict[str, Any]]:
+        return [{"started": entry.started, "cells": row_of(entry)[1:]} for entry in past_runs(self._file, Where())]
 
     def start(self, order: JobRequest) -> None:
         with self._writing:

@@ -94,6 +94,7 @@ def _rename(editor: Editor, old: str, new: str) -> None:
     if not _CONNECTABLE.fullmatch(new):
         raise UsageError(f'"{new}" cannot name a component. Use letters, digits, - and _.')
     editor.rename(("components", old), new)
+    _regroup(editor, {old: [new]})
     mention = re.compile(rf"((?:^|->)\s*){re.escape(old)}(?=\s*$|\s*->|\.)")
     for index, stated in enumerate(editor.get(("connections",)) or ()):
         for within in (("from",), ("to",)) if isinstance(stated, dict) else ((),):
@@ -111,6 +112,18 @@ def _remove(editor: Editor, wires: list[Wire], components: list[str], chosen: li
         _cut(editor, index, steps[index])
     for name in components:
         editor.remove(("components", name))
+    _regroup(editor, {name: [] for name in components})
+
+
+def _regroup(editor: Editor, changes: dict[str, list[str]]) -> None:
+    """`together` follows its components' names. A group that is left with one goes."""
+    groups = editor.get(("together",))
+    for index, group in reversed(list(enumerate(groups if isinstance(groups, list) else ()))):
+        at: KeyPath = ("together", index, "components") if isinstance(group, dict) else ("together", index)
+        if isinstance(names := editor.get(at), list):
+            now = [it for name in names for it in changes.get(str(name), [name])]
+            if now != names:
+                editor.set(at, now) if len(now) > 1 else editor.remove(("together", index))
 
 
 def _cut(editor: Editor, index: int, steps: set[int]) -> None:

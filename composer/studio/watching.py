@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 
 from broker_runtime.data.dead_letters import DeadLetter
-from broker_runtime.engine.connector.records import MemberStatus
+from broker_runtime.engine.connector.holdups import in_words
+from broker_runtime.engine.connector.records import Load, MemberStatus, Status
 from broker_runtime.errors import RunError
 from composer.books.status import book_status
 from composer.errors import UsageError
 from composer.spec.books import book_file
+from composer.workflows.insight import bottleneck_notes, each, how_far, is_measured
 from composer.workflows.status import stalled, state_of, stored_status
 
 SHOWN_LETTERS = 50
@@ -37,8 +39,12 @@ def run_of(file: Path) -> dict[str, Any] | None:
             "restarts": sum(it.restarts for it in members.values()),
             "stalled": max(waits.get(member, 0) for member in members),
             "ports": _ports(list(members.values())),
+            "replicas": len(members),
+            "cached": sum(it.beat.counts.cached for it in members.values()),
+            **_insight(status, name),
         }
-    return {"state": state_of(status), "launch": status.launch, "updated": status.updated, "components": components}
+    run = {"state": state_of(status), "launch": status.launch, "updated": status.updated, "components": components}
+    return run | {"done": status.done, "how_far": how_far(status)}
 
 
 def first_letters(path: Path) -> list[dict[str, str]]:
@@ -53,6 +59,19 @@ def first_letters(path: Path) -> list[dict[str, str]]:
                     {"payload": payload, "cause": letter.cause, "where": letter.where, "traceback": letter.traceback}
                 )
     return letters
+
+
+def _insight(status: Status, name: str) -> dict[str, Any]:
+    load = status.loads.get(name, Load()) if is_measured(status) else Load()
+    holdups = {member: held for member, held in status.holdups.items() if status.members[member].component == name}
+    is_bottleneck = status.bottleneck == name and load != Load()
+    return {
+        "load": None if load == Load() else load,
+        "each": each(load),
+        "is_bottleneck": is_bottleneck,
+        "holds_back": sorted({it for held in holdups.values() for it in held}),
+        "notes": [*(bottleneck_notes(status) if is_bottleneck else ()), *(in_words(*it) for it in holdups.items())],
+    }
 
 
 def _ports(members: list[MemberStatus]) -> dict[str, dict[str, Any]]:

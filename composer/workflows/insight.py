@@ -8,8 +8,12 @@ BAR = 24  # characters
 WORTH_MEASURING = 3.0  # seconds; in a shorter run, starting up is most of the time
 
 
+def is_measured(status: Status) -> bool:
+    return not status.verdict or any(it.beat.times.total >= WORTH_MEASURING for it in status.members.values())
+
+
 def load_table(status: Status) -> list[str]:
-    if status.verdict and all(it.beat.times.total < WORTH_MEASURING for it in status.members.values()):
+    if not is_measured(status):
         return []
     rows = [
         [name, _replicas(status, name), *(f"{it:.0%}" for it in (load.busy, load.waiting, load.blocked)), each(load)]

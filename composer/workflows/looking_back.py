@@ -33,7 +33,7 @@ def letters(file: Path, where: Where, components: Sequence[str]) -> bytes:
     return site_of(file, where).ask("letters", *components)
 
 
-def history(file: Path, where: Where, as_json: bool) -> str:
+def past_runs(file: Path, where: Where) -> list[Entry]:
     _refuse_book(file, "history")
     entries = decoded(site_of(file, where).ask("history"), History).entries
     for entry in (it for it in entries if not it.outcome):
@@ -42,15 +42,20 @@ def history(file: Path, where: Where, as_json: bool) -> str:
             entry.outcome, entry.components = "running", status.totals
         else:
             entry.outcome = "interrupted"
+    return entries
+
+
+def history(file: Path, where: Where, as_json: bool) -> str:
+    entries = past_runs(file, where)
     if as_json:
         return msgspec.json.format(msgspec.json.encode(entries)).decode()
     if not entries:
         return f"{file} has not run yet."
-    rows = [["started", "took", "run", "outcome", "read", "set aside", "restarts", ""], *map(_row, entries)]
+    rows = [["started", "took", "run", "outcome", "read", "set aside", "restarts", ""], *map(row_of, entries)]
     return "\n".join(aligned(rows, numbers=(1, 4, 5, 6)))
 
 
-def _row(entry: Entry) -> list[str]:
+def row_of(entry: Entry) -> list[str]:
     totals = entry.components.values()
     read, aside = sum(it["sent"] for it in totals if not it["received"]), sum(it["set_aside"] for it in totals)
     return [

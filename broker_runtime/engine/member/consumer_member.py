@@ -165,6 +165,8 @@ class ConsumerMember(Member[Consumer]):
         return Counts(self._received - self.role.unfinished, self.outbox.packets_sent, cached)
 
     def _stay(self, start: Start) -> None:
+        for link in self.inputs.all:
+            link.close()
         super()._stay(start)
         self._take_over(start)
         self._connect(start)

@@ -64,6 +64,10 @@ class Subscription:
 
         threading.Thread(target=receive, name=f"link {self.ends.name}", daemon=True).start()
 
+    def close(self) -> None:
+        """Or its sender might wait for an acknowledgement for ever."""
+        self._requests.hang_up() if isinstance(self._requests, Line) else self._requests.put(None)
+
     def take(self, frame: Frame) -> None:
         self.done, self._packets, self.mark = self.done + 1, self._packets + frame.count, frame.mark or self.mark
         if frame.is_shared and (line := self._borrower.line) and line is not self._requests:

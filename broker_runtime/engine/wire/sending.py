@@ -36,7 +36,7 @@ def link_handler(
 def _claim(outbox: Outbox, subscribe: Subscribe, is_wanted: Callable[[], bool]) -> OutgoingLink | None:
     """Waits for as long as the receiver does, as putting large state back may take minutes."""
     while is_wanted():
-        was_open = outbox.generation == subscribe.generation
+        was_open = outbox.wiring == subscribe.generation
         if (link := outbox.claim(subscribe.generation, subscribe.link, LOOK_AGAIN)) or was_open:
             return link
     return None

@@ -4,11 +4,11 @@ import { h } from "./dom.js";
 import { flowOn, shownRun } from "./running.js";
 import { call } from "./server.js";
 import { complain, own, state, update } from "./state.js";
-import { brief, counted, section, whole } from "./widgets.js";
+import { brief, counted, percent, section, timeBar, whole } from "./widgets.js";
 
 const figure = (label, text) => h(".figure", h("b", text), h("small", label));
 const facts = (pairs) => h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]));
-const moment = (seconds) => seconds && new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const moment = (seconds) => seconds && new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export function activityOf(box) {
   if (box.kind === "application") return application(box, own(shownRun()?.applications, box.name));
@@ -18,9 +18,15 @@ export function activityOf(box) {
     box.kind !== "broker" && figure("received", brief(counts.received)),
     box.kind !== "sink" && figure("sent", brief(counts.sent)),
     figure("set aside", brief(counts.set_aside)),
+    counts.cached > 0 && figure("from cache", brief(counts.cached)),
     counts.restarts > 0 && figure("restarts", whole(counts.restarts)),
   ];
-  return [section("This run", h(".figures", figures)), counts.set_aside > 0 && deadLetters(box.name, counts.set_aside)];
+  return [section("This run", h(".figures", figures)), counts.load && time(counts), counts.set_aside > 0 && deadLetters(box.name, counts.set_aside)];
+}
+
+function time({ load, each, notes }) {
+  const shares = ["busy", "waiting", "blocked"].map((it) => figure(it, percent(load[it])));
+  return section("Its time", timeBar(load), h(".figures", shares, each && figure("a packet", each)), notes.map((it) => h("p.hint", it)));
 }
 
 export function trafficOn(wire) {

@@ -2,14 +2,15 @@
 
 import { layOut } from "./commands.js";
 import { h, memo } from "./dom.js";
-import { HEAD, WIDTH, curve, portHeight, portPoint, shapes } from "./geometry.js";
+import { HEAD, WIDTH, outlines, portHeight, portPoint, shapes } from "./geometry.js";
 import { dragBackground, dragNodes, dragWire } from "./gestures.js";
 import { openMapping } from "./mapping_dialog.js";
+import { Router } from "./routing.js";
 import { flowOn, shownRun } from "./running.js";
 import { hasSourceDialog, openSource } from "./source_dialog.js";
-import { boxNamed, choose, isEditable, mistakesOfBox, mistakesOfWire, own, state, update, wireId } from "./state.js";
+import { boxNamed, choose, groups, isEditable, mistakesOfBox, mistakesOfWire, own, state, update, wireId } from "./state.js";
 import { fit, onWheel, reveal, zoomBy } from "./viewport.js";
-import { brief, button, complaint, counted, emblem, icon, iconButton, spelled } from "./widgets.js";
+import { brief, button, complaint, counted, emblem, icon, iconButton, percent, spelled, timeBar } from "./widgets.js";
 
 const at = ([x, y]) => `translate: ${x}px ${y}px`;
 const keepPress = (event) => event.stopPropagation();
@@ -18,9 +19,12 @@ export function canvas() {
   const { x, y, zoom } = state.view;
   const sizes = shapes();
   const shared = [sizes, state.palette, shownRun()];
+  const places = outlines(sizes);
+  const router = new Router([...places.values()]);
   const wires = state.drawing.wires.map((wire) => {
-    const ends = [wire.connection.source, wire.connection.target].map((name) => state.positions.get(name));
-    return memo(wire, [...shared, ...ends, state.wire], () => placed(wire, sizes));
+    const { source, source_port, target, target_port } = wire.connection;
+    const route = router.route(portPoint(sizes.get(source), source, "outputs", source_port), portPoint(sizes.get(target), target, "inputs", target_port));
+    return memo(wire, [...shared, route.path, state.wire], () => placed(wire, route));
   });
   const nodes = state.drawing.boxes.map((box) => {
     const aimed = state.gesture?.other?.name === box.name && state.gesture.other;
@@ -36,7 +40,8 @@ export function canvas() {
     h(
       ".world",
       { style: `transform: translate(${x}px, ${y}px) scale(${zoom})` },
-      h("svg.wires", wires.map((it) => it.line), newWire(sizes)),
+      groups().map((names) => frame(names, places)),
+      h("svg.wires", wires.map((it) => it.line), newWire(sizes, router)),
       nodes,
       wires.map((it) => it.label),
       remark(wires, sizes),
@@ -55,10 +60,19 @@ export function canvas() {
   );
 }
 
-function placed(wire, sizes) {
-  const { source, source_port, target, target_port } = wire.connection;
-  const ends = [portPoint(sizes.get(source), source, "outputs", source_port), portPoint(sizes.get(target), target, "inputs", target_port)];
-  const found = { wire, id: wireId(wire), ...curve(...ends), mistakes: mistakesOfWire(wire), flow: flowOn(wire) };
+/** Around each of the components that run in one process, and around those that lie side by side with no other between. */
+function frame(names, places) {
+  const own = names.map((name) => places.get(name));
+  const around = (some) => [Math.min, Math.min, Math.max, Math.max].map((pick, side) => pick(...some.map((it) => it[side])));
+  const [left, top, right, bottom] = around(own);
+  const hasStranger = [...places].some(([name, it]) => !names.includes(name) && it[0] < right && it[2] > left && it[1] < bottom && it[3] > top);
+  return (hasStranger ? own : [around(own)]).map(([x1, y1, x2, y2], index) =>
+    h(".together", { key: `${names} ${index}`, style: `${at([x1 - 12, y1 - 16])}; width: ${x2 - x1 + 24}px; height: ${y2 - y1 + 34}px` }, h("small", hasStranger ? `together: ${names.join(", ")}` : "together")),
+  );
+}
+
+function placed(wire, route) {
+  const found = { wire, id: wireId(wire), ...route, mistakes: mistakesOfWire(wire), flow: flowOn(wire) };
   return { ...found, line: line(found), label: label(found) };
 }
 
@@ -113,19 +127,29 @@ function node(box, shape) {
       ondblclick: () => hasSourceDialog(box) && openSource(name),
     },
     h(".head", emblem(box), h(".names", h("strong", { title: name }, name), h("small", { title: caption(box) }, caption(box)))),
+    counts?.load && timeBar(counts.load),
     inputs.map((port) => portDot(name, shape, "inputs", port)),
     outputs.map((port) => portDot(name, shape, "outputs", port)),
     hasSourceDialog(box) &&
       h("button.script", { title: "Source and script", "aria-label": `Source of ${name}`, onclick: () => openSource(name) }, "S"),
     h(
       ".badges",
-      box.keys.replicas > 1 && h("span.badge", `×${box.keys.replicas}`),
+      replicasBadge(box.keys.replicas, counts?.replicas),
+      counts?.cached > 0 && h("span.badge", { title: `${brief(counts.cached)} packets from its cache` }, `${percent(counts.cached / Math.max(counts.cached, counts.received))} cached`),
+      counts?.is_bottleneck && h("span.badge.warn", "bottleneck"),
+      counts?.holds_back.length > 0 && h("span.badge.warn", { title: `It holds the watermark of ${counts.holds_back.join(", ")} back.` }, "holds time back"),
       record && h("span.badge.state", { "data-state": record.state }, record.state),
       counts?.stalled > 0 && h("span.badge.warn", "stalled"),
       counts?.set_aside > 0 && h("span.badge.warn", `${brief(counts.set_aside)} set aside`),
       mistakes.length > 0 && h("span.badge.bad", { title: mistakes.map((it) => it.message).join("\n") }, counted(mistakes.length, "problem")),
     ),
   );
+}
+
+function replicasBadge(written, running) {
+  const range = written?.max && `${written.min ?? 1}–${written.max}`;
+  const count = running ?? range ?? written;
+  return (range || count > 1) && h("span.badge", { title: range && `From ${range} replicas, by its load` }, `×${count}`);
 }
 
 function caption({ kind, uses, keys }) {
@@ -141,11 +165,11 @@ function portDot(name, shape, side, port) {
   return h(`.port.${side}`, { ...props, onpointerdown: (event) => dragWire(event, name, side, port) }, port !== "A" && h("span", port));
 }
 
-function newWire(sizes) {
+function newWire(sizes, router) {
   const { name, side, port, point, other, trial } = state.gesture ?? {};
   if (!point) return null;
   const ends = [portPoint(sizes.get(name), name, side, port), other ? portPoint(sizes.get(other.name), other.name, other.side, other.port) : point];
-  const { path } = curve(...(side === "outputs" ? ends : ends.reverse()));
+  const { path } = router.route(...(side === "outputs" ? ends : ends.reverse()));
   return h("g.wire.new", { class: { faulty: trial?.mistakes?.length } }, h("path.line", { d: path }));
 }
 

@@ -1,15 +1,18 @@
 // The panel beneath the canvas: problems, the log, and the file's own text.
 
+import { moment } from "./activity.js";
 import { h } from "./dom.js";
 import { retype } from "./draft.js";
 import { isActive } from "./running.js";
-import { boxNamed, choose, drawNow, mistakesOfBox, state, update, wireId } from "./state.js";
+import { call } from "./server.js";
+import { boxNamed, choose, complain, drawNow, isBook, mistakesOfBox, state, update, wireId } from "./state.js";
 import { reveal } from "./viewport.js";
-import { icon, iconButton, whole } from "./widgets.js";
+import { icon, iconButton, table, whole } from "./widgets.js";
 
-const PANES = { Problems: problems, Log: log, Text: text };
+const PANES = { Problems: problems, Log: log, Runs: runs, Text: text };
 const DOING = { run: "Running", up: "Running in containers", build: "Building", export: "Exporting", stop: "Stopping" };
 const ENDINGS = { 0: ["Finished", "good"], 2: ["Did not start", "bad"], 3: ["Finished, with packets set aside", "warn"], 130: ["Stopped", ""], "-15": ["Stopped", ""] };
+const TONES = { finished: "good", failed: "bad", refused: "bad", interrupted: "warn", running: "busy" };
 let followsLog = true;
 
 export function dock() {
@@ -22,7 +25,7 @@ export function dock() {
       name === "Problems" && count > 0 && h("span.badge.bad", whole(count)),
     );
   const toggle = iconButton(state.dock ? "Hide the panel" : "Show the panel", state.dock ? "down" : "up", () => update({ dock: state.dock ? null : "Problems" }));
-  return h(".dock", h(".tabs", h("div", { role: "tablist" }, Object.keys(PANES).map(tab)), status(), toggle), PANES[state.dock]?.());
+  return h(".dock", h(".tabs", h("div", { role: "tablist" }, Object.keys(PANES).filter((name) => name !== "Runs" || !isBook()).map(tab)), status(), toggle), PANES[state.dock]?.());
 }
 
 function status() {
@@ -33,7 +36,24 @@ function status() {
   else if (job) [words, tone] = ENDINGS[job.exit_status] ?? ["Failed", "bad"];
   if (words.startsWith("Finished") && ["run", "up", "stop"].includes(job.command) && run?.state === "stopped") [words, tone] = ["Stopped", ""];
   const seconds = job?.running && `${Math.max(0, Math.round(Date.now() / 1000 - job.started))} s`;
-  return h(".status", words && [h("span.light", { "data-tone": tone }), h("span", { role: "status" }, words), h("small", seconds)]);
+  return h(".status", words && [h("span.light", { "data-tone": tone }), h("span", { role: "status" }, words), h("small", seconds), isActive() && progress(run)]);
+}
+
+function progress({ done, how_far }) {
+  return done != null && [h(".time.progress", { role: "progressbar", "aria-valuenow": Math.floor(100 * done) }, h("span.busy", { style: `width: ${100 * done}%` })), h("small", how_far)];
+}
+
+function runs() {
+  const of = `${state.run?.launch} ${state.run?.state}`;
+  if (state.history?.of !== of) {
+    const asked = (state.history = { of, entries: state.history?.entries });
+    call("history").then((entries) => state.history === asked && update({ history: { of, entries } }), complain);
+  }
+  const { entries } = state.history;
+  if (!entries?.length) return h(".pane", entries && h("p.notice", "It has not run yet."));
+  const row = ({ started, cells: [took, run, outcome, ...rest] }) =>
+    h("tr", h("td", moment(started)), h("td", took), h("td.value", run), h("td", h("span.badge", { "data-tone": TONES[outcome] }, outcome)), rest.map((it) => h("td", it)));
+  return h(".pane.runs", table(["Started", "Took", "Run", "Outcome", "Read", "Set aside", "Restarts", ""], entries.toReversed().map(row)));
 }
 
 function problems() {

@@ -43,16 +43,9 @@ export function portPoint(shape, name, side, port) {
   return [side === "outputs" ? x + WIDTH : x, y + portHeight(shape[side], port)];
 }
 
-/** A wire's path, and its middle. One that leads backwards swings out beneath its ends. */
-export function curve([x1, y1], [x2, y2]) {
-  const back = Math.min(1, Math.max(0, x1 - x2) / WIDTH);
-  const reach = Math.min(120, Math.max(36, Math.abs(x2 - x1) / 2 + Math.abs(y2 - y1) / 8));
-  const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2];
-  if (back < 0.3) return { path: `M${x1} ${y1}C${x1 + reach} ${y1} ${x2 - reach} ${y2} ${x2} ${y2}`, middle: [x, y] };
-  const lane = Math.abs(y2 - y1) > 2 * HEAD ? y : Math.max(y1, y2) + HEAD + 12;
-  const out = `M${x1} ${y1}C${x1 + 56} ${y1} ${x1 + 56} ${lane} ${x1} ${lane}`;
-  return { path: `${out}H${x2}C${x2 - 56} ${lane} ${x2 - 56} ${y2} ${x2} ${y2}`, middle: [x, lane] };
-}
+/** Each node's place, as left, top, right and bottom. */
+export const outlines = (sizes = shapes()) =>
+  new Map([...sizes].map(([name, { height }]) => [name, state.positions.get(name), height]).map(([name, [x, y], height]) => [name, [x, y, x + WIDTH, y + height]]));
 
 /** With a place for each node that has none: that of the automatic layout, or the first free one beneath it. */
 export function arranged(known = new Map()) {

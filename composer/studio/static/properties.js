@@ -8,7 +8,7 @@ import { field, fields } from "./fields.js";
 import { shortcuts } from "./keyboard.js";
 import { openMapping } from "./mapping_dialog.js";
 import { hasSourceDialog, openSource } from "./source_dialog.js";
-import { boxNamed, choose, factsOf, isEditable, itemOf, mistakesOfBox, mistakesOfWire, own, state, wireId } from "./state.js";
+import { boxNamed, choose, factsOf, isEditable, itemOf, mistakesOfBox, mistakesOfWire, namesIn, own, state, statedGroups, wireId } from "./state.js";
 import { button, complaint, counted, emblem, icon, iconButton, section, select } from "./widgets.js";
 
 const write = (path, value) => edit([setting(path, value)]);
@@ -26,7 +26,20 @@ function heading(picture, title, about, removable = true) {
   return h("header", picture, h(".names", h("h2", title), h("small", about)), trash);
 }
 
-const group = () => heading(h("span.emblem", icon("layout")), counted(state.selected.size, "component"), "Drag one to move them all");
+function group() {
+  const chosen = state.drawing.boxes.map((box) => box.name).filter((name) => state.selected.has(name));
+  const isOne = statedGroups().some((it) => chosen.every((name) => namesIn(it).includes(name)));
+  const without = (it) => {
+    const components = namesIn(it).filter((name) => !chosen.includes(name));
+    return components.length < 2 ? [] : [Array.isArray(it) ? components : { ...it, components }];
+  };
+  const regrouped = [...statedGroups().flatMap(without), ...(isOne ? [] : [chosen])];
+  const regroup = button(isOne ? "Run apart" : "Run together", isOne ? "split" : "merge", () => write(["together"], regrouped.length ? regrouped : undefined));
+  return [
+    heading(h("span.emblem", icon("layout")), counted(chosen.length, "component"), "Drag one to move them all"),
+    isEditable() && h("section.lead", h("p.hint", "Components that run together share one process and one image."), h(".actions", regroup)),
+  ];
+}
 
 function solution() {
   const { kind, keys, boxes, wires } = state.drawing;
@@ -34,11 +47,12 @@ function solution() {
   const schema = state.palette.solution;
   const hidden = ["name", "description", "components", "connections", "$schema", "format_version"];
   const rest = Object.keys(schema.properties).filter((key) => !hidden.includes(key));
+  const { true: defaults = [], false: whole = [] } = Object.groupBy(rest, (key) => key in state.palette.keys.sink.properties && key !== "kubernetes");
   const parts = boxes[0]?.kind === "application" ? [counted(boxes.length, "application")] : [counted(boxes.length, "component"), counted(wires.length, "connection")];
   return [
     heading(h("span.emblem", icon("layout")), { book: "Book", channel: "Channel" }[kind] ?? "Solution", parts.join(", "), false),
     isEditable()
-      ? [h("section", fields(form, [], schema, keys, ["name", "description"])), folded("Defaults for every component", fields(form, [], schema, keys, rest))]
+      ? [h("section", fields(form, [], schema, keys, ["name", "description"])), folded("Defaults for every component", fields(form, [], schema, keys, defaults)), folded("State, groups and deployment", fields(form, [], schema, keys, whole))]
       : state.drawing.readable && h("section", h("p.hint", "The studio shows and runs this kind of file. Change it in your editor, and the canvas follows.")),
     isEditable() && section("Keys", h("dl.shortcuts", shortcuts.map(([keys, does]) => [h("dt", h("kbd", keys)), h("dd", does)]))),
   ];

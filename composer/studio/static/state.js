@@ -24,6 +24,7 @@ export const state = {
   run: null,
   runText: null, // the text that the run is of
   letters: null,
+  history: null,
   dock: null,
   dialog: null,
   toast: null,
@@ -62,6 +63,10 @@ export const isEditable = () => state.drawing.kind === "solution" && state.drawi
 export const isBook = () => ["book", "channel"].includes(state.drawing.kind);
 export const isDirty = () => state.text !== state.saved || !state.revision;
 export const boxNamed = (name) => state.drawing.boxes.find((box) => box.name === name);
+/** The solution's `together`, as far as it names components. */
+export const groups = () => statedGroups().map((group) => namesIn(group).filter(boxNamed)).filter((names) => names.length > 1);
+export const statedGroups = () => (Array.isArray(state.drawing.keys.together) ? state.drawing.keys.together : []);
+export const namesIn = (group) => [group?.components ?? group].flat();
 export const factsOf = (name) => own(state.checked.facts, name);
 export const itemOf = (box) => state.palette.items.find((item) => item.kind === box.kind && item.uses === box.uses);
 export const wireId = ({ connection: it }) => `${it.source}.${it.source_port} -> ${it.target}.${it.target_port}`;

@@ -65,6 +65,12 @@ export const section = (title, ...content) => h("section", { key: title }, h("h3
 export const table = (headings, rows, props) =>
   h("table", props ?? {}, h("thead", h("tr", headings.map((heading) => h("th", heading)))), h("tbody", rows));
 
+/** The shares of its time for which a component is busy, and blocked. For the rest it waits. */
+export function timeBar(load) {
+  const title = ["busy", "waiting", "blocked"].map((it) => `${percent(load[it])} ${it}`).join(", ");
+  return h(".time", { title, role: "img", "aria-label": title }, ["busy", "blocked"].map((it) => h(`span.${it}`, { style: `width: ${100 * load[it]}%` })));
+}
+
 export function select(choices, chosen, choose, props) {
   // The key changes with the choices, as a select forgets its value when its options do.
   const key = JSON.stringify([choices, chosen]);
@@ -75,5 +81,6 @@ export function select(choices, chosen, choose, props) {
 export const whole = (number) => number.toLocaleString("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 export const brief = (number) => (number < 10_000 ? whole(+number.toFixed(number < 1 ? 1 : 0)) : COMPACT.format(number));
+export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const spelled = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
