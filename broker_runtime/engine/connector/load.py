@@ -66,7 +66,9 @@ class TimeLeft:
 
     def at(self, done: float, now: float) -> float | None:
         seen = self._seen
-        while seen and (seen[0][1] > done or (len(seen) > 1 and seen[1][0] < now - PACE_WINDOW and seen[1][1] < done)):
+        if seen and done < seen[-1][1]:  # it has gone back to a checkpoint
+            seen.clear()
+        while len(seen) > 1 and seen[1][0] < now - PACE_WINDOW and seen[1][1] < done:
             seen.popleft()
         if not seen or done > seen[-1][1]:
             seen.append((now, done))

@@ -80,8 +80,8 @@ def _add_brick(
     if brick.autoscale:
         out.notice(
             at / "autoscale",
-            f"Composer does not autoscale, so {name} runs as one process. For a fixed number, run `compose convert` "
-            f'and give it "replicas": {brick.autoscale_max_instances}.',
+            f"{name} runs as one process, as each replica would have its own state. To follow the load, run "
+            f'`compose convert` and give it "replicas": {{"min": 1, "max": {brick.autoscale_max_instances}}}.',
         )
 
 

@@ -26,7 +26,7 @@ def test_a_flow_file_runs_every_form_of_brick(project):
     assert sorted(line[line.index("The-end got") :] for line in log.splitlines() if " got " in line) == sorted(
         TITAN_LOG
     )
-    assert "flow.yml:14: Flows[0].Bricks[2].autoscale: Composer does not autoscale" in log
+    assert "flow.yml:14: Flows[0].Bricks[2].autoscale: " in log and '"replicas": {"min": 1, "max": ' in log
 
 
 def test_a_flow_converts_and_nothing_is_overwritten(project):

@@ -22,8 +22,9 @@ def slow(row):
     return row
 """
 WIRES_BEHIND_NODES = """() => [...document.querySelectorAll(".wire .line")].flatMap((line) => {
-  const points = Array.from({ length: line.getTotalLength() / 3 }, (_, at) => line.getPointAtLength(3 * at).matrixTransform(line.getScreenCTM()));
-  const hides = ({ left, top, right, bottom }) => points.some(({ x, y }) => x > left + 2 && x < right - 2 && y > top && y < bottom);
+  const pointAt = (_, at) => line.getPointAtLength(3 * at).matrixTransform(line.getScreenCTM());
+  const points = Array.from({ length: line.getTotalLength() / 3 }, pointAt);
+  const hides = (it) => points.some(({ x, y }) => x > it.left + 2 && x < it.right - 2 && y > it.top && y < it.bottom);
   const nodes = [...document.querySelectorAll(".node")].filter((node) => hides(node.getBoundingClientRect()));
   return nodes.map((node) => `${line.parentNode.dataset.wire} behind ${node.dataset.name}`);
 })"""
@@ -68,7 +69,7 @@ def test_a_run_shows_its_bottleneck_progress_cache_hits_groups_and_past(project,
     studio.press("Run together")
     expect(page.locator(".together")).to_have_count(1)
     studio.press("Run")
-    expect(studio.node("score")).to_contain_text("bottleneck", timeout=120_000)
+    expect(studio.node("score")).to_contain_text("bottleneck", timeout=60_000)
     assert json.loads(file.read_text())["together"] == [["clean", "lookup"]]
     expect(studio.node("lookup")).to_contain_text("% cached")
     expect(page.get_by_role("progressbar")).to_be_visible()
@@ -77,7 +78,7 @@ def test_a_run_shows_its_bottleneck_progress_cache_hits_groups_and_past(project,
     expect(studio.properties).to_contain_text("score is the bottleneck, at ")
     screenshot(studio, "running")
     project.write("hurry", "")
-    expect(studio.status).to_contain_text("Finished", timeout=120_000)
+    expect(studio.status).to_contain_text("Finished", timeout=60_000)
     page.get_by_role("tab", name="Runs").click()
     expect(page.locator(".runs tbody tr")).to_contain_text(["finished3,000"])
     page.locator(".canvas").click(position={"x": 20, "y": 20})

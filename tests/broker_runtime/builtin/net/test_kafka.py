@@ -78,6 +78,22 @@ def test_offsets_are_committed_only_with_the_checkpoint(cluster, topic):
     assert read_all("kafka", settings | {"until_end": True}, run_id="next") == records(3, 5)
 
 
+def test_replicas_share_the_partitions_and_commit_only_their_own(cluster, topic):
+    settings = topic | {"group": "sharers", "until_end": True}
+    for partition in range(4):
+        send(cluster, topic, records(10 * partition, 10 * partition + 10), partition)
+    with closing(make("broker", "kafka", settings, replica=0, replicas=3)) as broker:
+        *_, last = broker.read(None)
+        broker.commit(last.position)
+    assert last.done == 1
+    shares = [read_all("kafka", settings, replica=replica, replicas=3) for replica in range(3)]
+    assert shares == [[], records(10, 20), records(20, 30)]
+    with closing(make("broker", "kafka", topic, replica=1, replicas=2)) as broker:
+        assert by_id(take(broker.read(None), 20)[0]) == records(10, 20) + records(30, 40)
+    with pytest.raises(RunError, match="has 4 partitions, which cannot occupy 5 replicas"):
+        read_all("kafka", settings, replicas=5)
+
+
 def test_latest_is_pinned_before_the_first_message(cluster, topic):
     send(cluster, topic, records(0, 1))
     with closing(make("broker", "kafka", topic | {"start": "latest"})) as broker:

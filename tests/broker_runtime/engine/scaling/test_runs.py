@@ -1,14 +1,19 @@
 """`compose scale` and replicas that follow the load, in real local runs."""
 
+import itertools
+import json
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
 from importlib.util import find_spec
+from itertools import takewhile
 
 import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import status_of
 from tests.broker_runtime.engine.recovery.local import kill, process_of, running
 from tests.broker_runtime.engine.scaling.flows import BRICKS, check_output, go_through_moves, replicas, write_flow
-from tests.support import wait_until
+from tests.support import free_port, wait_until
 
 
 @pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
@@ -53,3 +58,27 @@ def test_a_run_with_no_checkpoint_gets_replicas_and_no_process_starts_again(proj
     )
     assert log.count("torn down") == 5
     assert "is not running" in project.compose("scale", "solution.json", "asked=2", expect=2).stderr
+
+
+def test_no_request_fails_while_the_brick_that_answers_it_is_scaled(project):
+    project.write("bricks.py", "def double(row):\n    return {'n': 2 * row['n']}\n")
+    components = {
+        "api": {"broker": "endpoint", "port": (port := free_port()), "public": True},
+        "double": {"brick": "bricks.py:double"},
+        "answer": {"sink": "reply"},
+    }
+    project.solution(components, [{"from": "api", "to": "double", "grouping": {"fields": ["n"]}}, "double -> answer"])
+
+    def ask(packet):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("POST", "/", json.dumps(packet), {"Content-Type": "application/json"})
+            return (answer := connection.getresponse()).status, json.load(answer)
+
+    with running(project):
+        wait_until(lambda: "Listening" in (project.root / "log.txt").read_text())
+        for count in (2, 1, 3):
+            with project.start("scale", "solution.json", f"double={count}") as scaling:
+                for n in takewhile(lambda _: scaling.poll() is None, itertools.count()):
+                    assert ask({"n": n}) == (200, {"n": 2 * n})
+                assert scaling.returncode == 0
+        assert ask({"keyless": 1})[0] == 422
