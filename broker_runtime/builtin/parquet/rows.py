@@ -38,7 +38,7 @@ class ParquetRows:
         self._mapper.check(self.table)
         declared = mapped_type(self.table, context.takes, context.mapping)
         is_arrow = context.form == "arrow" and context.takes.kind == "any" and not context.mapping
-        yield Chunk([], start, type=declared)
+        yield Chunk([], start, type=declared, done=start / max(1, self._source.rows))
         for chunk in self._as_arrow(start) if is_arrow else self._as_values(start):
             chunk.type, chunk.done = declared, chunk.position and chunk.position / self._source.rows
             yield chunk

@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import grpc
 import uvloop
@@ -150,6 +150,10 @@ class ReplyingEndpoint(Endpoint):
     def restore(self, saved: bytes, start: Start) -> None:
         super().restore(saved, start)
         self.pending.holds_answers = not (self.pending.settings.reply_early or self.node.name in start.exempt)
+
+    def rescale(self, replicas: Mapping[str, int]) -> None:
+        super().rescale(replicas)
+        self._fanout = Fanout(self.assignment.blueprint, self.node.name)
 
     def snapshot(self, finished: bool) -> bytes:
         self._has_unsaved_state = False
