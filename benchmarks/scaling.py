@@ -84,12 +84,12 @@ def rates(run, seconds):
 
 def load(folder):
     with running(folder, waiting(WAITS, {"a": 3, "b": 32, "c": 10})) as run:
-        best = max(rate for _, rate, _ in rates(run, 18))
+        best = max(rate for _, rate, _ in rates(run, 14))
     print(f"steps of 5, 80 and 20 ms with 3, 32 and 10 replicas: {best:.0f} a second")
     with running(folder, waiting(WAITS, {name: {"min": 1, "max": 32} for name in WAITS})) as run:
         seen = [
             (at, rate, [sum(it["component"] == name for it in status["members"].values()) for name in WAITS])
-            for at, rate, status in rates(run, 30)
+            for at, rate, status in rates(run, 26)
         ]
     reached = next((f"after {at:.1f} s" for at, rate, _ in seen if rate >= 0.8 * best), "never")
     counts = dict.fromkeys(json.dumps(counts) for *_, counts in seen)
@@ -99,7 +99,7 @@ def load(folder):
 def bottleneck(folder):
     waits = {"a": 0.05, "b": 0.2, "c": 0.01}
     with running(folder, waiting(waits, dict.fromkeys(waits, 1))) as run:
-        named = [(at, status["bottleneck"]) for at, status in statuses(run, 8) if status["bottleneck"]]
+        named = [(at, status["bottleneck"]) for at, status in statuses(run, 6) if status["bottleneck"]]
     assert {name for _, name in named} == {"b"}, named
     print(f"steps of 50, 200 and 10 ms: the second is named {named[0][0]:.1f} s after the command")
 
