@@ -27,29 +27,37 @@ def read_counts(words: Iterable[str]) -> dict[str, int]:
 
 def scale(file: Path, counts: dict[str, int]) -> None:
     """Returns once the run has them. A local run starts its own processes; containers are started from here."""
-    before = _running(file, None)
-    request = ask(home_of(file) / "state", before.launch, counts)
-    status = _await(file, before.launch, lambda it: request in it.answers or request in it.requests)
-    if containers.may_exist(file) and request not in status.answers:
-        from composer.deploy.docker import replicas
-
-        for name, count in counts.items():
-            replicas.provide(file, name, count)
-    status = _await(file, before.launch, lambda it: request in it.answers)
+    before = status = _running(file, None)
+    request = ""
+    while request not in status.answers:  # a connector that has crashed is asked again
+        request, status = _ask(file, status, counts)
     if containers.may_exist(file):
         _clear_up(file, status, {*before.members, *(f"{name}.{at}" for name in counts for at in range(counts[name]))})
     if refusal := status.answers[request]:
         raise UsageError(f"{refusal} The run goes on as it was.")
 
 
+def _ask(file: Path, before: Status, counts: dict[str, int]) -> tuple[str, Status]:
+    request = ask(home_of(file) / "state", before.launch, counts)
+
+    def is_over(status: Status) -> bool:
+        return request in status.answers or status.connector_restarts != before.connector_restarts
+
+    status = _await(file, before.launch, lambda it: is_over(it) or request in it.requests)
+    if containers.may_exist(file) and not is_over(status):
+        from composer.deploy.docker import replicas
+
+        for name, count in counts.items():
+            replicas.provide(file, name, count)
+    return request, _await(file, before.launch, is_over)
+
+
 def _clear_up(file: Path, status: Status, members: set[str]) -> None:
     """A replica is a spare once its `teardown` has run."""
     from composer.deploy.docker import replicas
 
-    surplus, deadline = (
-        replicas.copies_among(file, members - status.members.keys()),
-        time.monotonic() + TEARDOWN_PATIENCE,
-    )
+    surplus = replicas.copies_among(file, members - status.members.keys())
+    deadline = time.monotonic() + TEARDOWN_PATIENCE
     _await(file, status.launch, lambda it: surplus.keys() <= {*it.spares} or time.monotonic() > deadline)
     replicas.remove(surplus.values())
 

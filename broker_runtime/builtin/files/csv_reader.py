@@ -18,7 +18,7 @@ from broker_runtime.builtin.files.csv_rows import Cells, Rows, split_letter
 from broker_runtime.builtin.files.files import DataFile, MemoryFile
 from broker_runtime.builtin.files.reader import FileReader
 from broker_runtime.builtin.files.settings import CsvSettings
-from broker_runtime.builtin.files.text import Text, at_lines, open_text, plain_texts, share_before, share_before
+from broker_runtime.builtin.files.text import Text, at_lines, open_text, plain_texts, share_before
 from broker_runtime.data.convert import Ambiguous, Notation, column_reader
 from broker_runtime.data.convert.notation import NULL_WORDS, Holds
 from broker_runtime.data.schema.fit import describe
