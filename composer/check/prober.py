@@ -13,7 +13,7 @@ import signal
 import sys
 import traceback
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CodeType, SimpleNamespace
 from typing import Any
@@ -143,8 +143,13 @@ def _gives(brick: Any, shape: Shape) -> Type:
 
 def _unsendable(shape: Shape) -> str:
     given = payloads(shape.returns, shape.batch)
-    found = ["" if shape.batch and table_kind(it) else obstacle(it, sent=True) for it in given]
+    found = ["" if shape.batch and _may_be_table(it) else obstacle(it, sent=True) for it in given]
     return found[0] if found and all(found) else ""
+
+
+def _may_be_table(annotation: Any) -> bool:
+    cls = typing.get_origin(annotation) or annotation
+    return bool(table_kind(annotation)) or (isinstance(cls, type) and issubclass(cls, Mapping))
 
 
 def _names_used(value: Any, folder: str, seen: set[int]) -> Iterator[str]:

@@ -11,6 +11,8 @@ from typing import Any
 
 
 class _Unknown(type):
+    STANDS_IN = True  # so no annotation is refused for it
+
     def __getattr__(cls, name: str) -> Any:
         # The brick's own subclasses must not seem to have every hook, nor a stand-in every protocol.
         if name.startswith("_") or cls is not Unknown:

@@ -23,13 +23,15 @@ def obstacle(annotation: Any, sent: bool, place: str = "", within: tuple[Any, ..
     return found[0] if found and all(found) else ""
 
 
-def may_be_plain(cls: Any) -> bool:
+def may_be_plain(cls: Any, arriving: tuple[type, ...] = _ARRIVING) -> bool:
     """Whether a value may be of this class just as it arrives, as of `numbers.Real` or a Protocol."""
+    if hasattr(type(cls), "STANDS_IN"):
+        return True
     if getattr(cls, "_is_protocol", False):
         declared = (name for base in cls.__mro__[:-1] for name in _protocol_names(base))
         names = set(declared) - {"__init__", "__subclasshook__", "__annotate__", "__annotate_func__"}
-        return any(all(hasattr(plain, name) for name in names) for plain in _ARRIVING)
-    return any(issubclass(plain, cls) for plain in (*_ARRIVING, type(None)))
+        return any(all(hasattr(plain, name) for name in names) for plain in arriving)
+    return any(issubclass(plain, cls) for plain in (*arriving, type(None)))
 
 
 def _protocol_names(cls: type) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from broker_runtime.api.brick import output_streams
-from broker_runtime.data.codec.obstacles import obstacle
+from broker_runtime.data.codec.obstacles import may_be_plain, obstacle
 from broker_runtime.data.schema.annotations import item_of, table_kind
 from broker_runtime.data.schema.hints import Unimportable, hints_of
 from broker_runtime.data.schema.records import alternatives, is_typed_dict
@@ -85,12 +85,7 @@ def _obstacle(annotation: Any, batch: bool) -> str:
         return ""
     for form in alternatives(annotation):
         cls = typing.get_origin(form) or form
-        if (
-            cls is Any
-            or not isinstance(cls, type)
-            or getattr(cls, "_is_protocol", False)
-            or (not is_typed_dict(cls) and issubclass(list, cls))
-        ):
+        if cls is Any or not isinstance(cls, type) or (not is_typed_dict(cls) and may_be_plain(cls, (list,))):
             return obstacle(item_of(annotation), sent=False)
     return f"a batch is one of {_BATCHES}. Annotate it so."
 

@@ -163,6 +163,17 @@ def test_names_for_type_checkers_are_imported_where_they_can_be(project):
         run_brick(project.write("b.py", CHECKED.format("StrPath")), [1])
 
 
+def test_validate_takes_what_may_run(project):
+    """Libraries that only the image has are stood in for, and a batch's columns are no packets."""
+    project.write("rows.py", "def process():\n    yield {}")
+    project.write("one.py", "import cv2\ndef process(row: cv2.Mat) -> cv2.Mat: pass")
+    project.write("many.py", "import cv2\ndef process_batch(rows: cv2.Table): pass")
+    project.write("cells.py", "import polars\ndef process_batch(rows: list) -> dict[str, polars.Series]: pass")
+    components = {name: {"brick": f"{name}.py", "base_image": "opencv:4"} for name in ("rows", "one", "many", "cells")}
+
+    assert plan(project.solution(components | {"show": {"sink": "stdout"}}, ["rows -> one -> many -> cells -> show"]))
+
+
 def test_validate_refuses_what_could_never_run(project):
     ordinary = "class Part:\n    id: int\n"
     bricks = {
