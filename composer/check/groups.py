@@ -21,6 +21,7 @@ _SEEDING = {  # each with the sign that a brick draws from that generator
     r"(?<![\w.])random\.seed\(|from random import .*\bseed\b": r"(?<![\w.])random\.\w|from random import",
     r"\b(np|numpy)\.random\.seed\(": r"\b(np|numpy)\.random\.(?!default_rng|Generator|RandomState)",
     r"\bmanual_seed\(": r"\btorch\b",
+    r"\b(set_seed|seed_everything)\(": r"\b(random|torch)\b",
 }
 
 
@@ -38,6 +39,9 @@ def check_groups(solution: Solution, drafts: Mapping[str, Draft], report: Report
         lead = max(members, key=lambda draft: draft.node.replicas)
         for draft in members:
             draft.node.together = lead.name
+            if is_endpoint(draft.node) and draft.node.replicas < lead.node.replicas:
+                mend = f'Give it "replicas": {lead.node.replicas} too, or take it out of the group.'
+                report.refuse(group.at, f"A cluster sends callers to each process, but some lack {draft.name}. {mend}")
 
 
 def _groups_in(solution: Solution, drafts: Mapping[str, Draft], report: Report) -> list[tuple[Group, list[Draft]]]:

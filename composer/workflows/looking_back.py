@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from broker_runtime.engine.connector.history import Entry, History
+from broker_runtime.system.owners import unlabelled
 from broker_runtime.system.wording import aligned
 from composer.errors import UsageError
 from composer.spec.books import book_file
@@ -18,7 +19,9 @@ from composer.workflows.status import state_of
 def logs(file: Path, where: Where, chosen: Sequence[str], follow: bool, tail: int | None) -> Iterator[str]:
     """`chosen` are components, members, or a book's applications."""
     width, others = 0, dict[str, None]()
-    for member, line in site_of(file, where).logs(follow, tail):
+    for process, said in site_of(file, where).logs(follow, tail):
+        author, line = unlabelled(said)
+        member = "".join(process.rpartition("/")[:2]) + author if author else process
         if chosen and {member, member.partition(".")[0], member.partition("/")[0]}.isdisjoint(chosen):
             others[member] = None
             continue

@@ -25,6 +25,7 @@ from broker_runtime.engine.state.restoring import ALL_FORMS, Restoration, fittin
 from broker_runtime.engine.state.secrets import Secrets
 from broker_runtime.engine.state.threads import Threads
 from broker_runtime.engine.state.wholes import FILLINGS
+from broker_runtime.system.owners import owner
 
 STATE_LIMIT = 1 << 30
 UNDISTURBED = (0.1, 0.5, 2.0, 8.0, 30.0)  # seconds for which other threads may have to wait
@@ -210,7 +211,9 @@ class StateTracker:
 
     def _pickled(self, changes: Changes) -> bytes:
         entries, fillings, by_value = self._drawn(changes)
-        generators = self._generators.used()
+        # A group shares them, and a brick that put back another's would have it draw the same numbers twice.
+        are_own = not owner() or any("seed" in name for name in self._code.source.called)
+        generators = self._generators.used() if are_own else {}
         if not (changes.patches or changes.wholes or entries or fillings or generators):
             return b""
         self._outline = self._outline or formats.dump_outline(outline_of(self._baseline))

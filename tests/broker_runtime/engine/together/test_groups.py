@@ -2,14 +2,16 @@
 
 import json
 import os
+from contextlib import closing, suppress
 from functools import partial
+from http.client import HTTPConnection
 from random import Random
 
 import pytest
 
 from tests.broker_runtime.engine.recovery import chaos
 from tests.broker_runtime.engine.recovery.local import kill, running
-from tests.support import wait_until
+from tests.support import free_port, wait_until
 
 KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "0"))
 
@@ -119,3 +121,23 @@ def test_random_kills_lose_and_double_nothing(project, endless, monkeypatch):
         print("kills:", dict(killer.run(KILLS)))
         assert run.wait(200) == 3
     chaos.check_result(project, 6000)
+
+
+def test_an_endpoint_its_brick_and_its_reply_share_a_process(project):
+    project.write("double.py", "def process(request):\n    return {'y': 2 / request['x']}\n")
+    api = {"broker": "endpoint", "port": (port := free_port()), "route": "/y", "public": True}
+    components = {"api": api, "double": {"brick": "double.py"}, "out": {"sink": "reply"}}
+    project.solution(components, ["api -> double -> out"], together=[list(components)])
+
+    def ask(x):
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("POST", "/y", json.dumps({"x": x}), {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    with running(project) as run:
+        wait_until(lambda: ask(4) == (200, {"y": 0.5}))
+        assert ask(0)[0] == 500
+        run.terminate()
+        assert run.wait(60) in (0, 3)
+    assert "does not return" not in (project.root / "log.txt").read_text()
