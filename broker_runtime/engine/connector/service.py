@@ -188,6 +188,11 @@ class ConnectorServer:
 
     def _show(self) -> None:
         status = self._observer.look()
+        if status.verdict and self._halt_follows and self._owns_state:  # it may follow as soon as the verdict shows
+            with suppress(OSError, RunError):
+                self._note_in_history()
+                self._state.store.show(status)
+                self._store.backend.flush()
         with suppress(OSError, RunError):  # a full disk is reported by whatever has to be stored
             if self._owns_local:
                 self._local.show(status)
