@@ -56,7 +56,7 @@ class Forks:
 
 class ForkServer:
     def __init__(self, python: str) -> None:
-        self._environment, self._folder = ENVIRONMENT | os.environ, Path.cwd()
+        self._environment, self._folder = _read_at_start(ENVIRONMENT | os.environ), Path.cwd()
         self._closed = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         if sys.platform == "linux":
@@ -83,14 +83,13 @@ class ForkServer:
         self._closed.set()
 
     def gives(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
-        differing = {name for name, _ in options["env"].items() ^ self._environment.items()}
         paths = self._environment.get("PYTHONPATH", os.sep).split(os.pathsep)
         return (
             self._process is not None
             and command[1] == "-P"
             and options["stdin"] == subprocess.DEVNULL
             and options["process_group"] is not None
-            and not any(name.startswith(READ_AT_START) for name in differing)
+            and _read_at_start(options["env"]) == self._environment
             and (Path(options["cwd"]) == self._folder or all(map(os.path.isabs, paths)))
         )
 
@@ -138,6 +137,11 @@ class Forked:
 
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
+
+
+def _read_at_start(environment: Mapping[str, str]) -> dict[str, str]:
+    """A server has no others, so that one component's secret is not in the memory of all."""
+    return {name: value for name, value in environment.items() if name.startswith(READ_AT_START)}
 
 
 def _drain(pipe: IO[bytes]) -> None:

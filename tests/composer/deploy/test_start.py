@@ -11,7 +11,7 @@ import pytest
 from broker_runtime.system.child import Child, process_group
 from broker_runtime.system.process import ENVIRONMENT
 from composer.deploy.local.fork_server import PRELOADED
-from composer.deploy.local.forking import Forked, Forks
+from composer.deploy.local.forking import READ_AT_START, Forked, Forks
 
 MEND = "Every run pays for this. Import it in the function that needs it."
 # Each of these takes milliseconds, and few runs need it.
@@ -35,7 +35,7 @@ print(json.dumps([sorted(set(sys.modules) - before), sorted(set(read)), threadin
 
 def importing(*names):
     command = [sys.executable, "-P", "-c", IMPORTING, *names]
-    modules, variables, threads = json.loads(subprocess.check_output(command, env={"PATH": os.environ["PATH"]}))
+    modules, variables, threads = json.loads(subprocess.check_output(command, env={}))
     return set(modules), variables, threads
 
 
@@ -70,7 +70,7 @@ def test_a_member_imports_no_extension_and_nothing_that_a_fork_would_get_wrong()
     assert not modules & SLOW, MEND
     assert len(own(modules)) <= 210, MEND
     assert threads == 1 and "secrets" not in modules
-    assert not [name for name in variables if name.startswith("COMPOSER_")]
+    assert not [name for name in variables if not name.startswith(READ_AT_START)]
 
 
 DESCRIBE = """
