@@ -22,6 +22,7 @@ from broker_runtime.engine.wire.sharing import Borrower, Line
 
 CONNECT_PATIENCE = 30.0
 COLLECT_AFTER = 64 << 20  # bytes; the collector counts objects, and a traceback's few may hold large packets
+BULKY_WINDOW = 2  # more frames of large packets would only push each other out of the processor's cache
 WIDEST_WINDOW = 64  # a line holds that many acknowledgements unread
 
 Body = bytes | memoryview | list[bytes | memoryview] | Referred  # or its packets, where they lie apart
@@ -40,6 +41,7 @@ class Subscription:
         self.mark = Mark()
         self.declared: Type | None = None
         self._packets = self._uncollected = 0
+        self._is_bulky = False
         self._ack = Ack()
         self._borrower = Borrower()
         self._requests: SimpleQueue[bytes | None] | Line = SimpleQueue()
@@ -70,6 +72,7 @@ class Subscription:
 
     def take(self, frame: Frame) -> None:
         self.done, self._packets, self.mark = self.done + 1, self._packets + frame.count, frame.mark or self.mark
+        self._is_bulky = bool(frame.shared_rows)
         if frame.is_shared and (line := self._borrower.line) and line is not self._requests:
             # The sender no longer reads the stream, and so may have missed the last acknowledgement.
             self._requests, self._ack = line, Ack()
@@ -82,6 +85,8 @@ class Subscription:
         due = pace.prefetches or self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2
         if due and not self.mark.end:
             window, credit = min(pace.window, WIDEST_WINDOW), self._packets + pace.limit if pace.prefetches else None
+            if self._is_bulky and not pace.prefetches:
+                window = min(window, BULKY_WINDOW)
             if self.ends.connection.back_edge:
                 window, credit = WIDEST_WINDOW, None  # what waits in a loop must be in sight, to go before new input
             shares = self._borrower.line is not None
