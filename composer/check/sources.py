@@ -60,7 +60,7 @@ def find_code(root: Path, reference: str, installed: Collection[Path] = ()) -> C
     if colon and not name.isidentifier():
         raise NotABrick('Write a path or a module, then any function or class, as in "bricks/grade.py:process".')
     module = _by_module_name(root, where) or _by_path(root, where, installed)
-    for folder in () if module else _package_folders(root, root, installed):
+    for folder in () if module or where.startswith("broker_runtime.") else _package_folders(root, root, installed):
         module = module or _by_module_name(folder, where)
     if module is None:
         _check_may_be_installed(root, where)
@@ -145,7 +145,8 @@ def _follow_imports(code: Code, further: list[Path]) -> None:
         code.reached[file] = read_source(file.read_bytes())
         for found in code.reached[file].imports:
             own = own_modules(found, file, code.folders)
-            for folder in () if found.level or _is_pythons(found) else further:
+            is_ours = found.module.partition(".")[0] in ("broker_runtime", "composer")  # as in a clone's examples
+            for folder in () if found.level or is_ours or _is_pythons(found) else further:
                 if not own and (own := own_modules(found, file, [folder])):
                     code.folders.append(folder)
             pending += own

@@ -13,6 +13,7 @@ from composer.check.sources import find_code
 from composer.spec.document import Document, Location
 from composer.spec.report import Report
 from tests.composer.check.test_environments import wheel
+from tests.conftest import REPOSITORY
 
 PYPROJECT = """
     [project]
@@ -161,6 +162,12 @@ def test_a_src_layout(shop, brick):
     part = shop.plan(*shop.around(brick)).parts["b"]
 
     assert "src/shop/types.py" in part.sources and not part.requirements
+
+
+def test_an_example_in_a_clone_does_not_take_the_runtime_for_its_own_code():
+    code = find_code(REPOSITORY / "examples/scoring", "bricks/score.py")
+
+    assert code.entry.search == ("bricks", ".") and len(code.files) == 1
 
 
 SHARED = """
