@@ -16,7 +16,7 @@ from uuid import UUID
 from broker_runtime.data.codec.values import PLAIN, encode
 
 LONGEST_TEXT = 4096  # with longer values, the count of packets would not bound their memory
-LEAST_SIZE = 256  # bytes that a packet is taken to have
+LEAST_SIZE = 128  # bytes that a packet is taken to have
 _DECODED = PLAIN | {date, datetime, Decimal, UUID}
 
 Flat = dict[str, Any]

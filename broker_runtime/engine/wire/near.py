@@ -19,7 +19,7 @@ class NearLink:
         while not (link := outbox.claim(generation, subscription.ends.name, LOOK_AGAIN)):
             pass
         self._subscription, self._outbox, self._generation, self._link = subscription, outbox, generation, link
-        self._announce, self._announced = announce, False
+        self._announce, self._announced, self._refers = announce, False, False
         subscription.tell_sender = self._acknowledge
         link.lane.filled.bells.append(self._ring)
         self._ring()
@@ -28,9 +28,12 @@ class NearLink:
         self._announced = False
         while not self._link.shut and (taken := self._outbox.next_frame(self._generation, self._link, wait=False)):
             frame, load = taken
+            self._refers = isinstance(load.parts, Referred)
             yield self._subscription.arrival(frame, _body_of(load))
 
     def _acknowledge(self, ack: Ack) -> None:
+        if self._refers and ack.credit is None and not self._subscription.ends.connection.back_edge:
+            ack.window = 1  # objects take far more memory than their encoding, and nothing is gained by fetching ahead
         was_shut, self._link.ack = self._link.shut, ack
         if was_shut:
             self._ring()
