@@ -44,7 +44,7 @@ class Coordinator:
         self.roster.rescale(self.ledger.blueprint)
         self.rescaling = Rescaling(self.roster, self.ledger, launch, world)
         self.succession = Succession(self.roster, world)
-        self._exemption = Exemption(blueprint, self.ledger.checkpoint)
+        self._exemption = Exemption(blueprint, self.ledger.checkpoint, self.endless)
         self._move: Move | None = None  # from the snapshots before it, until all have been started
         self._moves = 0  # in this generation
         self._pauses_to_move = False
@@ -237,7 +237,7 @@ class Coordinator:
         self._run("running")
 
     def _start_all(self, starts: Starts) -> None:
-        self._exemption = Exemption(self.blueprint, self.ledger.checkpoint)
+        self._exemption = Exemption(self.blueprint, self.ledger.checkpoint, self.endless)
         for member, start, state in starts:
             start.exempt = sorted(self._exemption.components)
             self.world.send(member, start, state)

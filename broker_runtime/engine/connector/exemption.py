@@ -13,9 +13,9 @@ from broker_runtime.engine.wire.control import Order
 class Exemption:
     """The connector answers for their members. A part loses that for good if state shows in it."""
 
-    def __init__(self, blueprint: Blueprint, checkpoint: Checkpoint) -> None:
+    def __init__(self, blueprint: Blueprint, checkpoint: Checkpoint, endless: bool) -> None:
         stateful = {_component(member) for member, names in checkpoint.saved.items() if names}
-        self._parts = [part for part in _serving_parts(blueprint) if not part & stateful]
+        self._parts = [part for part in _serving_parts(blueprint) if endless and not part & stateful]
         self._left_out: set[str] = set()  # of the checkpoint that is being taken
 
     @property
@@ -25,8 +25,8 @@ class Exemption:
     def receivers(self, order: Order, seats: dict[str, Seat]) -> list[str]:
         """The members that must get an order for all."""
         if isinstance(order, control.Pause):
-            stateful = {_component(member) for member, seat in seats.items() if seat.beat.keeps_state}
-            self._parts = [part for part in self._parts if not part & stateful]
+            needy = {_component(member) for member, it in seats.items() if it.beat.keeps_state or it.beat.finished}
+            self._parts = [part for part in self._parts if not part & needy]
             self._left_out = set() if order.stopping or order.moving else self.components
         return [
             member

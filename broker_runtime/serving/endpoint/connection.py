@@ -73,7 +73,7 @@ class Connection(asyncio.Protocol):
             if error.__context__:  # raised by a method here
                 raise
             return self._give_up(Refusal(400, "The request is not HTTP/1.1."))
-        if self._target:
+        if self._target or self._arriving:
             self._note_unfinished_head(len(data))
 
     def pause_writing(self) -> None:
@@ -128,7 +128,7 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
-        exchange, admission = self._arriving, self._site.admission
+        exchange, admission, self._head_size = self._arriving, self._site.admission, 0
         if exchange and exchange.handle:
             self._parts.append(part)
             self._size += len(part)
@@ -201,7 +201,7 @@ class Connection(asyncio.Protocol):
             self._transport.pause_reading() if paused else self._transport.resume_reading()
 
     def _note_unfinished_head(self, size: int) -> None:
-        # The data that began it may have held earlier requests too.
+        # Trailers count too. The data in which it began may have held a body, or earlier requests.
         self._head_size += size if self._head_size else 1
         if self._head_size > HEAD_BYTES:
             self._give_up(Refusal(431, f"The request's headers are larger than {HEAD_BYTES >> 10} KiB."))

@@ -24,7 +24,7 @@ def test_the_served_model_answers_in_containers(project, containers, require):  
 
     customer = {"id": "c7", "months": 3, "tickets": 2}
     assert call(customer) == (200, {"id": "c7", "churn": 0.538})
-    assert Caller(port, "")(customer).status == 401
+    assert Caller(port, "")(customer).status == 501
     unusual = [{"plan": "trial"}, {"months": "many"}, {"months": -5}]
     assert [call(customer | change).status for change in unusual] == [204, 422, 500]
     command = [grpcurl, "-plaintext", "-H", f"authorization: Bearer {call.token}", "-d", json.dumps(customer)]
@@ -44,7 +44,7 @@ def test_compose_up_replaces_a_brick_with_no_failed_request_and_keeps_it_if_the_
         project.write("look.py", code)
         return containers.compose_up("--detach", **options).stderr
 
-    endpoint = {"broker": "endpoint", "port": (port := free_port()), "public": True, "timeout": 200}
+    endpoint = {"broker": "endpoint", "port": (port := free_port()), "public": True, "timeout": 200, "replicas": 2}
     project.solution({"api": endpoint, "look": {"brick": "look.py"}, "out": {"sink": "reply"}}, ["api -> look -> out"])
     up(LOOK)
     wait_until((call := Caller(port, "")).is_up, seconds=240)

@@ -144,7 +144,10 @@ def test_a_slow_caller_takes_no_place_and_is_ended_in_time(start):
     assert (wire.refusal()[0], wire.closed, wire.pending.admission.bytes) == (408, True, 0)
 
 
-@pytest.mark.parametrize("start", [b"POST /", b"POST / HTTP/1.1\r\nA: ", b"POST / HTTP/1.1\r\n" + b"A: b\r\n"])
+@pytest.mark.parametrize(
+    "start",
+    [b"POST /", b"POST / HTTP/1.1\r\nA: ", b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n1\r\n0\r\nA: "],
+)
 def test_an_endless_head_is_refused(start):
     wire = Wire()
     for data in (start, *[b"x" * 10_000] * 8):

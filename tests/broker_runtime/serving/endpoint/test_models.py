@@ -17,10 +17,10 @@ from playwright.sync_api import expect
 from broker_runtime.engine.rpc.descriptors import Descriptors
 from composer.folders import home_of
 from tests.broker_runtime.engine.recovery.local import running
-from tests.broker_runtime.serving.endpoint.calling import Caller
+from tests.broker_runtime.serving.endpoint.calling import Caller, lines_of, serving
 from tests.composer.studio.conftest import browser  # noqa: F401
 from tests.conftest import Project
-from tests.support import free_ports, wait_until
+from tests.support import free_port, free_ports, wait_until
 
 TALK = """
     import asyncio
@@ -224,3 +224,42 @@ def test_new_versions_take_over_with_no_failed_request_and_a_broken_one_does_not
     log = (flow.project.root / "log.txt").read_text()
     assert "no weights" in log and log.count("is gone") <= 1
     assert pid_of(flow, "talk") == untouched
+
+
+def test_a_new_version_takes_over_keyed_state_and_counts_each_request_once(project):
+    code = """
+        from broker_runtime import BrickBase, KeyedState
+
+        class Brick(BrickBase):
+            def setup(self):
+                self.seen = KeyedState(default=int)
+
+            def process(self, _):
+                self.seen["all"] += 1
+                return [self.seen["all"], "old"]
+    """
+    project.write("count.py", code)
+    components = {"api": {"broker": "endpoint", "port": (port := free_port()), "public": True, "timeout": 200}}
+    project.solution(components | {"count": {"brick": "count.py"}, "out": {"sink": "reply"}}, ["api -> count -> out"])
+    with running(project, "--watch") as run:
+        wait_until((call := Caller(port, "")).is_up)
+        counts = [call({}).body]
+        project.write("count.py", code.replace("old", "new"))
+        wait_until(lambda: counts.append(call({}).body) or counts[-1][1] == "new")
+        run.terminate()
+        run.wait(60)
+    assert [count for count, _ in counts] == list(range(1, len(counts) + 1))
+
+
+def test_the_dead_letter_of_a_request_is_kept_and_can_be_replayed(project):
+    project.write("half.py", "def process(number: int):\n    return 1 / number")
+    components = {"api": {"broker": "endpoint", "port": (port := free_port())}, "half": {"brick": "half.py"}}
+    project.solution(components | {"out": {"sink": "reply"}}, ["api -> half -> out"])
+    with serving(project, port) as (run, call):
+        assert [call(body).status for body in ("2", "0")] == [200, 500]
+        wait_until(lambda: lines_of(project, "dead-letters/half.jsonl"))
+        run.terminate()
+        run.wait(60)
+    project.write("half.py", "def process(number: int):\n    return number")
+    project.compose("replay", "solution.json")
+    assert not lines_of(project, "dead-letters/half.jsonl")
