@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from itertools import compress, islice
-from operator import add, itemgetter, ne
+from operator import add, attrgetter, itemgetter, ne
 from typing import Any
+
+from msgspec import Struct
 
 from broker_runtime.api.keyed import ABSENT, Entries
 from broker_runtime.data.codec.keys import place_of
@@ -17,7 +19,14 @@ from broker_runtime.engine.keyed.stored import BATCH_BYTES, BATCH_ENTRIES, Commo
 KEY_OVERHEAD = 200  # bytes for a key in use, beside its value
 FOUND_OVERHEAD = 250  # and for one whose record is at hand, beside that
 SWELLING = 4  # objects take about so many times the room of their pickle
-_key, _record = itemgetter(0), itemgetter(1)
+_key, _stored_key, _record = itemgetter(0), attrgetter("stored_key"), attrgetter("record")
+
+
+class Found(Struct, gc=False):
+    """As tuples, these would hold up the flow for 0.2 s whenever the garbage collector went through them."""
+
+    stored_key: bytes
+    record: bytes  # empty where there is none
 
 
 class Table(Entries, Stored):
@@ -28,7 +37,7 @@ class Table(Entries, Stored):
         self._fields = 1 if is_timed else len(common.fields)
         self._sure = {tuple} if is_timed else {str, int} if common.share == ALL_KEYS else set()  # to be good keys
         self._visited: dict[Any, Any] = {}  # by iterating, which is no use of a key, but may change its value
-        self._found: dict[Any, tuple[bytes, bytes]] = {}  # the stored key and the record, as far as there is room
+        self._found: dict[Any, Found] = {}  # as far as there is room
         self._found_size = 0  # of those records
         self._has_all = True  # every stored key is among them
         self._new = 0  # touched keys that have no record
@@ -55,10 +64,11 @@ class Table(Entries, Stored):
             if (value := self.touched.get(key, ABSENT)) is ABSENT and (value := self.fetch(key)) is ABSENT:
                 return ABSENT
             del self.touched[key]
-            stored_key, record = self._forget(key) or ((b"", b"") if self._has_all else self._look_up(key))
-            self._new -= not record
-            if record:
-                self._write([stored_key], [record], [b""])
+            found = self._forget(key) or (None if self._has_all else self._look_up(key))
+            if found and found.record:
+                self._write([found.stored_key], [found.record], [b""])
+            else:
+                self._new -= 1
             return value
 
     @property
@@ -128,7 +138,7 @@ class Table(Entries, Stored):
                 self._forget(key)
                 if key in self.touched or stamp_of(record) == records.UNDATED:
                     after.append(self._stamp() + record[records.STAMP_SIZE :])
-                    self._found[key] = stored_key, after[-1]
+                    self._found[key] = Found(stored_key, after[-1])
                     self._found_size += len(record)
                 else:
                     after.append(b"")
@@ -150,10 +160,10 @@ class Table(Entries, Stored):
             if self._has_all and key.__class__ in self._sure:
                 return b""
             found = self._found[key] = self._look_up(key)
-            self._found_size += len(found[1])
-        return b"" if key in self.touched else found[1]
+            self._found_size += len(found.record)
+        return b"" if key in self.touched else found.record
 
-    def _look_up(self, key: Any) -> tuple[bytes, bytes]:
+    def _look_up(self, key: Any) -> Found:
         """Of a key that is not in `_found`."""
         try:
             spelled = spelling(key)
@@ -167,16 +177,16 @@ class Table(Entries, Stored):
                 f"so a key must be the packet's {fields}, or a tuple that begins so."
             )
         stored_key = self.prefix + spelled + place.to_bytes(4)
-        return stored_key, b"" if self._has_all else common.store.get(stored_key)
+        return Found(stored_key, b"" if self._has_all else common.store.get(stored_key))
 
     def _place(self, key: Any) -> int:
         if isinstance(key, tuple) and key:
             return place_of(key[: self._fields] if self._fields > 1 else key[0])
         return place_of(key)
 
-    def _forget(self, key: Any) -> tuple[bytes, bytes] | None:
+    def _forget(self, key: Any) -> Found | None:
         if found := self._found.pop(key, None):
-            self._found_size -= len(found[1])
+            self._found_size -= len(found.record)
         return found
 
     def _make_room(self) -> None:
@@ -193,7 +203,8 @@ class Table(Entries, Stored):
                 yield key, value
                 continue
             with self._lock:
-                visited = self._visit(*(self._found.get(key) or self._look_up(key)))
+                found = self._found.get(key) or self._look_up(key)
+                visited = self._visit(found.stored_key, found.record)
             yield from visited
             del visited
 
@@ -218,7 +229,7 @@ class Table(Entries, Stored):
                 return [(key, self.touched.get(key, self._visited.get(key)))]
             if can_change(value.__class__):
                 self._found_size += 0 if key in self._found else len(record)
-                self._visited[key], self._found[key] = value, (stored_key, record)
+                self._visited[key], self._found[key] = value, Found(stored_key, record)
                 self._until_weighing -= 1
                 if self._until_weighing < 0:
                     self.weigh()
@@ -238,11 +249,11 @@ class Table(Entries, Stored):
             known = list(map(found.get, keys))
             self._found_size -= sum(map(len, map(_record, filter(None, known))))
             looked_up = [it or self._look_up(key) for key, it in zip(keys, known, strict=True)]
-            stored_keys, before = list(map(_key, looked_up)), list(map(_record, looked_up))
+            stored_keys, before = list(map(_stored_key, looked_up)), list(map(_record, looked_up))
             after = self._all_dumped(batch)
             if stamp != b"":
                 after = list(map(add, map(stamp_of, before) if stamp is None else [stamp] * len(after), after))
-            found.update(zip(keys, zip(stored_keys, after, strict=True), strict=True))
+            found.update(zip(keys, map(Found, stored_keys, after), strict=True))
             self._found_size += (size := sum(map(len, after)))
             self._new -= before.count(b"")
             differ = list(map(ne, before, after))

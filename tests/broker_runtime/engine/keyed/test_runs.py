@@ -21,7 +21,8 @@ BRICKS = """
         def process(self):
             while not self.adapter.terminated:
                 for self.n in range(self.n + 1, self.n + 61):
-                    self.adapter.emit_new_packet({"n": self.n, "user": f"user {self.n * self.n % 2003}"})
+                    user = self.n * self.n % 2003 if self.n % 50 else -self.n  # only compaction writes these again
+                    self.adapter.emit_new_packet({"n": self.n, "user": f"user {user}"})
                 self.adapter.checkpoint()
                 time.sleep(0.02)
 
