@@ -35,7 +35,10 @@ def to_polars(column: Any) -> Any:
     refuse_mixed(values, kinds)
     # Polars takes a nested type from the first values, and then drops or cuts what does not fit it.
     with suppress(Exception):
-        series = polars.from_dicts([{"it": value} for value in values], infer_schema_length=None).to_series()
+        if kinds == {datetime}:  # older versions lose the zone in `from_dicts`
+            series = polars.Series(values)
+        else:
+            series = polars.from_dicts([{"it": value} for value in values], infer_schema_length=None).to_series()
         if _same(values, series.to_list()):
             return series
     if len(values) > 1 and all(getattr(value, "ndim", 0) for value in values):
