@@ -82,3 +82,25 @@ def test_docker_reads_the_stack_file(planned, project, require):
     ]
     assert [name for name in services if not services[name]["deploy"].get("placement")] == ["no"]
     assert "authority" not in json.dumps(stack)
+
+
+@pytest.mark.parametrize(
+    ("engine_has", "expected"),
+    [
+        ("seccomp", ("1000:1000", None, [])),
+        ("rootless", ("0:0", None, [])),
+        ("userns", ("1000:1000", "host", [])),
+        ("selinux", ("1000:1000", None, ["label:disable"])),
+    ],
+)
+def test_containers_can_read_their_builders_files_on_each_kind_of_engine(
+    planned, project, monkeypatch, engine_has, expected
+):
+    plan, images = planned()
+    for name in ("getuid", "getgid"):
+        monkeypatch.setattr(f"os.{name}", lambda: 1000)
+    for module in ("compose", "spelling"):
+        monkeypatch.setattr(f"composer.deploy.docker.{module}.isolation", lambda: {engine_has})
+    compose.write(plan, images, project.root)
+    connector = by_member(yaml.safe_load((project.root / compose.FILE).read_text()))["connector"]
+    assert (connector["user"], connector.get("userns_mode"), connector["security_opt"][1:]) == expected
