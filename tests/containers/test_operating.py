@@ -72,7 +72,7 @@ def test_on_compose_with_a_folder_for_state(project, containers):
 
 if os.environ.get("COMPOSER_TEST_SWARM"):  # an engine is put in a swarm only once for all tests
 
-    def test_on_swarm(project, containers, swarm):  # noqa: F811
+    def test_on_swarm(project, containers, swarm):
         write_picky(project)
         deploy = project.compose("export", "swarm", "solution.json", *HOST_BASE).stdout.splitlines()[-1]
         run("sh", "-c", deploy)

@@ -29,7 +29,9 @@ class Pacing:
         return now >= self._due or has_fallen_idle
 
     def note_checkpoint(self, began: float, now: float, stood_still: float, least_rest: float) -> None:
-        usual = min(stood_still, self._last_pause) if stood_still < HICCUP else stood_still
+        # Where state is small, one long pause is an outage, after which output must not wait yet longer.
+        is_large = any(len(seat.state) >= NOTABLE_STATE for seat in self._roster.seats.values())
+        usual = stood_still if stood_still >= HICCUP and is_large else min(stood_still, self._last_pause)
         rest, self._last_pause = min(usual / PAUSE_SHARE, LONGEST_INTERVAL), stood_still
         self._due = max(began + INTERVAL, now + min(max(rest, least_rest), LONGEST_INTERVAL))
         self._counts = self._saved_counts = self._count()

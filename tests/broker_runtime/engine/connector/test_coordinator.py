@@ -298,3 +298,10 @@ def test_a_stop_does_not_wait_for_a_sink_whose_server_has_long_been_away(member,
     run.coordinator.stop()
     run.coordinator.advance()
     assert (run.coordinator.verdict and run.coordinator.verdict.outcome) == outcome
+
+
+def test_an_outage_during_one_checkpoint_does_not_put_off_the_next():
+    pacing = Pacing(Simulation(endless=True).coordinator.roster, 0)
+    pacing.note_checkpoint(0, 0.01, 0.01, 0)
+    pacing.note_checkpoint(1, 61, 60, 0)
+    assert pacing.is_due(62)
