@@ -70,6 +70,7 @@ class Health:
     """What `compose status` says of a plugin's server. While it is away, a book does not call the run inactive."""
 
     outage: Outage | None = None
+    lag: int | None = None  # records that wait in a broker's source, where it can tell
 
 
 @dataclass(frozen=True)

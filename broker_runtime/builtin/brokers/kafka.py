@@ -64,6 +64,7 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
             self.offsets, self.ends = dict(position["offsets"]), dict(position["ends"])
         else:
             self.cluster.patiently(self._find_start, listen=self._arrived)
+        self._note_lag()
         yield Chunk([], self._position())
         yield from self._read_to_the_end() if self.settings.until_end else self._follow()
 
@@ -206,7 +207,21 @@ class KafkaBroker(Broker[KafkaBrokerSettings]):
         self.offsets |= {message.partition(): message.offset() + 1 for message in messages}
         # An end lies past the markers of transactions, which take up offsets but come as no message.
         self.offsets |= {partition: max(end, self.offsets[partition]) for partition, end in reached.items()}
+        self._note_lag()
         return Chunk(chunk.packets, self._position(), chunk.rejected)
+
+    def _note_lag(self) -> None:
+        self.context.health.lag = sum(max(0, self._end_of(each) - at) for each, at in self.offsets.items())
+
+    def _end_of(self, partition: int) -> int:
+        """As of the last fetch, and with no request."""
+        from confluent_kafka import KafkaException, TopicPartition
+
+        end = self.ends.get(partition, 0)
+        with suppress(KafkaException):
+            known = self.consumer.get_watermark_offsets(TopicPartition(self.settings.topic, partition), cached=True)
+            return end if self.settings.until_end or not known else max(end, int(known[1]))
+        return end
 
     def _position(self) -> Any:
         offsets, ends = ([list(pair) for pair in each.items()] for each in (self.offsets, self.ends))

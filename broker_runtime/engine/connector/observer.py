@@ -13,6 +13,7 @@ from broker_runtime.engine.connector.holdups import Holdups, in_words
 from broker_runtime.engine.connector.load import Gauges, TimeLeft, bottleneck
 from broker_runtime.engine.connector.records import Load, MemberStatus, Status
 from broker_runtime.engine.connector.request_metrics import request_metrics
+from broker_runtime.engine.connector.vitals import Vitals
 from broker_runtime.engine.wire.control import Beat
 from broker_runtime.errors import RunError
 
@@ -28,6 +29,7 @@ class Observer:
         self._measured = coordinator.roster.counts
         self._named: set[str] = set()  # in the log, as holding time back
         self.latest = self.look()
+        self.vitals = Vitals(coordinator, lambda: self.latest)
 
     def note(self) -> None:
         if self._coordinator.phase != "gathering":
@@ -77,6 +79,7 @@ class Observer:
 
         registry = CollectorRegistry()
         registry.register(self)  # type: ignore[arg-type, unused-ignore]
+        registry.register(self.vitals)  # type: ignore[arg-type, unused-ignore]
         try:
             start_http_server(port, host, registry)
         except OSError as error:

@@ -135,6 +135,8 @@ class ConnectorServer:
                     self._halt_follows = True
                     self._stop()
         self._conclude()
+        if self._observer.latest.exit_status in (1, 2):
+            self._observer.vitals.await_last_scrape()
         if self._halt_follows:  # or a cluster would start it again, and the run would go on
             time.sleep(HALT_WITHIN)
 

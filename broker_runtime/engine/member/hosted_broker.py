@@ -15,7 +15,7 @@ from broker_runtime.data.codec.columns import length, take, to_rows
 from broker_runtime.data.codec.loads import Load, has_arrow, load_of
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
-from broker_runtime.engine.wire.control import DATA, Origin, Start, digest
+from broker_runtime.engine.wire.control import DATA, Beat, Origin, Start, digest
 from broker_runtime.errors import RunError
 from broker_runtime.system.secrets import without_secrets
 from broker_runtime.system.variables import fill
@@ -100,6 +100,9 @@ class HostedBroker(Source):
 
     def progress(self) -> object:
         return repr(self._position)
+
+    def describe(self, beat: Beat) -> None:
+        beat.lag = self.broker.context.health.lag
 
     def outage(self) -> Outage | None:
         silent = self.node.live and time.monotonic() > self._asked_at + SILENCE

@@ -83,6 +83,7 @@ class Beat(Struct, tag=True):
     began: float = 0.0  # tells one process's times from the next one's
     memory: int = 0  # bytes, at its most
     keeps_state: bool = False  # an endpoint knows that its requests reach some
+    lag: int | None = None  # records that wait in its source, if it knows
     histograms: dict[str, Histogram] = {}
     refusals: dict[int, int] = {}  # an endpoint's, by HTTP status
 

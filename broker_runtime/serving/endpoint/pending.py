@@ -12,6 +12,7 @@ from typing import Protocol
 from broker_runtime.builtin.brokers.endpoint import EndpointSettings
 from broker_runtime.data.codec.loads import PACKET_LIMIT
 from broker_runtime.engine.step.requests import Notice
+from broker_runtime.engine.tracing import Tracer
 from broker_runtime.engine.wire.lane import FRAME_BYTES
 from broker_runtime.serving.endpoint.admission import Admission
 from broker_runtime.serving.endpoint.refusal import STOPPING, Refusal
@@ -70,6 +71,7 @@ class PendingRequests:
         numbers: Iterator[int],
         loop: asyncio.AbstractEventLoop,
         tell_members: Callable[[int, Notice], None],
+        tracer: Tracer | None = None,
     ) -> None:
         self.settings, self.admission = settings, Admission(settings)
         self.called = threading.Event()  # there is something to take
@@ -80,6 +82,7 @@ class PendingRequests:
         self.latency, self.queue_time = Histogram.of(SECONDS), Histogram.of(SECONDS)
         self.statuses: dict[int, int] = {}  # how often each refusal was given
         self._numbers, self._loop, self._tell_members = numbers, loop, tell_members
+        self._tracer = tracer
         self._moving_since = math.inf
         self._requests: dict[int, Request] = {}
         self._untaken: dict[int, Request] = {}
@@ -94,7 +97,7 @@ class PendingRequests:
             raise Refusal(503, STOPPING)
         self.admission.check(len(self._requests), len(self._untaken) if self._moving_since == math.inf else 0, size)
 
-    def submit(self, packet: bytes, caller: Caller, streams: bool = False) -> int:
+    def submit(self, packet: bytes, caller: Caller, streams: bool = False, traceparent: bytes = b"") -> int:
         """Returns the request's number. With no reply sink, it is answered as soon as a checkpoint holds it."""
         if (size := len(packet)) > PACKET_LIMIT:
             raise Refusal(413, f"As a packet, the request is above the limit of {PACKET_LIMIT >> 20} MiB.")
@@ -102,6 +105,8 @@ class PendingRequests:
         self.admission.bytes += size
         number = next(self._numbers) + streams
         request = self._requests[number] = Request(caller, packet, Stream() if streams else None)
+        if self._tracer:
+            self._tracer.begin_request(number, traceparent.decode("latin-1"))
         with self._lock:
             self._untaken[number] = request
             if len(self._untaken) == 1:
@@ -164,6 +169,8 @@ class PendingRequests:
                 request.caller.answer(request.replies)
 
     def refuse(self, number: int, refusal: Refusal) -> None:
+        if self._tracer:
+            self._tracer.end_request(number, f"It was answered with {refusal.status}.")
         if request := self.cancel(number):
             request.caller.refuse(refusal)
 
@@ -249,6 +256,8 @@ class PendingRequests:
 
     def _forget(self, number: int) -> Request:
         request = self._requests.pop(number)
+        if self._tracer:
+            self._tracer.end_request(number, "" if request.taken else "It was never taken.")
         self.admission.bytes -= len(request.packet)
         self.latency.note(monotonic() - request.came)
         return request

@@ -144,7 +144,9 @@ class Site:
             self.pass_on(exchange)
         elif not exchange.ended:
             caller = exchange.follower = HttpCaller(self, exchange, chosen)
-            caller.number = self.pending.submit(packet, caller, chosen.streams)
+            caller.number = self.pending.submit(
+                packet, caller, chosen.streams, exchange.headers.get(b"traceparent", b"")
+            )
 
     def pass_on(self, exchange: Exchange) -> None:
         assert self.successor

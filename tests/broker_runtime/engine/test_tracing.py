@@ -5,12 +5,14 @@ With COMPOSER_TEST_COLLECTOR set to the path of Rotel's agent, they pass through
 
 import gzip
 import os
+import signal
 import subprocess
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
+from urllib.request import Request, urlopen
 
 import grpc
 import pytest
@@ -20,6 +22,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as ser
 from broker_runtime.data.blueprint import Node
 from broker_runtime.data.codec.loads import load_of
 from broker_runtime.engine.tracing import tracer_for
+from tests.broker_runtime.engine.recovery.local import running
 from tests.composer.build.images.support import is_listening, serving
 from tests.support import free_port, free_ports, wait_until
 
@@ -110,6 +113,31 @@ def test_a_trace_follows_its_own_packet_through_every_component(project, receive
     assert {it.name for it in first if it.status.code == 2} == {"picky"}
     assert not any(span.status.code for spans in others for span in spans)
     assert {it["service.name"] for it in receiver.resources} == {"test"}
+
+
+def test_a_request_continues_its_callers_trace(project, receiver):
+    project.write("bricks.py", BRICKS)
+    port, caller = free_port(), "ab" * 8
+    components = {
+        "api": {"broker": "endpoint", "port": port, "public": True},
+        "picky": {"brick": "bricks.py:picky"},
+        "reply": {"sink": "reply"},
+    }
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.grpc, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    project.solution(components, ["api -> picky -> reply"], env=env | {"OTEL_TRACES_SAMPLER": "parentbased_always_off"})
+
+    def ask(trace, flags):
+        headers = {"Content-Type": "application/json", "traceparent": f"00-{trace * 16}-{caller}-{flags}"}
+        with suppress(OSError), urlopen(Request(f"http://127.0.0.1:{port}/", b'{"n": 2}', headers)) as answer:
+            return answer.read()
+
+    with running(project) as run:
+        wait_until(lambda: ask("01", "00"), "the endpoint")
+        assert b"0.5" in ask("02", "01")
+        run.send_signal(signal.SIGINT)
+        assert run.wait(120) == 0
+    way = {(caller, "api"), ("api", "picky"), ("picky", "reply")}
+    wait_until(lambda: {trace: family(spans) for trace, spans in receiver.traces.items()} == {b"\2" * 16: way})
 
 
 def test_the_standard_variables_switch_it_on_and_off(receiver, caplog):
