@@ -1,4 +1,4 @@
-"""The metrics that alerts go by: failure, the last checkpoint, the size of the state, and how far sources are behind."""
+"""The metrics for alerts: failure, the last checkpoint, the size of the state, and how far sources are behind."""
 
 import threading
 import time

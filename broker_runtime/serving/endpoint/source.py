@@ -34,7 +34,9 @@ class Endpoint(Source):
         super().__init__(assignment, outlets)
         self.loop, numbers = uvloop.new_event_loop(), numbers_of(owners(assignment.blueprint)[assignment.member])
         self.on_loop = self.loop.call_soon_threadsafe
-        self.pending = PendingRequests(assignment.plugin().settings, numbers, self.loop, self._notify)
+        if tracer := self.outbox.tracer:
+            tracer.serve_requests()
+        self.pending = PendingRequests(assignment.plugin().settings, numbers, self.loop, self._notify, tracer)
         self.servers = Servers(assignment, self.pending, self.loop)
         self._terminated = self._is_paused = False
         self._move = 0
@@ -86,7 +88,8 @@ class Endpoint(Source):
             with self.outbox.turn():
                 most = max(route.demand for route in port.routes) + 1
                 if not self._terminated and (taken := self.pending.take(most)):
-                    self.outbox.put(port, self.load_of(taken))
+                    for part in self.outbox.tracer.apart(taken) if self.outbox.tracer else (taken,):
+                        self.outbox.put(port, self.load_of(part))
         return False
 
     @abstractmethod

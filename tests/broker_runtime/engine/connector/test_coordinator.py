@@ -221,7 +221,7 @@ def test_one_stalled_snapshot_does_not_put_off_the_next_checkpoint_for_long():
         for name in ("source", "sink"):
             simulation.say(name, control.Published(simulation.coordinator.ledger.checkpoint.number))
         simulation.coordinator.advance()
-    assert simulation.time - stalled_until == pytest.approx(LONGEST_INTERVAL, abs=0.5)
+    assert simulation.time - stalled_until < LONGEST_INTERVAL
 
 
 def test_a_run_that_falls_idle_does_not_wait_out_a_stretched_interval(caplog):
@@ -301,7 +301,13 @@ def test_a_stop_does_not_wait_for_a_sink_whose_server_has_long_been_away(member,
 
 
 def test_an_outage_during_one_checkpoint_does_not_put_off_the_next():
-    pacing = Pacing(Simulation(endless=True).coordinator.roster, 0)
+    simulation = Simulation(endless=True)
+    while simulation.coordinator.phase != "running":
+        simulation.step("source")
+        simulation.step("sink")
+    pacing = Pacing(simulation.coordinator.roster, 0)
     pacing.note_checkpoint(0, 0.01, 0.01, 0)
     pacing.note_checkpoint(1, 61, 60, 0)
     assert pacing.is_due(62)
+    pacing.note_checkpoint(62, 122, 60, 0)
+    assert not pacing.is_due(121 + LONGEST_INTERVAL) and pacing.is_due(122 + LONGEST_INTERVAL)
