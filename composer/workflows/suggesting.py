@@ -1,4 +1,4 @@
-"""Which components would be faster `together`: quick bricks whose packets would then pass by reference."""
+"""Which components would cost less `together`: quick bricks whose packets would then pass by reference."""
 
 import ast
 import json
@@ -27,7 +27,8 @@ def group_notes(plan: Plan, status: Status) -> list[str]:
     group = reachable([start], lambda name: [other for pair in pairs if name in pair for other in pair])
     if len(names := [node.name for node in plan.blueprint.nodes if node.name in group]) < 2:
         return []
-    return [f'The links take most of their time. To spare them, add "together": {json.dumps([names])}.']
+    saving = "they would share one core, and need less processor time in all"
+    return [f'Links take much of the time. With "together": {json.dumps([names])} {saving}.']
 
 
 def _would_refer(plan: Plan, way: Connection) -> bool:

@@ -1,10 +1,15 @@
 """What `validate` makes of `together`."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from broker_runtime.engine.connector.records import Load
+from broker_runtime.engine.wire.control import Beat, Times
 from composer.build.codegen.stage import stage
 from composer.build.images.recipe import recipes
 from composer.deploy.description.solution import describe_solution
+from composer.workflows.suggesting import group_notes
 
 CHAIN = ["days -> a -> b -> out"]
 
@@ -69,3 +74,14 @@ def test_conflicting_requirements_are_named(bench):
     said = bench.mistake(flow, CHAIN, together=[["a", "b"]])
     assert "The requirements of a, b conflict. Make them agree, or split the group." in said
     assert "six==1.15.0" in said
+
+
+@pytest.mark.parametrize(("slowest", "suggested"), [(1e-6, '"together": [["a", "b"]]'), (1e-3, None)])
+def test_the_summary_suggests_a_group_where_links_take_the_time(bench, slowest, suggested):
+    bench.write("keeps.py", "KEPT = []\ndef process(packet):\n    KEPT[:] = [packet]\n    return packet")
+    flow = components(bench, b={"brick": "keeps.py"}) | {"c": {"brick": "same.py"}}
+    loads = {name: Load(seconds_each=slowest if name == "a" else 5e-7) for name in flow}
+    member = SimpleNamespace(beat=Beat(times=Times(total=10)))
+    status = SimpleNamespace(members={"a": member}, loads=loads, bottleneck="a")
+    notes = group_notes(bench.plan(flow, ["days -> a -> b -> c -> out"]), status)
+    assert [suggested in note for note in notes] == [True] * bool(suggested)

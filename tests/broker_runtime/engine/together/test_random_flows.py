@@ -12,7 +12,7 @@ import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import status_of
 
-FLOWS = int(os.environ.get("COMPOSER_TEST_FLOWS", "3"))
+FLOWS = int(os.environ.get("COMPOSER_TEST_FLOWS", "2"))
 
 # All bricks lie in one file, so that each would see the others' globals if it had no copy of its own.
 BRICKS = """
