@@ -1,6 +1,6 @@
 """`compose up --on kubernetes` and the operating commands, on three real nodes. `.ci/run` installs the programs.
 
-With COMPOSER_TEST_KILLS, nodes are also lost, and the slower cases run. That takes some 20 minutes.
+With COMPOSER_TEST_KILLS, nodes are also lost, and the slower cases run. That takes some 15 minutes.
 """
 
 import json
@@ -30,6 +30,16 @@ SCORE = """
 
     def process(row, model):
         return {"score": int(Path(model).read_text()) // int(row["n"])}
+"""
+BROKEN = """
+    from broker_runtime import BrickBase
+
+    class Brick(BrickBase):
+        def setup(self):
+            raise OSError("no weights")
+
+        def process(self, request):
+            return {"version": -1}
 """
 # Until its input ends, 64 callers each ask again and again. It prints the count of each answer.
 CALLERS = """
@@ -223,10 +233,15 @@ def test_a_served_model_is_rolled_out_under_its_callers(deployed):
             deploy(version)
         wait_until(lambda version=version: f'200 {{"version":{version}}}' in answers(), "the new version")
 
+    if LONG:
+        deployed.project.write("model.py", BROKEN)
+        assert "no weights" in deployed.up(expect=1).stderr
+
     print(counts := json.loads(callers.communicate()[0]))
     assert counts.keys() == {f'200 {{"version":{version}}}' for version in versions}
     assert deployed.pods().keys() - deployed.pods("model") == others
     if LONG:
+        deploy(5)
         assert deployed.status()["state"] == "running"
         deployed.compose("scale", "model=3")
         assert sum(it["component"] == "model" for it in deployed.status()["members"].values()) == 3
@@ -377,11 +392,14 @@ def test_an_endless_run_that_fails_shows_it_and_can_be_begun_anew(deployed):
     deployed.env["MOST"] = "1000000"
     deployed.up("--fresh")
     deployed.kubectl("delete", "pod", *deployed.pods("connector"))
+    processes = (it for node in deployed.cluster.nodes.values() for shim in node.shims() for it in shim.children())
+    [frozen] = (it for it in processes if "MOST" in it.environ() and "wrapper.py" in it.cmdline()[-1])
+    frozen.suspend()
+    frozen.wait(120)  # its liveness probe ends it
     rows = type(project)(deployed.volume("live-data"))
     wait_until(lambda: deployed.status()["state"] == "running" and deployed.status()["checkpoints"], "a checkpoint")
     deployed.compose("stop")
 
     numbers = [it["n"] for it in rows.jsonl("out/all.jsonl")]
-    print(numbers)
     again = numbers[len(numbers) - numbers[::-1].index(1) - 1 :]
     assert again == list(range(1, len(again) + 1)) and numbers.count(1) <= 2

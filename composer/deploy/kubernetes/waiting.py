@@ -26,7 +26,7 @@ def until_ready(kubectl: Kubectl, patience: float) -> None:
         late = ", ".join(name_of(it) for it in workloads if not _is_ready(it))
         if not late or has_failed(pods):
             return
-        _refuse_crash_loops(pods, restarts)
+        _refuse_crash_loops(kubectl, pods, restarts)
         if time.monotonic() > began + patience:
             raise ComposerError(f"{late} is still not ready. See `compose status` and `compose logs`.")
         if time.monotonic() > began + _WORTH_SAYING and not said:
@@ -81,10 +81,11 @@ def _is_ready(workload: Object) -> bool:
     return status.get("observedGeneration") == workload["metadata"]["generation"] and counts == {spec["replicas"]}
 
 
-def _refuse_crash_loops(pods: list[Object], restarts_at_first: dict[str, int]) -> None:
+def _refuse_crash_loops(kubectl: Kubectl, pods: list[Object], restarts_at_first: dict[str, int]) -> None:
     for pod in filter(is_live, pods):
         for container in containers(pod):
             first = restarts_at_first.setdefault(f"{name_of(pod)}/{container['name']}", container["restartCount"])
             if container["restartCount"] - first >= _MOST_RESTARTS and "running" not in container["state"]:
-                last_words = container["lastState"].get("terminated", {}).get("message", "")
+                log = kubectl("logs", name_of(pod), f"--container={container['name']}", "--tail=20")
+                last_words = log.decode(errors="replace")
                 raise ComposerError(f"{name_of(pod)} keeps ending before it is ready.\n{last_words}".rstrip())

@@ -1,7 +1,5 @@
 """What validation refuses, and what the targets make of an endpoint."""
 
-import base64
-
 import pytest
 import yaml
 
@@ -74,8 +72,9 @@ def test_exports_publish_the_ports_and_carry_the_token_as_a_secret(project):
     kubernetes.write(solution, images, project.root / "kubernetes")
     swarm.write(solution, images, project.root / "swarm")
 
-    secret = yaml.safe_load((project.root / "kubernetes/keys.yaml").read_text())
-    assert base64.b64decode(secret["data"]["token"]) == ensure_token(solution.home).read_bytes()
+    network = yaml.safe_load_all((project.root / "kubernetes/network.yaml").read_text())
+    [service] = (it for it in network if it["metadata"]["name"] == "test-api")
+    assert [port["port"] for port in service["spec"]["ports"]] == [8061, 8080, 9000]
     api = yaml.safe_load((project.root / "swarm/stack.yml").read_text())["services"]["api"]
     assert [port["published"] for port in api["ports"]] == [8080, 9000]
     assert "/composer/keys/token" in [each["target"] for each in api["secrets"]]
