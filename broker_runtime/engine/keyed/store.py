@@ -99,6 +99,14 @@ class Store:
             current = ((key, newer(key, older(key, it))) for key, it in chunk.items() if key not in in_memory)
             yield {key: record for key, record in current if record and key != MARKER}
 
+    def measure(self, prefix: bytes) -> tuple[int, int]:
+        """A table's keys and bytes."""
+        if self._disk is None:
+            keys = [key for key in self._recent if key.startswith(prefix)]
+            return len(keys), sum(map(len, keys)) + sum(map(len, map(self._recent.__getitem__, keys)))
+        sizes = [(len(chunk), size_of(chunk)) for chunk in self.scan(prefix)]
+        return sum(count for count, _ in sizes), sum(size for _, size in sizes)
+
     def timers_before(self, end: bytes) -> list[bytes]:
         """The first few of a table's timers, and none only if there are none. The caller must remove or renew them."""
         table, due = end[:5], set[bytes]()

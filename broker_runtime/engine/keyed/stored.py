@@ -8,7 +8,7 @@ from typing import NoReturn
 from weakref import ref
 
 from broker_runtime.engine.keyed.log import Log
-from broker_runtime.engine.keyed.manifest import Changes, Manifest, Share, TableSize
+from broker_runtime.engine.keyed.manifest import ALL_KEYS, Changes, Manifest, Share, TableSize
 from broker_runtime.engine.keyed.records import stamp_of, timer_of
 from broker_runtime.engine.keyed.store import Store, size_of
 from broker_runtime.errors import RunError
@@ -60,11 +60,13 @@ class Stored:
     def take_over(self, manifests: list[Manifest], moved: bool) -> None:
         """From this replica's manifest; or from those of all, if the keys have `moved`."""
         self.drop_touched()  # what `setup` has put in is in the checkpoint, unless it was removed since
-        own = manifests[0].tables[self.name]
-        self.stored.keys, self.stored.size = (0, 0) if moved else (own.keys, own.size)
-        for chunk in self._common.store.scan(self.prefix) if moved else ():
-            self.stored.keys += len(chunk)
-            self.stored.size += size_of(chunk)
+        shared = [(it, (it.share or ALL_KEYS) & self._common.share) for it in manifests]
+        givers = [(it, part) for it, part in shared if part.low < part.high]
+        if moved and any(part != it.share for it, part in givers):
+            self.stored.keys, self.stored.size = self._common.store.measure(self.prefix)
+        else:  # it has all the keys of each, and the flow need not wait for a count
+            tables = [it.tables[self.name] for it, _ in (givers if moved else shared)]
+            self.stored.keys, self.stored.size = sum(it.keys for it in tables), sum(it.size for it in tables)
 
     def savepoint(self) -> Journal:
         self._journal = lambda: None

@@ -26,7 +26,7 @@ export function activityOf(box) {
 
 function time({ load, each, notes }) {
   const shares = ["busy", "waiting", "blocked"].map((it) => figure(it, percent(load[it])));
-  return section("Its time", timeBar(load), h(".figures", shares, each && figure("a packet", each)), notes.map((it) => h("p.hint", it)));
+  return section(each ? `Its time: ${each} a packet` : "Its time", timeBar(load), h(".figures", shares), notes.map((it) => h("p.hint", it)));
 }
 
 export function trafficOn(wire) {

@@ -31,7 +31,7 @@ def test_a_run_with_no_checkpoint_gets_replicas_and_no_process_starts_again(proj
     slow = {"brick": "bricks.py:Slow", "options": {"hurry": "hurry"}}
     components = {
         "numbers": {"brick": "bricks.py:numbers", "options": {"last": 20_000}},
-        "asked": slow,
+        "asked": slow | {"in_flight": 2},  # so that it hands its calls in, and a leaver has some
         "following": slow | {"replicas": {"min": 1, "max": 2}},
         "plain": {"brick": "bricks.py:Plain"},
         "out": {"sink": "jsonl", "path": "out.jsonl"},
