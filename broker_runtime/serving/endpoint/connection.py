@@ -1,4 +1,4 @@
-"""HTTP/1.1 on one connection. httptools parses it; a web framework would cost five times all the rest of a request."""
+"""HTTP/1.1 on one connection. httptools parses it, as a web framework would cost more than all the rest."""
 
 import asyncio
 from collections import deque

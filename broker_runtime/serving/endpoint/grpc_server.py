@@ -79,7 +79,7 @@ class _Caller:
 
     def leave(self) -> None:
         self._told.put(Refusal(504, "The call was cancelled."))
-        self._on_loop(lambda: self._pending.cancel(self._number))
+        self._on_loop(lambda: self._pending.leave(self._number))
 
     def pass_on(self, reply: bytes) -> None:
         if self._put - self._read > LOST_BYTES:

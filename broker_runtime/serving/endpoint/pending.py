@@ -77,6 +77,7 @@ class PendingRequests:
         self.called = threading.Event()  # there is something to take
         self.closed = False
         self.holds_answers = False  # until a checkpoint has saved what their requests did
+        self.leave_traces = True  # requests reach state or a sink
         self.held: dict[int, str] = {}  # by request, the generation in which it was completed
         self.failed: dict[int, bytes] = {}  # packets whose dead letters no checkpoint holds yet
         self.latency, self.queue_time = Histogram.of(SECONDS), Histogram.of(SECONDS)
@@ -173,6 +174,12 @@ class PendingRequests:
             self._tracer.end_request(number, f"It was answered with {refusal.status}.")
         if request := self.cancel(number):
             request.caller.refuse(refusal)
+
+    def leave(self, number: int) -> None:
+        """Its caller has. One who does not wait to hear that its packet is stored still means it to be."""
+        request = self._requests.get(number)
+        if request and (request.taken or request.stream or not self.leave_traces):
+            self.cancel(number)
 
     def cancel(self, number: int) -> Request | None:
         """Nobody waits for it any longer."""

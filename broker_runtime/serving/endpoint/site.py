@@ -142,7 +142,7 @@ class Site:
     def _submit(self, exchange: Exchange, packet: bytes, chosen: Framing) -> None:
         if self.successor:
             self.pass_on(exchange)
-        elif not exchange.ended:
+        else:
             caller = exchange.follower = HttpCaller(self, exchange, chosen)
             caller.number = self.pending.submit(
                 packet, caller, chosen.streams, exchange.headers.get(b"traceparent", b"")
@@ -186,7 +186,7 @@ class HttpCaller:
         self.exchange.line.cut(self.exchange)
 
     def left(self) -> None:
-        self._site.pending.cancel(self.number)
+        self._site.pending.leave(self.number)
 
     def slowed(self, is_behind: bool) -> None:
         self._site.pending.slow_down(self.number, is_behind)

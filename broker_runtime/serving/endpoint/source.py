@@ -144,6 +144,7 @@ class ReplyingEndpoint(Endpoint):
         self._fanout = Fanout(assignment.blueprint, self.node.name)
         self._reached = set(downstream(assignment.blueprint, self.node.name))
         self._remembering = {name for name in self._reached if remembers(assignment.blueprint.node(name))}
+        self.pending.leave_traces = bool(self._remembering)
         self._has_unsaved_state = False  # that has shown in an exempt part
         self._members: dict[str, Callable[[Notices], None]] = {}
         self._notices: Notices = []
@@ -171,6 +172,7 @@ class ReplyingEndpoint(Endpoint):
 
     def learn_who_keeps_state(self, components: list[str]) -> None:
         self._remembering |= self._reached.intersection(components)
+        self.pending.leave_traces = bool(self._remembering)
         if self._remembering or self._saving:
             self.pending.holds_answers = bool(self._remembering) and not self.pending.settings.reply_early
 

@@ -181,6 +181,14 @@ def test_a_stream_that_fails_says_so_and_does_not_end_as_a_whole_one(accept, fir
     assert wire.give("broken").endswith(error + b"\r\n") and wire.closed
 
 
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_waiting_request_outlasts_its_caller_only_if_something_keeps_it(is_stored):
+    wire = Wire().post(json=1)
+    wire.pending.leave_traces = is_stored
+    wire.connection.connection_lost(None)
+    assert len(wire.pending.take(1)) == is_stored
+
+
 def test_the_bricks_hear_of_a_caller_who_falls_behind_or_leaves():
     wire = Wire().post(json=1, headers={"Accept": "text/event-stream"})
     wire.taken()
