@@ -32,7 +32,7 @@ class Bench:
         ]
         pairs = [("api", "brick"), ("brick", "reply"), ("brick", "audit")]
         blueprint = Blueprint(name="t", nodes=nodes, connections=[Connection(source=a, target=b) for a, b in pairs])
-        self.outbox = SimpleNamespace(generation="1", pause=lambda patience: None)
+        self.outbox = SimpleNamespace(generation="1", tracer=None, pause=lambda patience: None)
         assignment = Assignment(blueprint, nodes[0], Placement(), Path())
         self.endpoint = source.ReplyingEndpoint(assignment, Outlets(self.outbox, None, None, None, None))
         self.endpoint.restore(b"", Start("run", 1, 0, False, {}, exempt=["api"] * exempt))
