@@ -7,7 +7,7 @@ from contextlib import suppress
 from broker_runtime.api.types import ANY
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.graph import reachable
-from broker_runtime.engine.connector.records import Status
+from broker_runtime.engine.connector.records import Load, Status
 from broker_runtime.engine.step.handling import handling_in
 from composer.check.plan import Plan
 from composer.workflows.insight import WORTH_MEASURING
@@ -18,7 +18,7 @@ LINKS_COST = 3e-6  # seconds a packet; a brick that needs less spends most of th
 def group_notes(plan: Plan, status: Status) -> list[str]:
     if all(member.beat.times.total < WORTH_MEASURING for member in status.members.values()):
         return []
-    quick = {name for name, load in status.loads.items() if (load.seconds_each or LINKS_COST) < LINKS_COST}
+    quick = {name for name, load in status.loads.items() if _is_quick(load)}
     start = status.bottleneck or max(status.loads, key=lambda name: status.loads[name].busy, default="")
     costly = [
         way for way in plan.blueprint.connections if {way.source, way.target} <= quick and _would_refer(plan, way)
@@ -29,6 +29,11 @@ def group_notes(plan: Plan, status: Status) -> list[str]:
         return []
     saving = "they would share one core, and need less processor time in all"
     return [f'Links take much of the time. With "together": {json.dumps([names])} {saving}.']
+
+
+def _is_quick(load: Load) -> bool:
+    """On a crowded machine, only its processor time shows that."""
+    return (load.seconds_each or LINKS_COST) < LINKS_COST or 0 < load.cores < load.rate * LINKS_COST
 
 
 def _would_refer(plan: Plan, way: Connection) -> bool:

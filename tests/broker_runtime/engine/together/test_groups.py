@@ -47,6 +47,9 @@ BRICKS = """
 """
 
 
+SIGN = "    part.SEEN.append(1)\n    return row | {utils.NAME: len(part.SEEN)}\n"
+
+
 def flow(project, count, out=None, **steps):
     project.write("bricks.py", BRICKS)
     project.write("rows.jsonl", "".join(f'{{"n": {n}}}\n' for n in range(count)))
@@ -141,3 +144,15 @@ def test_an_endpoint_its_brick_and_its_reply_share_a_process(project):
         run.terminate()
         assert run.wait(60) in (0, 3)
     assert "does not return" not in (project.root / "log.txt").read_text()
+
+
+def test_modules_of_one_name_stay_apart(project):
+    for name in "ab":
+        project.write(f"{name}/select.py", "import utils\nfrom lib import part\n\ndef process(row):\n" + SIGN)
+        project.write(f"{name}/utils.py", f"NAME = {name!r}\n")
+    project.write("lib/__init__.py", "")
+    project.write("lib/part.py", "from .counts import SEEN\n")
+    project.write("lib/counts.py", "SEEN = []\n")
+    flow(project, 2, a={"brick": "a/select.py"}, b={"brick": "b/select.py"})
+    project.compose("run", "solution.json")
+    assert project.jsonl("out.jsonl") == [{"n": 0, "a": 1, "b": 1}, {"n": 1, "a": 2, "b": 2}]
