@@ -24,7 +24,7 @@ def test_the_served_model_answers_in_containers(project, containers, require):  
 
     customer = {"id": "c7", "months": 3, "tickets": 2}
     assert call(customer) == (200, {"id": "c7", "churn": 0.538})
-    assert Caller(port, "")(customer).status == 501
+    assert Caller(port, "")(customer).status == 401
     unusual = [{"plan": "trial"}, {"months": "many"}, {"months": -5}]
     assert [call(customer | change).status for change in unusual] == [204, 422, 500]
     command = [grpcurl, "-plaintext", "-H", f"authorization: Bearer {call.token}", "-d", json.dumps(customer)]
@@ -57,4 +57,4 @@ def test_compose_up_replaces_a_brick_with_no_failed_request_and_keeps_it_if_the_
         assert (call({}).body["version"], call({"top": "x"}).status) == (1, 422)
         containers.crash("look")
         assert call({}).body["version"] == 1
-    assert len(containers.all()) == 4
+    assert len(containers.all()) == 5
