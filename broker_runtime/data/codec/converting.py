@@ -59,6 +59,12 @@ def cause_of(error: Exception) -> str:
     return f"{place} does not fit: {problem.replace('`', '').rstrip('.')}."
 
 
+def field_at_fault(cause: str) -> str | None:
+    """Of what `cause_of` gave. Empty for the packet as a whole; None where the type's own code has failed."""
+    found = re.match(r'The (?:field "(.*?)"|packet) (?:is missing|does not fit)', cause)
+    return None if found is None else found[1] or ""
+
+
 def custom(build: Callable[[Any], Any], record: IndirectRecord | None = None) -> Custom:
     return Custom("Custom", (), {"build": staticmethod(build), "record": record})
 

@@ -218,7 +218,7 @@ class Emitter:
         letters = [
             dead_letter(self._component, it.payload, it.cause, it.where, port=parcel.port) for it in misfits.values()
         ]
-        self._output.set_aside(letters, [parcel.tag(index) for index in misfits])
+        self._output.refuse(letters, [parcel.tag(index) for index in misfits])
         return packets, set(misfits)
 
     def release(self) -> bool:

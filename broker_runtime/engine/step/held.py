@@ -71,6 +71,9 @@ class HeldOutput(Output):
         with self._lock:
             self._letters += letters
 
+    def refuse(self, letters: list[DeadLetter], tags: Sequence[Tag]) -> None:
+        (self.set_aside if self.holding else self._output.refuse)(letters, tags)
+
     def buffer(self) -> Buffer | None:
         direct = self._output.buffer()
         return self._hot if direct and self.holding else direct

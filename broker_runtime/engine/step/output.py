@@ -39,6 +39,10 @@ class Output(ABC):
     def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
         """`tags` are those of the packets that have failed."""
 
+    def refuse(self, letters: list[DeadLetter], tags: Sequence[Tag]) -> None:
+        """These packets do not fit the brick's type, and never reached it. There is one tag for each."""
+        self.set_aside(letters, tags)
+
     def send_each(self, results: Sequence[Result], tags: Sequence[Tag]) -> None:
         """One result for each of these packets, all for one port."""
         for result, tag in zip(results, tags, strict=True):

@@ -45,6 +45,16 @@ def on_request_paths(blueprint: Blueprint) -> set[str]:
     return reached & {name for node in replies for name in (node.name, *upstream(blueprint, node.name))}
 
 
+def called_directly(blueprint: Blueprint, name: str) -> dict[str, bool]:
+    """The endpoints whose requests reach it only as they came; and for each, whether they go elsewhere too."""
+    senders = {connection.source for connection in blueprint.inputs(name)}
+    return {
+        node.name: any(connection.target != name for connection in blueprint.outputs(node.name))
+        for node in endpoints(blueprint)
+        if node.name in senders and senders.isdisjoint(downstream(blueprint, node.name))
+    }
+
+
 def reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
     """What its callers get; None where no reply follows it."""
     reached = downstream(blueprint, endpoint)

@@ -246,6 +246,11 @@ class PendingRequests:
         if isinstance(outcome, str):
             self.failed[number] = request.packet
             raise Refusal(500, outcome)
+        if isinstance(outcome, tuple | list):
+            cause, field, is_letter = outcome
+            if is_letter:
+                self.failed[number] = request.packet
+            raise Refusal(422, cause, field)
         if isinstance(outcome, bytes) and stream:
             request.heard = monotonic()
             if stream.is_new(outcome):

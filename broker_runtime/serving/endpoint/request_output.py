@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from broker_runtime.data.codec.converting import field_at_fault
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.data.graph import upstream
@@ -12,7 +13,8 @@ from broker_runtime.engine.step.output import Result
 from broker_runtime.engine.step.requests import Notices
 from broker_runtime.engine.wire.control import Broken, Start
 from broker_runtime.serving.endpoint.fanout import Fanout
-from broker_runtime.serving.endpoint.numbering import owners
+from broker_runtime.serving.endpoint.numbering import OWNER, owners
+from broker_runtime.serving.endpoint.paths import called_directly
 from broker_runtime.serving.endpoint.returns import Returns, Share
 
 
@@ -44,6 +46,12 @@ class RequestOutput(LinkOutput):
         if hasattr(self, "_returns"):
             self._returns.close()
         self._fanout = Fanout(blueprint, node.name)
+        direct = called_directly(blueprint, node.name)
+        self._direct = {  # by the bits of the endpoint, whether its requests go elsewhere too
+            owner: direct[name]
+            for owner, (member, _) in endpoints.items()
+            if (name := member.partition(".")[0]) in direct
+        }
         self._returns = Returns(self._assignment, start, endpoints, self.notices.hear, broken)
         self._is_exempt = node.kind == "brick" and node.name in start.exempt
         self._kept = [] if self._is_exempt else None
@@ -88,6 +96,23 @@ class RequestOutput(LinkOutput):
         super().set_aside(letters)
         for request, _ in tags:
             self._fail(request)
+
+    def refuse(self, letters: list[DeadLetter], tags: Sequence[Tag]) -> None:
+        """Only here can a model's validators run. What they refuse in a request is its caller's to mend.
+
+        So it is no dead letter, by which callers could fail the run, unless another receiver may have taken it.
+        """
+        if not self._direct:
+            return self.set_aside(letters, tags)
+        for letter, tag in zip(letters, tags, strict=True):
+            goes_elsewhere = self._direct.get(tag[0] & OWNER) if tag[0] else None
+            if goes_elsewhere is None or (field := field_at_fault(letter.cause)) is None:
+                self.set_aside([letter], [tag])
+                continue
+            if goes_elsewhere:
+                self.set_aside([letter])
+            cause = letter.cause if field else letter.cause.replace("The packet", "The request", 1)
+            self._returns.give((tag[0], 1), (cause, field, goes_elsewhere))
 
     def buffer(self) -> None:
         return None

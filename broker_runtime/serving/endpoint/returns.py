@@ -22,8 +22,9 @@ from broker_runtime.serving.endpoint.numbering import OWNER
 RETURN = "/composer.Endpoint/Return"
 CONNECT_PATIENCE, RECONNECT_AFTER = 30.0, 0.2
 
-# The request, its tag's divisor, and the outcome: an encoded reply, the cause of a failure, or None for nothing.
-Share = tuple[int, int, bytes | str | None]
+Misfit = tuple[str, str, bool]  # why the first brick's type refuses a request, the field, and if it is a dead letter
+Outcome = bytes | str | Misfit | None  # an encoded reply, the cause of a failure, a misfit, or None for nothing
+Share = tuple[int, int, Outcome]  # the request, its tag's divisor, and the outcome
 Notices = list[tuple[int, Notice]]
 
 
@@ -80,7 +81,7 @@ class Returns:
                 self._streams[name] = SimpleQueue()
                 threading.Thread(target=self._keep_open, args=(name, address), name="returns", daemon=True).start()
 
-    def give(self, tag: Tag, outcome: bytes | str | None) -> None:
+    def give(self, tag: Tag, outcome: Outcome) -> None:
         if tag[0]:
             self._waiting.append((tag[0], tag[1], outcome))
 
