@@ -5,10 +5,7 @@ import json
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
-from importlib.util import find_spec
 from itertools import takewhile
-
-import pytest
 
 from tests.broker_runtime.engine.recovery.chaos import status_of
 from tests.broker_runtime.engine.recovery.local import kill, process_of, running
@@ -16,7 +13,6 @@ from tests.broker_runtime.engine.scaling.flows import BRICKS, check_output, go_t
 from tests.support import free_port, wait_until
 
 
-@pytest.mark.skipif(not find_spec("rocksdict"), reason="rocksdict has no wheel for this Python")
 def test_counts_and_windows_are_exact_through_moves_and_kills(project):
     write_flow(project)
     with running(project) as run:
