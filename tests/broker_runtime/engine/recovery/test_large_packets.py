@@ -72,8 +72,10 @@ def check_result(project):
     def content(n):
         return Random(n).randbytes(70_000 + n % 7 * 50_000)
 
-    expected = [{"n": n, "sum": crc32(content(n)), "shared": True} for n in range(PACKETS) if n % 97 != 50]
-    assert sorted(project.jsonl("out/sums.jsonl"), key=lambda row: row["n"]) == expected
+    expected = [{"n": n, "sum": crc32(content(n))} for n in range(PACKETS) if n % 97 != 50]
+    rows = sorted(project.jsonl("out/sums.jsonl"), key=lambda row: row["n"])
+    assert sum(row.pop("shared") for row in rows) > PACKETS / 2  # not those that come back from a checkpoint
+    assert rows == expected
     letters = [decode(it.packet()) for it in read_dead_letters(project.root / "dead-letters/brighten.jsonl")]
     assert sorted((it["n"], it["content"], it["views"][0]["image"].tolist()) for it in letters) == [
         (n, content(n), [[n] * 200] * 200) for n in range(50, PACKETS, 97)
