@@ -242,7 +242,7 @@ def test_a_live_inlet_loses_nothing_when_others_die(project):
     assert [(row["n"], row["seen"]) for row in rows] == [(n, n) for n in range(1, len(rows) + 1)]
 
 
-def test_a_replacement_that_starts_beside_its_predecessor_waits_for_its_turn(project):
+def test_a_replacement_that_starts_beside_its_predecessor_takes_its_place(project):
     """As when Kubernetes starts a pod while the deleted one is still running."""
     endless(project)
     elsewhere = (
@@ -255,11 +255,10 @@ def test_a_replacement_that_starts_beside_its_predecessor_waits_for_its_turn(pro
         *python, wrapper = first.cmdline()
         with psutil.Popen([*python, "-c", elsewhere, wrapper], env=first.environ() | own_socket) as second:
             try:
-                for step in (lambda: None, first.kill):
-                    step()
-                    before = published(project)
-                    wait_until(lambda before=before: published(project) > before + 500 or run.poll() is not None)
-                    assert run.poll() is None
+                wait_until(lambda: not first.is_running())
+                before = published(project)
+                wait_until(lambda: published(project) > before + 500 or run.poll() is not None)
+                assert run.poll() is None and second.poll() is None
             finally:
                 second.kill()
         assert (project.root / "log.txt").read_text().count("brick is gone") <= 2
