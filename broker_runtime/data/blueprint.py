@@ -115,6 +115,7 @@ class Node(Struct, kw_only=True):
     keeps_state: bool = False  # a brick whose code shows that; others may turn out to
     limit: int | None = None  # in a trial, the packets after which a source ends
     incremental: bool = False  # a broker that goes on where the last finished run ended
+    per_run: bool = False  # a brick whose state is meant to begin anew with each incremental run
     ports: list[str] = field(default_factory=list)  # declared output ports, which may be left unconnected
     takes: Type = ANY
     gives: Type = ANY  # for a broker, the target table

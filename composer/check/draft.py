@@ -8,7 +8,7 @@ from broker_runtime.data.blueprint import EventTime, Node, OnError, Resources, S
 from composer.check.plan import Part
 from composer.check.probe_format import Findings
 from composer.spec.document import Location
-from composer.spec.keys import ReplicaRange, SharedKeys, SourceKeys
+from composer.spec.keys import BrickKeys, ReplicaRange, SharedKeys, SourceKeys
 from composer.spec.model import Component, Link
 
 _NODE_TYPES = {"broker": "DataSource", "sink": "DataSink"}
@@ -65,6 +65,7 @@ def draft_of(component: Component, defaults: SharedKeys) -> Draft:
         env=defaults.env | keys.env,
         resources=Resources(cpus, None if memory is None else int(memory), gpus or 0, int(shared) if shared else None),
         on_error=OnError(keys.on_error.retries, backoff, keys.on_error.limit),
+        per_run=isinstance(keys, BrickKeys) and keys.per_run,
     )
     give_replicas(node, keys.replicas)
     if isinstance(keys, SourceKeys) and keys.event_time:

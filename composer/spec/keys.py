@@ -160,6 +160,7 @@ class BrickKeys(CallKeys, kw_only=True, frozen=True):
         bool | CacheKeys,
         about('Keep each packet\'s results for later runs: true, or {"expire_after": "30d", "ignore": ["api_key"]}.'),
     ] = False
+    per_run: Annotated[bool, about("Behind an incremental broker: its state is meant to cover one run alone.")] = False
     proto: Annotated[Text | None, about("A .proto file that holds the messages `takes` and `gives`.")] = None
     takes: Annotated[Text | None, about("The message that the brick takes.")] = None
     gives: Annotated[Text | None, about("The message that the brick gives.")] = None

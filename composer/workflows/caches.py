@@ -25,7 +25,7 @@ def prune_builds(days: float) -> str:
 
 def show_results(file: Path) -> str:
     if not (holdings := _holdings(file)):
-        return f'{file} has no kept results. A brick keeps its own once it has "cache": true.'
+        return f'{file} has no kept results. A brick with "cache": true keeps those of its runs, but for trials.'
     rows, latest = [["component", "edition", "results", "size", "last run"]], None
     for component, results, size, used in holdings:
         edition, latest = "earlier" if component == latest else "latest", component

@@ -19,6 +19,10 @@ from composer.workflows.sites import Where, cluster_of, decoded, site_of
 from composer.workflows.status import conclude
 
 START_PATIENCE = 600.0
+_READ_AGAIN = (
+    "The next run takes only what is new, and so not these. Add them to the source anew; or mend them there, "
+    "remove the output that was appended, and read everything again with `compose run --fresh`."
+)
 
 
 def replay(plan: Plan, where: Where) -> int:
@@ -36,7 +40,8 @@ def replay(plan: Plan, where: Where) -> int:
             "input, so they cannot be fed in again. Mend the data or the brick, and run the solution again."
         )
     if obstacles := _obstacles(plan, last):
-        raise UsageError(f"A replay could not add the right results: {'; '.join(obstacles)}. Run the solution again.")
+        mend = _READ_AGAIN if plan.blueprint.incremental and last.ended_cleanly else "Run the solution again."
+        raise UsageError(f"A replay could not add the right results: {'; '.join(obstacles)}. {mend}")
     if where.is_cluster:
         return conclude(plan, _replay_on(cluster_of(plan.file, where)), on=where.target)
     if where.target == "compose":

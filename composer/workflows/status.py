@@ -125,7 +125,8 @@ def _cache_notes(status: Status, components: Iterable[str]) -> list[str]:
     for name in components:
         counts = [member.beat.counts for member in status.members.values() if member.component == name]
         hits, received = sum(it.cached for it in counts), sum(it.received for it in counts)
-        notes.append(f"{name} took {hits:,} of {max(hits, received):,} packets from its cache.")
+        if hits or received:
+            notes.append(f"{name} took {hits:,} of {max(hits, received):,} packets from its cache.")
     return notes
 
 

@@ -106,6 +106,8 @@ def _check_harmless(source: Component) -> None:
 def _outputs(plan: Plan) -> list[str]:
     lines = ["This was a trial: the real outputs, state and source positions are as they were."]
     for path in sorted((plan.home / "out").glob("[!.]*")):
+        if path.is_dir() and not any(path.iterdir()):
+            continue
         lines.append(f"{path.name.partition('.')[0]} wrote {os.path.relpath(path)}")
         if path.is_file() and path.suffix in (".csv", ".tsv", ".jsonl", ".ndjson"):
             with path.open(errors="replace") as file:

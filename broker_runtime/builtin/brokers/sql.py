@@ -213,14 +213,15 @@ class SqlBroker(Broker[SqlSettings]):
 
     def _mapped(self, piece: Piece, dialect: Dialect, first: int) -> Chunk:
         columns, unreadable = finished(piece.columns, piece.rows, dialect, json_as_text=self.context.form != "values")
+        rows = f"{self.called}, new row" if self.follower else f"{self.called}, row"
         rejected = [
-            Rejected(row, cause, f"{self.called}, row {first + place}, column {column}", mendable=True)
+            Rejected(row, cause, f"{rows} {first + place}, column {column}", mendable=True)
             for place, (row, column, cause) in unreadable.items()
         ]
         places: Sequence[int] = range(len(piece.rows))
         if unreadable:
             places = [place for place in places if place not in unreadable]
-        chunk = self.mapper.columns(columns, lambda row: f"{self.called}, row {first + places[row]}")
+        chunk = self.mapper.columns(columns, lambda row: f"{rows} {first + places[row]}")
         return Chunk(chunk.packets, rejected=rejected + chunk.rejected)
 
     def _type_of(self, piece: Piece, reading: Reading) -> Type | None:

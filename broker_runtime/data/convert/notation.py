@@ -50,6 +50,21 @@ class Unreadable(ValueError):
         return f"{subject} {self.problem}" if isinstance(self, Malformed) else f"{subject} does not fit: {self.problem}"
 
 
+class Absent(Unreadable):
+    """A cell has no value, and its field needs one."""
+
+    def __init__(self, found: str) -> None:
+        super().__init__(MISSING, f'The value is {found}. To allow that, declare the field with "| None" or a default.')
+        self._found = found
+
+    def sentence(self, whole: str) -> str:
+        """A caller cannot change what is declared."""
+        subject = f'The field "{self.field}"' if self.field else whole
+        return (
+            f"{subject} is missing." if self._found == "missing" else f"{subject} needs a value, but is {self._found}."
+        )
+
+
 class Malformed(Unreadable):
     """A value is absent, or of a class that its policy does not take."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from broker_runtime.api.types import ANY, REST, Type
 from broker_runtime.data.arrays import values_of
 from broker_runtime.data.convert.cells import items_in, member, object_in
-from broker_runtime.data.convert.notation import MISSING, NULL_WORDS, PLAIN, Malformed, Notation, Unreadable
+from broker_runtime.data.convert.notation import MISSING, NULL_WORDS, PLAIN, Absent, Malformed, Notation, Unreadable
 from broker_runtime.data.convert.numbers import read_untyped
 from broker_runtime.data.convert.policy import CELL, Policy
 from broker_runtime.data.convert.scalars import CLASSES, Converter, at_once, scalar_reader
@@ -88,7 +88,7 @@ def _for_no_value(cell: Any, type_: Type, required: bool) -> Any:
         return []
     else:
         found = "empty"
-    raise Unreadable(MISSING, f'The value is {found}. To allow that, declare the field with "| None" or a default.')
+    raise Absent(found)
 
 
 def _within(step: str | int, convert: Converter, value: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint
+from broker_runtime.engine.connector.carrying import state_left_behind
 from broker_runtime.engine.connector.exemption import Exemption
 from broker_runtime.engine.connector.ledger import Ledger
 from broker_runtime.engine.connector.pacing import INTERVAL, Pacing
@@ -271,6 +272,9 @@ class Coordinator:
     def _complete(self, snapshots: dict[str, Snapshot]) -> None:
         has_state = any(snapshot.saved for snapshot in snapshots.values())
         for member, snapshot in snapshots.items():
+            component, is_lost = self.roster.component_of[member], self.ledger.run.incremental and not self.endless
+            if is_lost and snapshot.saved and (cause := state_left_behind(self.blueprint, component, snapshot.saved)):
+                return self._fail(cause, intact=True)
             snapshot.unsaveable = snapshot.unsaveable or (snapshot.remade if has_state else "")
             if snapshot.unsaveable and self.endless:
                 return self.close("failed", f"{member}: {snapshot.unsaveable}. {UNSAVEABLE_MEND}")

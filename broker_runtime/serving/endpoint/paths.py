@@ -1,6 +1,7 @@
 """Which components lie between an endpoint and a reply."""
 
-from broker_runtime.api.types import ANY, Type
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.api.types import ANY, REST, Type
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.graph import downstream, upstream
 
@@ -60,3 +61,18 @@ def reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
     reached = downstream(blueprint, endpoint)
     types = {node.takes for node in blueprint.nodes if is_reply(node) and node.name in reached}
     return None if not types else types.pop() if len(types) == 1 else ANY
+
+
+def documented_reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
+    """Where routes share a reply, that has no one type; but the bricks that answer this endpoint may."""
+    if (shared := reply_type(blueprint, endpoint)) != ANY:
+        return shared
+    reached = downstream(blueprint, endpoint)
+    ways = [way for name in (endpoint, *reached) for way in blueprint.outputs(name)]
+    types = {
+        blueprint.node(way.source).gives if way.source_port == DEFAULT_PORT else ANY
+        for way in ways
+        if is_reply(blueprint.node(way.target))
+    }
+    own = types.pop()
+    return ANY if types or any(field.name == REST for field in own.fields) else own

@@ -21,7 +21,7 @@ from broker_runtime.serving.endpoint.access import Access
 from broker_runtime.serving.endpoint.connection import Connection, Connections
 from broker_runtime.serving.endpoint.listening import BACKLOG, listen, tls_of
 from broker_runtime.serving.endpoint.openapi import document
-from broker_runtime.serving.endpoint.paths import WATCHED, reply_type, route_of, sharing_port
+from broker_runtime.serving.endpoint.paths import WATCHED, documented_reply_type, reply_type, route_of, sharing_port
 from broker_runtime.serving.endpoint.payloads import Payloads
 from broker_runtime.serving.endpoint.pending import PendingRequests
 from broker_runtime.serving.endpoint.refusal import STOPPING, Refusal
@@ -109,7 +109,7 @@ class Servers:
 
     def _contract(self, blueprint: Blueprint) -> tuple[Payloads, dict[str, Any]]:
         node = blueprint.node(self._assignment.node.name)
-        payloads, reply = Payloads(node.gives, node.mapping), reply_type(blueprint, node.name)
+        payloads, reply = Payloads(node.gives, node.mapping), documented_reply_type(blueprint, node.name)
         return payloads, document(blueprint.name, payloads.type, reply, self._pending.settings)
 
     def _is_replaceable(self) -> bool:

@@ -109,7 +109,8 @@ class Site:
         if path in self._posts or path in self._health or path == self._contract:
             exchange.extra += b"Allow: %b\r\n" % (b"POST" if path in self._posts else b"GET, HEAD")
             raise Refusal(405, lost)
-        raise Refusal(404, lost)
+        others = [it.decode() for it in self.neighbours if it.endswith(b"/openapi.json")]
+        raise Refusal(404, f"{lost} For this port's other routes, see {', '.join(others)}." if others else lost)
 
     def _tell_health(self, exchange: Exchange) -> None:
         if self.pending.closed:

@@ -199,6 +199,41 @@ def test_a_sink_that_would_erase_the_last_night_is_refused(project, put, sink):
     assert "each run would erase the last" in project.compose("validate", "solution.json", expect=2).stderr
 
 
+TOTALS = """
+    from broker_runtime import KeyedState
+
+    SUMS = KeyedState(default=int)
+
+    def process(row):
+        SUMS["all"] += row["n"]
+        return {"n": SUMS["all"]}
+"""
+
+
+@pytest.mark.parametrize(
+    "brick",
+    [{"brick": "totals.py"}, {"brick": "tumbling-window", "options": {"size": "1h", "aggregates": {"n": "sum(n)"}}}],
+    ids=["own", "window"],
+)
+def test_state_that_the_next_night_would_lack_is_refused_until_that_is_meant(project, brick):
+    project.write("totals.py", TOTALS)
+    project.write("in/a.csv", "at,n\n2026-03-02T09:10,1\n2026-03-02T09:20,2\n")
+    project.write("names.csv", "n,name\n1,one\n2,two\n")
+    components = {
+        "rows": {"broker": "csv", "path": "in", "incremental": True, "settle": 0, "event_time": "at"},
+        "names": {"broker": "csv", "path": "names.csv"},
+        "named": {"brick": "join", "options": {"key": "n"}},
+        "out": {"sink": "jsonl", "path": "out.jsonl", "mode": "append"},
+    }
+    ways = ["rows -> named.left", {"from": "names", "to": "named.right", "first": True}, "named -> total -> out"]
+    project.solution(components | {"total": brick}, ways)
+    assert 'give total "per_run": true' in project.compose("run", "solution.json", expect=1).stderr
+    assert not (project.root / "out.jsonl").exists()
+    project.solution(components | {"total": brick | {"per_run": True}}, ways)
+    project.compose("run", "solution.json")
+    assert project.jsonl("out.jsonl")[-1]["n"] == 3
+
+
 def test_a_watching_run_holds_rows_for_their_age_and_goes_on_after_a_stop(project, put):
     import pyarrow.parquet as pq
 

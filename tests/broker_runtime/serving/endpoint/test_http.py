@@ -112,7 +112,7 @@ def test_a_file_may_be_the_body_itself_and_json_still_works():
     [
         ({"content": b"\x89PNG"}, 400, 'give its "Content-Type"'),
         ({"files": {"image": b"x"}, "data": {"top": "many"}}, 422, '"top"'),
-        ({"files": {"picture": b"x"}}, 422, '"image"'),
+        ({"files": {"picture": b"x"}}, 422, 'The field "image" is missing.'),
         ({"files": [("image", b"x"), ("image", b"y")]}, 422, "given twice"),
         ({"content": b"--b\r\n\r\nx", "headers": {"Content-Type": "multipart/form-data; boundary=b"}}, 400, "whole"),
         ({"content": b"--", "headers": {"Content-Type": "multipart/form-data"}}, 400, "whole"),

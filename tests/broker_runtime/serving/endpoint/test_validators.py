@@ -30,7 +30,7 @@ BRICKS = """
     def first(ask: Ask):
         return {"text": ask.text.replace("erase", "")}
 
-    def second(ask: Ask):
+    def second(ask: Ask) -> Ask:
         return ask
 """
 BLANK = 422, {"error": 'The field "text" does not fit: must not be blank.', "field": "text"}
@@ -45,10 +45,13 @@ def flow(tmp_path_factory):
         "forked": {"broker": "endpoint", "port": port, "route": "/forked"},
         "first": {"brick": "bricks.py:first", "requirements": "active", "on_error": {"limit": 5}},
         "second": {"brick": "bricks.py:second", "requirements": "active"},
+        "plain": {"broker": "endpoint", "port": port, "route": "/plain"},
         "answer": {"sink": "reply"},
         "audit": {"sink": "stdout"},
     }
-    project.solution(components, ["api -> first -> second -> answer", "forked -> second", "forked -> audit"])
+    project.solution(
+        components, ["api -> first -> second -> answer", "forked -> second", "forked -> audit", "plain -> answer"]
+    )
     with serving(project, port) as (_, call):
         yield project, call
 
@@ -73,3 +76,9 @@ def test_a_request_that_another_receiver_took_is_also_a_dead_letter(flow):
     project, call = flow
     assert call({"text": "  "}, "/forked") == BLANK
     wait_until(lambda: {"text": "  "} in [it["payload"] for it in lines_of(project, "dead-letters/second.jsonl")])
+
+
+def test_routes_that_share_a_port_and_a_reply_are_each_described(flow):
+    _, call = flow
+    assert "/forked/openapi.json, /plain/openapi.json" in call({}, "/nowhere").body["error"]
+    assert call(path="/openapi.json", method="GET").body["components"]["schemas"]["Reply"]["required"] == ["text"]
