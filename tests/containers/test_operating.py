@@ -52,7 +52,9 @@ def operate(project, *where):
 
     output = project.root / "out/numbers.jsonl"
     wait_until(lambda: output.exists() and project.jsonl(output) == [0, 2], "the first output")
-    assert compose("logs", "picky", "--tail", "1").stdout == "picky | got 2\n"
+    assert "picky | got 2" in compose("logs", "picky").stdout.splitlines()
+    # The engine reads stdout and stderr apart, so either may have the last line.
+    assert compose("logs", "picky", "--tail", "1").stdout in ("picky | got 2\n", "picky | ValueError: not yet\n")
     assert "is stopped" in compose("stop").stderr
     assert [json.loads(line)["payload"] for line in compose("letters").stdout.splitlines()] == [1]
 
