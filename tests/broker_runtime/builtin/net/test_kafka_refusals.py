@@ -143,6 +143,7 @@ def test_the_position_passes_the_marker_of_a_transaction(cluster):
         next(chunks)
         real = broker.consumer
         hiding = {"poll": lambda seconds: unless_last(real.poll(seconds)), "consume": lambda *_: []}
-        broker.consumer = SimpleNamespace(assign=real.assign, close=real.close, **hiding)
+        kept = {name: getattr(real, name) for name in ("assign", "close", "get_watermark_offsets")}
+        broker.consumer = SimpleNamespace(**kept, **hiding)
         assert take(chunks, 2)[0] == records(0, 2)
         wait_until(lambda: next(chunks).position["offsets"] == [[0, 3]])
