@@ -45,7 +45,10 @@ def is_quick(item):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("COMPOSER_TEST_KILLS"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in filter(is_quick, items):
         item.add_marker("quick")
     # Files that use containers take minutes, so they start first, and the workers end together.

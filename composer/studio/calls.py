@@ -75,7 +75,7 @@ class PageCalls:
         return list(tables_in(self._beside(schema), dialect_of(url)))
 
     def letters(self, component: str) -> list[dict[str, str]]:
-        file = letters_of(self._file, component, state_named_in(self._file))
+        file = letters_of(self._file, component, state_named_in(self._file) if self._file.exists() else "")
         return first_letters(self._project.file(str(file)))
 
     def history(self) -> list[dict[str, Any]]:

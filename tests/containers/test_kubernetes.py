@@ -22,7 +22,6 @@ from tests.containers.weather import result, write_weather
 from tests.support import wait_until
 
 LONG = bool(os.environ.get("COMPOSER_TEST_KILLS"))
-long = pytest.mark.skipif(not LONG, reason="it takes minutes; set COMPOSER_TEST_KILLS")
 pytestmark = pytest.mark.timeout(900)
 NAMESPACES = (f"test-{number}" for number in count())
 SCORE = """
@@ -134,7 +133,7 @@ def test_a_finite_solution_runs_by_one_command_with_its_model_on_the_gpu_node(de
     assert "ZeroDivisionError" in deployed.compose("letters").stdout
 
 
-@long
+@pytest.mark.long
 def test_a_finite_solution_is_operated_and_run_again(deployed):
     write_scoring(deployed, replicas=2, on_error={"limit": 0})
     assert "more than its limit of 0" in deployed.up(expect=1).stderr
@@ -155,7 +154,7 @@ def test_a_finite_solution_is_operated_and_run_again(deployed):
     assert "not running" in deployed.compose("stop").stderr
 
 
-@long
+@pytest.mark.long
 def test_an_export_runs_from_a_clone_under_a_prefix_and_a_namespace_with_any_uid(deployed, tmp_path_factory):
     project, expected = deployed.project, write_weather(deployed.project, replicas=2)
     project.compose("export", "kubernetes", "solution.json", *HOST_BASE, "--registry", deployed.settings["registry"])
@@ -286,7 +285,7 @@ def test_an_endless_run_is_exact_through_a_scale_an_edit_and_a_drain(deployed, s
     keyed.check()
 
 
-@long
+@pytest.mark.long
 def test_an_endless_run_is_exact_through_lost_nodes_and_a_store_that_is_away(deployed, store):
     def moves_after_losing(node, lose):
         wait_until(lambda: replicas_at_work(deployed) == len(deployed.pods("count")), "all replicas")
@@ -325,7 +324,7 @@ def test_an_endless_run_is_exact_through_lost_nodes_and_a_store_that_is_away(dep
     keyed.check()
 
 
-@long
+@pytest.mark.long
 def test_an_endless_run_follows_an_autoscaler_and_a_scale_down_and_goes_on_after_a_stop(deployed, store):
     keyed = KeyedRun(deployed, store)
     deployed.up()
@@ -356,7 +355,7 @@ def test_an_endless_run_follows_an_autoscaler_and_a_scale_down_and_goes_on_after
     keyed.check()
 
 
-@long
+@pytest.mark.long
 def test_a_channel_runs_until_it_is_stopped(deployed):
     deployed.file = books.CHANNEL
     books.write_ticks(deployed.project)
@@ -372,7 +371,7 @@ def test_a_channel_runs_until_it_is_stopped(deployed):
         assert deployed.status()["state"] == "stopped" and not deployed.pods()
 
 
-@long
+@pytest.mark.long
 def test_an_endless_run_that_fails_shows_it_and_can_be_begun_anew(deployed):
     project = deployed.project
     project.write("tick.py", "n = 0\ndef process():\n    global n\n    n += 1\n    return {'n': n}\n")

@@ -39,7 +39,7 @@ class Leases:
     def __del__(self) -> None:
         self.sweep()
         if not self.open:
-            del self._kept[self._key]
+            self._kept.pop(self._key, None)
 
     def grant(self, number: int, guard: memoryview) -> memoryview:
         """The same bytes. The `obj` of this view and of its slices is `guard`, which cannot be released before them."""

@@ -48,7 +48,7 @@ class Assembler:
         pins = needs.pins(self._lock)
         wheels = [pin for pin in pins if is_index_wheel(pin)]
         others = [other_layer(needs, pin, base, compiler) for pin in pins if not is_index_wheel(pin)]
-        unpacked = wheel_layers(needs, wheels, compiler)
+        unpacked = wheel_layers(needs, wheels, compiler.for_libraries())
         if part.requirements and (missing := missing_packages(base.image, [*unpacked, *others])):
             say(
                 f"{part.name}: its requirements name libraries that {plain.name} lacks. "
@@ -59,7 +59,7 @@ class Assembler:
             *stdlib_bytecode(plain.image, compiler),
             *unpacked,
             *others,
-            _runtime_layer(compiler),
+            _runtime_layer(compiler.for_libraries()),
             *([_baked_layer(recipe)] if recipe.baked else []),
             _component_layer(recipe, compiler),
         )

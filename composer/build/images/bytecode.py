@@ -38,6 +38,11 @@ _HASHED, _CHECKED = 1, 2  # PEP 552
 class Compiler:
     executable: str = ""  # empty where this machine has no Python of the image's version
     version: str = ""
+    options: tuple[str, ...] = ()
+
+    def for_libraries(self) -> "Compiler":
+        """Without the columns that a traceback underlines, which take a twelfth of the bytecode."""
+        return Compiler(self.executable, f"{self.version} without columns", ("-X", "no_debug_ranges"))
 
     def with_bytecode(self, files: Files, checked: bool = False) -> Files:
         return {**files, **self.compile(files, checked)}
@@ -57,7 +62,7 @@ class Compiler:
         sources = [(name, entry.read_bytes() if isinstance(entry, Path) else entry) for name, entry in batch]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         done = subprocess.run(
-            [self.executable, "-S", "-W", "ignore", "-c", _COMPILE],
+            [self.executable, "-S", "-W", "ignore", *self.options, "-c", _COMPILE],
             input=pickle.dumps((sources, flags), protocol=4),
             capture_output=True,
             cwd="/",

@@ -111,7 +111,7 @@ def test_state_moves_between_apart_and_together_and_outlasts_a_kill(project):
     chaos.check_result(project, 1200)
 
 
-@pytest.mark.skipif(not KILLS, reason="COMPOSER_TEST_KILLS asks for the long form")
+@pytest.mark.long
 @pytest.mark.timeout(300 + 20 * KILLS)
 @pytest.mark.parametrize("endless", [False, True], ids=["finite", "endless"])
 def test_random_kills_lose_and_double_nothing(project, endless, monkeypatch):
