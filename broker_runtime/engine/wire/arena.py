@@ -20,7 +20,9 @@ from broker_runtime.system.memory import memory_limit
 MOST_BYTES = 256 << 20  # of addresses; memory is taken only as far as it is used
 SHARE_OF_LIMIT = 16
 PAGE = 1 << 14
-_SEAL_FUTURE_WRITE = 0x10
+# Linux's own numbers, as the Pythons of conda and uv are built without their names.
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _SEAL_SHRINK, _SEAL_GROW, _SEAL_FUTURE_WRITE = 1033, 0x2, 0x4, 0x10
 
 Span = tuple[int, int]  # where a block starts, and where it stops
 
@@ -140,15 +142,24 @@ class Arena:
 
 
 def _sealed_memory() -> tuple[int, memoryview]:
-    if not hasattr(os, "memfd_create"):
-        raise OSError("This system has no anonymous files.")
     size = int(min(MOST_BYTES, memory_limit() / SHARE_OF_LIMIT))
-    descriptor = os.memfd_create("composer", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = _anonymous_file("composer", _CLOSE_ON_EXEC | _ALLOW_SEALING)
     try:
         os.ftruncate(descriptor, size)
         memory = memoryview(mmap.mmap(descriptor, size))
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | _SEAL_FUTURE_WRITE)
+        fcntl.fcntl(descriptor, _ADD_SEALS, _SEAL_SHRINK | _SEAL_GROW | _SEAL_FUTURE_WRITE)
     except OSError:
         os.close(descriptor)
         raise
     return descriptor, memory
+
+
+def _anonymous_file(name: str, flags: int) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name, flags)
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        if (descriptor := int(ctypes.CDLL(None).memfd_create(name.encode(), flags))) >= 0:
+            return descriptor
+    raise OSError("This system has no anonymous files.")

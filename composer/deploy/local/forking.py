@@ -19,7 +19,20 @@ from typing import IO, Any
 from broker_runtime.system.process import ENVIRONMENT
 
 # These begin the variables that count as Python, the C library or gRPC is loaded.
-READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "GLIBC_", "LANG", "LC_", "TZ", "GRPC_", "OPENSSL_", "HOME", "COVERAGE_")
+READ_AT_START = (
+    "_PYTHON",
+    "PYTHON",
+    "LD_",
+    "MALLOC_",
+    "GLIBC_",
+    "LANG",
+    "LC_",
+    "TZ",
+    "GRPC_",
+    "OPENSSL_",
+    "HOME",
+    "COVERAGE_",
+)
 _SET_CHILD_SUBREAPER = 36
 
 _waiting: dict[str, "ForkServer"] = {}  # by interpreter

@@ -175,7 +175,8 @@ def refuse(*_):
 @pytest.mark.parametrize("lack", ["another host", "no folder", "a stale offer", "no memfd", "no memory", "file limit"])
 def test_without_shared_memory_frames_carry_their_packets(folder, monkeypatch, lack, request):
     if lack == "no memfd":
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr("ctypes.CDLL", lambda _: None)
     if lack == "no memory":
         monkeypatch.setattr(os, "posix_fallocate", refuse)
     if lack == "file limit":
