@@ -271,8 +271,9 @@ class Coordinator:
 
     def _complete(self, snapshots: dict[str, Snapshot]) -> None:
         has_state = any(snapshot.saved for snapshot in snapshots.values())
+        is_lost = self.ledger.run.incremental and not self.endless
         for member, snapshot in snapshots.items():
-            component, is_lost = self.roster.component_of[member], self.ledger.run.incremental and not self.endless
+            component = self.roster.component_of[member]
             if is_lost and snapshot.saved and (cause := state_left_behind(self.blueprint, component, snapshot.saved)):
                 return self._fail(cause, intact=True)
             snapshot.unsaveable = snapshot.unsaveable or (snapshot.remade if has_state else "")

@@ -37,7 +37,8 @@ IS_ORDERED = re.compile(r"\border\s+by\b", re.IGNORECASE)
 HAS_LIMIT = re.compile(r"\b(limit|fetch|for\s+(update|share)|lock\s+in)\b[^()]*$", re.IGNORECASE)  # or takes none
 NAME_LENGTH = 64
 A_YEAR = 31536000
-OVERFLOW, OUT_OF_RANGE = 7100, 1690
+OVERFLOW = 7100  # too large for exp(); the error's text repeats it, which tells an upsert's guard from other errors
+OUT_OF_RANGE = 1690
 # The default modes store a wrong value with a warning, and a slow brick must not time a read out.
 SESSION = (
     f"SET time_zone = '+00:00', net_write_timeout = {A_YEAR}, "

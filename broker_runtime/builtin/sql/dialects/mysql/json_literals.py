@@ -1,4 +1,4 @@
-"""MySQL reads about one in ten floats of a JSON text a little wrongly, and every float of a statement rightly."""
+"""MySQL misreads the last digit of some floats in a JSON text, such as 1e-30, but not in a statement."""
 
 import json
 from collections.abc import Callable
