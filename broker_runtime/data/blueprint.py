@@ -101,6 +101,7 @@ class Node(Struct, kw_only=True):
     env: dict[str, str] = field(default_factory=dict)
     replicas: int = 1
     together: str = ""  # the component whose processes it shares; that one, the group's lead, has the most replicas
+    any_thread: bool = False  # in a group, a brick whose code neither waits nor minds which thread calls it
     scaling: Scaling | None = None  # between these, the replicas follow the load
     fixed: str = ""  # why they cannot change while it runs
     knows_replica: bool = False  # its code may ask how many there are

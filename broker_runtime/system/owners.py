@@ -26,8 +26,12 @@ def owner_of(thread: threading.Thread) -> str:
     return getattr(thread, "composer_member", "")
 
 
-def work_for(member: str) -> None:
-    threading.current_thread().composer_member = member  # type: ignore[attr-defined]
+def work_for(member: str) -> str:
+    """Returns the one for which this thread has worked so far."""
+    thread = vars(threading.current_thread())
+    before: str = thread.get("composer_member", "")
+    thread["composer_member"] = member
+    return before
 
 
 def is_anothers(file: Any) -> bool:

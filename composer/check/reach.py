@@ -38,6 +38,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 class Reach:
     text: str  # with no comments, and in one layout
     variables: frozenset[str]  # of the environment, where the code spells their names
+    statements: tuple[ast.stmt, ...] | None = None  # but for unused imports; None where it may come at anything
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,12 @@ def reach(modules: Mapping[str, bytes], module: str, brick_names: Iterable[str])
     names = set(brick_names)
     kept = _kept(statements, names) if _defines_the_brick(statements, module, names) else statements
     text = "\n".join(f"{statement.module}: {ast.unparse(statement.node)}" for statement in kept)
-    return Reach(text, frozenset(name for statement in kept for name in _variables(statement.node)))
+    variables = frozenset(name for statement in kept for name in _variables(statement.node))
+    if any(statement.is_reflective for statement in kept):
+        return Reach(text, variables)
+    used = {name for statement in kept for name in statement.uses}
+    nodes = (it.node for it in kept if not isinstance(it.node, ast.Import) or _bound(it.node) & used)
+    return Reach(text, variables, tuple(nodes))
 
 
 def _defines_the_brick(statements: list[_Statement], module: str, names: set[str]) -> bool:

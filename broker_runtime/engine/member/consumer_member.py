@@ -11,9 +11,11 @@ from queue import Empty
 from typing import Any, Literal
 
 from broker_runtime.api.plugin import Rejected
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.values import decode
 from broker_runtime.data.graph import time_fields
 from broker_runtime.data.times import time_of
+from broker_runtime.engine.member.chaining import Chaining
 from broker_runtime.engine.member.event_time import level, without_stragglers
 from broker_runtime.engine.member.hosted_brick import Processor
 from broker_runtime.engine.member.inputs import Inputs, Progress
@@ -24,7 +26,7 @@ from broker_runtime.engine.tracing import Visit
 from broker_runtime.engine.wire import control
 from broker_runtime.engine.wire.control import Beat, Counts, Order, Start, Times
 from broker_runtime.engine.wire.frames import Frame, Mark
-from broker_runtime.engine.wire.near import NearLink
+from broker_runtime.engine.wire.near import NearLink, body_of
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 from broker_runtime.system.stopwatch import Stopwatch
 
@@ -53,6 +55,7 @@ class ConsumerMember(Member[Consumer]):
         self._waited, self._saving = Stopwatch(self._now), Stopwatch(self._now)
         self._stuck: tuple[object, float] = None, 0.0  # its progress, and since when that has stood still
         self._tick_at = self._ask_again_at = math.inf
+        self._chaining: Chaining | None = None
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         super().begin(start, body)
@@ -80,7 +83,10 @@ class ConsumerMember(Member[Consumer]):
             self._waited.run(1 - self.role.occupancy)
         while True:
             try:
-                event = self.events.get(wait > 0, None if wait == math.inf else wait)
+                if self._chaining and wait == math.inf and self._may_be_chained():
+                    event = self._chaining.await_event()
+                else:
+                    event = self.events.get(wait > 0, None if wait == math.inf else wait)
             except Empty:
                 return True
             finally:
@@ -95,6 +101,8 @@ class ConsumerMember(Member[Consumer]):
                 if isinstance(event.order, control.Dismiss):
                     return False
                 self.obey(event.order)
+            elif isinstance(event, Exception):
+                raise event
 
     def step(self) -> None:
         """Take the frames that there is room for, work, and then do whatever is due."""
@@ -184,7 +192,27 @@ class ConsumerMember(Member[Consumer]):
         def broken(sender: str) -> None:
             self._reporter.report(control.Broken(sender, start.move))
 
-        self.inputs.connect(start.addresses, self.outbox.wiring, self.events.put, broken)
+        if self.assignment.group and self.role.any_thread and not (self._chaining or self.inputs.timed):
+            self._chaining = Chaining(self.assignment.member, self.role.pace, self.events, self._work_for_sender)
+        self.inputs.connect(start.addresses, self.outbox.wiring, self.events.put, broken, self._chaining)
+
+    def _may_be_chained(self) -> bool:
+        role = self.role
+        return self._phase == "running" and self._intake == "open" and role.pace.is_quick and not role.unfinished
+
+    def _work_for_sender(self, source: Subscription, load: Load) -> bool:
+        role, started, self._busy = self.role, self._now(), True
+        self._waited.stop()
+        self._received += load.packets
+        parcel = Parcel(body_of(load), load.packets, False, source.ends.connection.target_port, load.tags)
+        role.work_at_once(parcel)
+        self._note_work()
+        self._busy = False
+        self._letters.give_up_if_hopeless(succeeded=self._received - role.unfinished > self._letters.count)
+        role.pace.measure(load.packets, self._now() - started)
+        self.inputs.count_from(self._received)
+        self._waited.run()
+        return self._may_be_chained()
 
     # Handing unfinished packets in.
 
@@ -213,6 +241,7 @@ class ConsumerMember(Member[Consumer]):
         time.sleep(STAND_IN_AFTER)
         while self._heard_pause == pause != self._pause.checkpoint:
             with role.step.standing_in() as may:
+                may &= not (self._chaining and self._chaining.is_lent)  # its own thread has taken the order
                 if may and role.step.keeps_state():
                     return
                 if may:

@@ -111,6 +111,7 @@ class Processor(HostedBrick, Consumer):
         self._time_fields: dict[str, set[str]] = {}  # by port, where keys expire by event time
         self._now, self._sweep_at = outlets.now, math.inf
         self._is_finished = False
+        self.any_thread = node.any_thread and self._scheduler.has_direct_loop
 
     @property
     def may_stay(self) -> bool:
@@ -149,6 +150,11 @@ class Processor(HostedBrick, Consumer):
         if self._keyed and self._time_fields:
             self._keyed.note_event_time(latest_time(parcel, self._time_fields.get(parcel.port, set())))
         self._scheduler.intake.accept(parcel)
+
+    def work_at_once(self, parcel: Parcel) -> None:
+        self._scheduler.run_straight(parcel)
+        if self._scheduler.backlog.unfinished:
+            self.advance(closing=False)
 
     @property
     def accepted(self) -> int:

@@ -8,7 +8,7 @@ from broker_runtime.data.graph import carries_time
 from broker_runtime.engine.member.event_time import joint_mark
 from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
-from broker_runtime.engine.wire.near import NearLink
+from broker_runtime.engine.wire.near import Chainable, NearLink
 from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.engine.wire.receiving import Arrival, Subscription
 
@@ -44,10 +44,11 @@ class Inputs:
         generation: str,
         deliver: Callable[[Arrival | NearLink], None],
         broken: Callable[[str], None],
+        receiver: Chainable | None,
     ) -> None:
         for one in self.all:
             if outbox := self._near.get(one.ends.sender):
-                NearLink(one, outbox, generation, deliver)
+                NearLink(one, outbox, generation, deliver, receiver)
             else:
                 one.start(self._placement, addresses[one.ends.sender], generation, deliver, broken)
 

@@ -1,7 +1,7 @@
 """A step's results, on their way into its member's outbox."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,8 @@ from broker_runtime.engine.member.role import Assignment
 from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
 from broker_runtime.engine.wire.control import HoldBack, Reporter, Start
 from broker_runtime.engine.wire.frames import links_of
-from broker_runtime.engine.wire.outbox import Outbox, Port
+from broker_runtime.engine.wire.outbox import Outbox
+from broker_runtime.engine.wire.port import Port
 
 TABLE_BYTES = 8 << 20
 
@@ -68,20 +69,13 @@ class LinkOutput(Output):
 
     @property
     def may_defer(self) -> bool:
-        return bool(self.buffer() and self._default.routes and not self._outbox.takes_one_by_one(self._default))
+        return bool(self.buffer() and self._default.routes and not self._default.is_split)
 
-    @contextmanager
-    def referring(self, fields: frozenset[str], size_each: int) -> Iterator[Buffer]:
-        port = self._default
-        self._outbox.flush()
-        port.fields, port.size_each, self._refers = fields if self.may_refer else None, size_each, True
-        try:
-            yield port
-        except Exception:  # a dismissal must not wait for the receiver again
+    def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
+        if (port := self._default).buffer:
             self._outbox.flush()
-            raise
-        self._outbox.flush()
-        self._refers = False
+        port.fields, port.size_each, self._refers = fields if self.may_refer else None, size_each, True
+        return port
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         return self._encode_large if self._outbox.is_bulky else encoder(cls)
@@ -89,8 +83,9 @@ class LinkOutput(Output):
     def join(self, pieces: Sequence[Piece]) -> bytes:
         return self._outbox.arena.join(pieces)
 
-    def flush(self) -> None:
-        self._outbox.flush()
+    def flush(self, may_chain: bool = True) -> None:
+        self._outbox.pass_on() if may_chain else self._outbox.flush()
+        self._refers = False
 
     def hold_back(self, seconds: float) -> None:
         if self._assignment.node.replicas > 1:

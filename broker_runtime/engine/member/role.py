@@ -240,10 +240,15 @@ class Source(Role):
 class Consumer(Role):
     pace: Pace
     lag = 0.0  # seconds by which the times of its results may trail its watermark
+    any_thread = False  # it neither waits nor minds which thread calls it
 
     @abstractmethod
     def consume(self, parcel: Parcel) -> None:
         """A role with a step only accepts the packets here, and works on them in `advance`."""
+
+    def work_at_once(self, parcel: Parcel) -> None:
+        """`consume` and `advance`, on a sender's thread, while nothing is unfinished."""
+        self.consume(parcel)
 
     @property
     def accepted(self) -> int:

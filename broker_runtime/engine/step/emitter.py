@@ -294,7 +294,7 @@ class Emitter:
         if call.spills:
             call.results.append(result)
             self._spill(call)
-            return self._output.flush()
+            return self._output.flush(may_chain=False)
         call.spilled += 1
         self._streamed.append((call, result))
         self._output.wake()

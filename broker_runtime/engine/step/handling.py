@@ -3,11 +3,12 @@
 import ast
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from broker_runtime.engine.state.code.source import syntax_of
+from broker_runtime.engine.step.inference import Inference
 
 _SEES_LOCALS = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "set_trace"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
@@ -21,6 +22,9 @@ class Handling:
     gives_own: bool = False  # each result is None, or a dict that nobody else holds
     forwards: bool = False  # a result may have its packet's fields
     gives_all: bool = False  # each result has all of `sets`
+    gives_none: bool = False  # each result is None
+    doubts: frozenset[str] = frozenset()  # those of `sets` whose values may not be flat
+    doubts_of_flat: frozenset[str] = frozenset()  # the same, where its packet is flat
 
 
 def handling_of(process: Any, takes_packet: bool) -> Handling:
@@ -28,15 +32,17 @@ def handling_of(process: Any, takes_packet: bool) -> Handling:
     function = _syntax(process.__func__ if inspect.ismethod(process) else process)
     if function is None or takes_packet == inspect.isgeneratorfunction(process):
         return Handling()
-    return handling_in(function, takes_packet, inspect.ismethod(process))
+    outer = {*process.__globals__, *process.__code__.co_freevars}
+    return handling_in(function, takes_packet, inspect.ismethod(process), outer)
 
 
-def handling_in(function: ast.FunctionDef, takes_packet: bool, is_method: bool) -> Handling:
+def handling_in(function: ast.FunctionDef, takes_packet: bool, is_method: bool, outer: Iterable[str] = ()) -> Handling:
+    """`outer` are the names that are bound around it."""
     parameters = [*function.args.posonlyargs, *function.args.args][is_method:]
     named = {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(function)}
     if named & _SEES_LOCALS or (takes_packet and not parameters):
         return Handling()
-    return _Reading(function, parameters[0].arg if takes_packet else "").handling()
+    return _Reading(function, parameters[0].arg if takes_packet else "", outer).handling()
 
 
 def _syntax(function: Any) -> ast.FunctionDef | None:
@@ -49,18 +55,25 @@ def _syntax(function: Any) -> ast.FunctionDef | None:
 
 
 class _Reading:
-    def __init__(self, function: ast.FunctionDef, packet: str) -> None:
+    def __init__(self, function: ast.FunctionDef, packet: str, outer: Iterable[str]) -> None:
         self._packet = packet
         self._nodes = [node for statement in function.body for node in ast.walk(statement)]
         self._parents = {child: node for node in self._nodes for child in ast.iter_child_nodes(node)}
         self._inner = {it for node in self._nodes if isinstance(node, _SCOPES) for it in ast.walk(node)}
-        self._sets: set[str] = set()
+        self._values: list[tuple[str, ast.expr | None]] = []  # that it gives to fields
         self._displays: list[ast.Dict] = []
         self._forwards = False
+        parameters = (it.arg for it in ast.walk(function) if isinstance(it, ast.arg))
+        inner = (it.id for it in self._inner if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store))
+        self._hidden = {*outer, *parameters, *inner, *(name or "" for it in self._nodes for name in _bound_by(it))}
+
+    @property
+    def _sets(self) -> frozenset[str]:
+        return frozenset(field for field, _ in self._values)
 
     def handling(self) -> Handling:
         borrows = bool(self._packet) and self._is_kept_to_itself(self._packet)
-        changes = frozenset(self._sets)
+        changes = self._sets
         own = [node for node in self._nodes if node not in self._inner]
         kinds = ast.Return if self._packet else (ast.Yield, ast.YieldFrom)
         results = [node for node in own if isinstance(node, kinds)]
@@ -68,7 +81,13 @@ class _Reading:
         gives_own &= borrows or not self._forwards
         written = [{getattr(key, "value", None) for key in display.keys} for display in self._displays]
         gives_all = not self._forwards and all(fields == self._sets for fields in written)
-        return Handling(borrows, changes, frozenset(self._sets), gives_own, self._forwards, gives_all)
+        gives_none = gives_own and not (self._forwards or self._displays)
+        doubts = self._doubts("", changes), self._doubts(self._packet if borrows else "", changes)
+        return Handling(borrows, changes, self._sets, gives_own, self._forwards, gives_all, gives_none, *doubts)
+
+    def _doubts(self, flat_packet: str, changes: frozenset[str]) -> frozenset[str]:
+        inference = Inference(self._nodes, self._hidden, flat_packet, changes)
+        return frozenset(field for field, value in self._values if not inference.kind_of(value))
 
     def _is_own(self, value: ast.expr | None, named: bool) -> bool:
         """A generator goes on after its result, so that must have no name."""
@@ -80,7 +99,7 @@ class _Reading:
             case ast.Dict(keys, values):
                 self._displays.append(value)
                 pairs = zip(keys, values, strict=True)
-                return all(self._note_field(key) if key else self._is_packet(spread) for key, spread in pairs)
+                return all(self._note_field(key, item) if key else self._is_packet(item) for key, item in pairs)
             case ast.BinOp(left, ast.BitOr(), ast.Dict() as right):
                 return self._is_packet(left) and self._is_own(right, named)
             case ast.Name(name) if named and self._packet:
@@ -109,8 +128,11 @@ class _Reading:
 
     def _is_harmless(self, use: ast.expr) -> bool:
         match parent := self._parents.get(use):
-            case ast.Subscript(value, key, context) if value is use:
-                return isinstance(context, ast.Load) or (isinstance(context, ast.Store) and self._note_field(key))
+            case ast.Subscript(value, key, ast.Store()) if value is use:
+                statement = self._parents.get(parent)
+                return self._note_field(key, statement.value if isinstance(statement, ast.Assign) else None)
+            case ast.Subscript(value, _, ast.Load()):
+                return value is use
             case ast.Attribute(attr="get"):
                 return getattr(self._parents.get(parent), "func", None) is parent
             case ast.Compare(ast.Constant(), [ast.In() | ast.NotIn()]) | ast.Return() | ast.FormattedValue():
@@ -123,9 +145,9 @@ class _Reading:
                 return test is use or self._is_harmless(parent)
         return False
 
-    def _note_field(self, key: ast.expr) -> bool:
+    def _note_field(self, key: ast.expr, value: ast.expr | None) -> bool:
         if isinstance(key, ast.Constant) and isinstance(key.value, str) and key.value.isprintable():
-            self._sets.add(key.value)
+            self._values.append((key.value, value))
             return True
         return False
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from broker_runtime.api.brick import DEFAULT_PORT
@@ -86,12 +85,12 @@ class HeldOutput(Output):
     def may_defer(self) -> bool:
         return self._output.may_defer and not self.holding
 
-    def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
-        return self._output.referring(fields, size_each)
+    def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
+        return self._output.refer(fields, size_each)
 
-    def flush(self) -> None:
+    def flush(self, may_chain: bool = True) -> None:
         if not self.holding:
-            return self._output.flush()
+            return self._output.flush(may_chain)
         with self._lock:
             self._seal()
         self._grown(self._size)

@@ -30,7 +30,7 @@ class Intake:
 
     def accept(self, parcel: Parcel) -> None:
         """A packet that does not fit is set aside at once, and one whose results are cached is never decoded."""
-        cached = self._cached(parcel)
+        cached = self._cached(parcel) if self._setting.cache else {}
         missed = parcel.without(set(cached)) if cached else parcel
         read, misfits = None, set[int]()
         if missed.referred and self._passing.may_borrow(missed.referred):
@@ -56,7 +56,8 @@ class Intake:
         self._backlog.finish(outcome)
 
     def _cached(self, parcel: Parcel) -> dict[int, bytes]:
-        found = self._setting.cache.get(cache_keys(parcel)) if self._setting.cache else []
+        assert self._setting.cache
+        found = self._setting.cache.get(cache_keys(parcel))
         return {index: data for index, data in enumerate(found) if data is not None}
 
     def _finish_cached(

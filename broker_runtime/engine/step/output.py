@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol
 
@@ -21,7 +20,7 @@ encoder: Callable[[type], Callable[[Any], bytes]] = cache(encoder_for)
 class Buffer(Protocol):
     """The default port as a hot loop uses it: append, and `Output.flush` once `budget` bytes are spent."""
 
-    buffer: list[bytes]
+    buffer: list[Any]
     budget: int
 
 
@@ -70,11 +69,11 @@ class Output(ABC):
 
     @property
     def may_defer(self) -> bool:
-        """Whether `referring` serves too where it does not, as it encodes many packets at once."""
+        """Whether `refer` serves too where it does not, as it encodes many packets at once."""
         return False
 
-    def referring(self, fields: frozenset[str], size_each: int) -> AbstractContextManager[Buffer]:
-        """Within it, the buffer takes flat dicts that nobody else holds, and that have no other fields."""
+    def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
+        """Until a `flush`, which must follow, the buffer takes flat dicts that nobody else holds, of these fields."""
         raise NotImplementedError
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
@@ -85,8 +84,8 @@ class Output(ABC):
         """Copies them to where a packet or a table best lies."""
         return b"".join(pieces)
 
-    def flush(self) -> None:  # noqa: B027
-        """Pass on all that was sent, and wait while a receiver is behind."""
+    def flush(self, may_chain: bool = True) -> None:  # noqa: B027
+        """Pass on all that was sent, and wait while a receiver is behind. Between calls, it may work for one."""
 
     def hold_back(self, seconds: float) -> None:  # noqa: B027
         """The brick has raised Retry, so its other replicas should wait too."""

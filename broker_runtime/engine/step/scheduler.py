@@ -24,6 +24,7 @@ from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
 from broker_runtime.engine.step.intake import Intake
 from broker_runtime.engine.step.output import Output
+from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.passing import Passing
 from broker_runtime.engine.step.requests import Cancelled, wants_stream
 from broker_runtime.engine.step.setting import Setting
@@ -80,6 +81,10 @@ class Scheduler:
             return self.batcher.due_at(waiting) > 0
         return not waiting and (node.in_flight > 1 or not (self._running or self.backlog.has_ready))
 
+    @property
+    def has_direct_loop(self) -> bool:
+        return self._direct is not None
+
     def hold(self, seconds: float) -> None:
         self._held_until = max(self._held_until, self._setting.now() + seconds)
 
@@ -100,6 +105,12 @@ class Scheduler:
             if self.batches_requests:
                 break
 
+    def run_straight(self, parcel: Parcel) -> None:
+        """Accept it, and call the brick for as long as all goes as usual. Nobody may stand in for these calls."""
+        self.intake.accept(parcel)
+        if self._goes_directly() and not self._emitter.interrupted and self._held_until <= self._setting.now():
+            self._run_directly(watched=False)
+
     def wait_time(self, closing: bool) -> float:
         """Until `advance` has something to do, unless a packet comes or a call ends first."""
         if self._ended or self.backlog.has_turn:
@@ -109,7 +120,8 @@ class Scheduler:
 
     def settle(self) -> None:
         """Take in the calls that have ended, and pass on every outcome whose turn has come."""
-        self.call_ended.clear()
+        if self.call_ended.is_set():
+            self.call_ended.clear()
         self._emitter.pass_streams_on()
         while self._ended:
             self._end(*self._ended.popleft())
@@ -284,14 +296,14 @@ class Scheduler:
             self._suspects_before = waiting.place + waiting.count if has_suspect else 0
         return waiting.place >= self._suspects_before
 
-    def _run_directly(self) -> None:
+    def _run_directly(self, watched: bool = True) -> None:
         blame, waiting = self._setting.blame, self.backlog.waiting[0]
         assert self._direct and waiting.read is not None
         self._in_direct, self._passed_directly = waiting, 0
         if blame and blame.careful:
             blame.begin(waiting, waiting.packets)
         process = self._brick.instance.caller(waiting.parcel.port)
-        stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting))
+        stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting, watched))
         if blame and blame.careful:
             blame.end(waiting, returned=not (stopped and stopped[1]))
         if stopped:

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from operator import attrgetter
 
 from broker_runtime.api.types import Type
 from broker_runtime.data.codec.large import LARGE
@@ -23,6 +24,8 @@ FRAME_BYTES = 512 << 10
 SHARED_FRAME_BYTES = 4 << 20  # of large packets, which are not copied into it
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
+
+_limit_of = attrgetter("ack.limit")
 
 
 class Signal(threading.Condition):
@@ -72,13 +75,11 @@ class Lane:
         self.links.append(OutgoingLink(self))
         return self.links[-1]
 
-    @property
     def demand(self) -> int:
-        return sum(link.ack.limit for link in self.links)
+        return sum(map(_limit_of, self.links))
 
-    @property
-    def full(self) -> bool:
-        return self.packets > self.demand or (self.size > LANE_BYTES and self.size >= self.frame_bytes)
+    def is_full(self) -> bool:
+        return self.packets > self.demand() or (self.size > LANE_BYTES and self.size >= self.frame_bytes)
 
     @property
     def frame_bytes(self) -> int:

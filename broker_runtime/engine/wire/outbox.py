@@ -8,26 +8,24 @@ So a frame leaves as soon as its link is free, and grows only while the link is 
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, Protocol, cast
+from typing import Literal, Protocol
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.api.types import Type
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
-from broker_runtime.data.codec.loads import Load, Tag
-from broker_runtime.data.codec.referred import Flat, Referred
-from broker_runtime.data.codec.values import encode
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.tracing import tracer_for
 from broker_runtime.engine.wire.arena import Arena
 from broker_runtime.engine.wire.control import Unfinished
 from broker_runtime.engine.wire.frames import Frame, Mark, links_of
 from broker_runtime.engine.wire.lane import FRAME_BYTES, SHARED_FRAME_BYTES, Lane, OutgoingLink
+from broker_runtime.engine.wire.port import FLUSH_NEXT, Port
 from broker_runtime.engine.wire.route import Route
 from broker_runtime.engine.wire.sharing import Lender
 from broker_runtime.system.stopwatch import Stopwatch
 
-FLUSH_NEXT = -1
 HANDED_IN_BYTES = 64 << 20
 
 
@@ -65,30 +63,6 @@ class Owner(Protocol):
         """The producer must wait although the lanes are loosened."""
 
 
-class Port:
-    __slots__ = ("budget", "buffer", "fields", "name", "routes", "size", "size_each", "tags")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.buffer: list[bytes] = []
-        self.tags: list[Tag] = []  # on a request's path, one for each packet, appended before it
-        self.size = 0
-        self.budget = FLUSH_NEXT
-        self.routes: list[Route] = []
-        self.fields: frozenset[str] | None = None  # of its packets, while they are dicts that go by reference
-        self.size_each = 0
-
-    def append(self, packet: bytes) -> bool:
-        """Returns whether it is time to flush."""
-        self.buffer.append(packet)
-        self.size += len(packet)
-        return self.size > self.budget
-
-    @property
-    def portion(self) -> int:
-        return min((route.portion for route in self.routes), default=1 << 16)
-
-
 class Outbox:
     def __init__(self, blueprint: Blueprint, node: Node, member: str, owner: Owner) -> None:
         self.ports = {output.source_port: Port(output.source_port) for output in blueprint.outputs(node.name)}
@@ -105,7 +79,7 @@ class Outbox:
         self._phase: Phase = "flowing"
         self._lanes_are: Lanes = "sending"
         self._bricks = {each.name for each in blueprint.nodes if each.has_step}
-        self._eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
+        self.is_eager = not blueprint.inputs(node.name)  # a brick with inputs flushes after each of their frames
         self._is_limited = node.limit is not None
         self._timed = node.event_time is not None
         self._component, self._member = node.name, member
@@ -113,7 +87,9 @@ class Outbox:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._links: dict[str, OutgoingLink] = {}
+        self._routes: list[Route] = []
         self._lanes: list[Lane] = []
+        self._chained: list[Callable[[], None]] = []  # each has a port's receiver work on its buffer, if it can
         self._mark: Mark | None = None
         self._may_wait = True
         self._declared: Type | None = None
@@ -135,13 +111,14 @@ class Outbox:
             for lane in self._lanes:
                 lane.close()
             self.arena = self.arena.successor()
-            routes = [
+            routes = self._routes = [
                 Route(way, names, self._lock, way.target in self._bricks) for way, names in self._link_names.items()
             ]
             for port in self.ports.values():
                 port.routes = [route for route in routes if route.connection.source_port == port.name]
+                port.is_split = self._timed or any(route.partitioner for route in port.routes)
             self._links = {name: link for route in routes for name, link in route.links.items()}
-            self._lanes = [lane for route in routes for lane in route.lanes]
+            self._lanes, self._chained = [lane for route in routes for lane in route.lanes], []
             self.generation, self.wiring = generation, f"{generation}/{move}" if move else generation
             self._put_declared()
             for name, load in resent:
@@ -153,6 +130,8 @@ class Outbox:
 
     def flush(self) -> None:
         """Hand the buffers to the links, and wait while a receiver is behind or a checkpoint is being taken."""
+        if self._is_clear():
+            return
         with self._lock:
             self.collect()
             while self._may_wait and (self._holds_producer() or self._full()):
@@ -166,6 +145,27 @@ class Outbox:
             if self.blocked:
                 self.blocked = False
                 self.blocked_time.stop()
+
+    def pass_on(self) -> None:
+        """As `flush`, for a producer that is between calls and holds no lock, and so may do its receivers' work."""
+        for carry in self._chained:
+            carry()
+        self.flush()
+
+    def chain(self, wiring: str, carry: Callable[[], None]) -> None:
+        with self._lock:
+            if self.wiring == wiring and not (self.tracer or self._timed or self._is_limited):
+                self._chained = [*self._chained, carry]
+
+    def take_past_lane(self, wiring: str, port: Port, lane: Lane) -> Load | None:
+        """The buffer of a port that has no other lane. None where something else must go first."""
+        with self._lock:
+            is_open = self.wiring == wiring and self._phase == "flowing" and not (self._mark and self._mark.end)
+            if not (is_open and port.buffer and lane.empty):
+                return None
+            [(_, load)], _ = self._owner.screen(port.name, self._take_buffer(port))
+            self.packets_sent += load.packets
+            return load
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -185,12 +185,8 @@ class Outbox:
             finally:
                 self._may_wait = before
 
-    def takes_one_by_one(self, port: Port) -> bool:
-        return self._timed or any(route.partitioner for route in port.routes)
-
     def buffered(self) -> list[tuple[str, bytes]]:
-        waiting = ((port.name, cast(object, packet)) for port in self.ports.values() for packet in port.buffer[:])
-        return [(name, encode(it) if isinstance(it, dict) else cast(bytes, it)) for name, it in waiting]
+        return [(port.name, packet) for port in self.ports.values() for packet in port.encoded()]
 
     def put(self, port: Port, load: Load) -> None:
         with self._lock:
@@ -251,7 +247,7 @@ class Outbox:
 
     def unfinished(self) -> list[Unfinished]:
         with self._lock:
-            return [each for port in self.ports.values() for route in port.routes for each in route.unfinished()]
+            return [each for route in self._routes for each in route.unfinished()]
 
     def shut(self) -> None:
         with self._lock:
@@ -276,30 +272,30 @@ class Outbox:
     def backlog(self) -> int:
         return sum(lane.packets for lane in self._lanes)
 
-    def claim(self, generation: str, name: str, patience: float) -> OutgoingLink | None:
+    def claim(self, wiring: str, name: str, patience: float) -> OutgoingLink | None:
         """A link is served once, as what was sent on a broken stream is lost until the next generation."""
         with self._lock:
-            self._changed.wait_for(lambda: self.wiring == generation, patience)
+            self._changed.wait_for(lambda: self.wiring == wiring, patience)
             link = self._links.get(name)
-            if self.wiring != generation or link is None or link.lender:
+            if self.wiring != wiring or link is None or link.lender:
                 return None
             link.lender = Lender(self.arena)
             return link
 
-    def next_frame(self, generation: str, link: OutgoingLink, wait: bool = True) -> tuple[Frame, Load] | None:
-        """None once the generation is over; or, if it may not `wait`, while there is nothing to send."""
+    def next_frame(self, wiring: str, link: OutgoingLink, wait: bool = True) -> tuple[Frame, Load] | None:
+        """None once the wiring is gone; or, if it may not `wait`, while there is nothing to send."""
         with self._lock:
-            while self.wiring == generation:
-                if self._eager and not link.lane.packets:
+            while self.wiring == wiring:
+                if self.is_eager and not link.lane.packets:
                     self.collect()
                 held = self._lanes_are == "held" and link.lane.hands_in
                 if not held and (taken := link.lane.take(link)):
-                    if not link.lane.full:
+                    if not link.lane.is_full():
                         self._changed.notify_all()
                     if self._phase != "flowing" and link.lane.empty:
                         self._owner.wake()
                     return taken
-                if not (self._eager and self._phase != "paused" and self._cut_budgets()):
+                if not (self.is_eager and self._phase != "paused" and self._cut_budgets()):
                     if not wait:
                         break
                     link.lane.filled.wait()
@@ -312,20 +308,10 @@ class Outbox:
         return self._phase in ("pausing", "paused")
 
     def _take_buffer(self, port: Port) -> Load:
-        count = len(port.buffer)  # the producer may be appending
-        rows, tags = port.buffer[:count], port.tags[:count]
-        del port.buffer[:count], port.tags[: len(tags)]
-        are_dicts = isinstance(cast(object, rows[0]), dict)
-        if are_dicts and port.fields is None:
-            load = Load.encoding(rows)
-        else:
-            if are_dicts and port.fields is not None:
-                rows = cast(list[bytes], Referred(cast(list[Flat], rows), port.fields, port.size_each))
-            load = Load.of_rows(rows, tags) if tags or self.takes_one_by_one(port) else Load.joining(rows)
-        demand = min((route.demand for route in port.routes), default=1)
-        port.size, self.is_bulky = 0, load.is_bulky and self.arena.has_readers
+        load = port.take()
+        self.is_bulky = self.arena.has_readers and load.is_bulky
         most = SHARED_FRAME_BYTES - 1 if self.is_bulky else FRAME_BYTES
-        port.budget = FLUSH_NEXT if self._holds_producer() else min(most, load.size * demand // count)
+        port.budget = FLUSH_NEXT if self._holds_producer() else min(most, load.size * port.demand // load.packets)
         return load
 
     def _cut_budgets(self) -> bool:
@@ -334,13 +320,22 @@ class Outbox:
             port.budget = FLUSH_NEXT
         return any(port.buffer for port in self.ports.values())
 
+    def _is_clear(self) -> bool:
+        """Most flushes find nothing to do. It needs no lock, as only the producer adds packets."""
+        for port in self.ports.values():
+            if port.buffer:
+                return False
+        for lane in self._lanes:
+            if lane.packets:
+                return False
+        return self._phase == "flowing" and not (self.blocked or self._owner.holds_back())
+
     def _full(self) -> bool:
         if self._phase == "shut":
             return False
-        routes = [route for port in self.ports.values() for route in port.routes]
         if self._lanes_are != "sending":
-            return self._overflows() or any(route.full for route in routes if not route.lanes[0].hands_in)
-        return self._owner.holds_back() or any(route.full for route in routes)
+            return self._overflows() or any(route.is_full() for route in self._routes if not route.lanes[0].hands_in)
+        return self._owner.holds_back() or any(map(Route.is_full, self._routes))
 
     def _overflows(self) -> bool:
         return any(lane.hands_in and lane.size > HANDED_IN_BYTES and len(lane.items) > 1 for lane in self._lanes)
@@ -355,7 +350,7 @@ class Outbox:
         sorted_loads, mark = self._owner.screen(port.name, load)
         for name, share in sorted_loads:
             self.packets_sent += share.packets
-            for part, traces in self.tracer.departing(share, self._eager) if self.tracer else ((share, ()),):
+            for part, traces in self.tracer.departing(share, self.is_eager) if self.tracer else ((share, ()),):
                 for route in self.ports[name].routes:
                     if rejected := route.put(part, traces):
                         self._owner.reject(rejected)
@@ -363,8 +358,7 @@ class Outbox:
             self._put_mark(mark)
 
     def _put_declared(self) -> None:
-        routes = (route for port in self.ports.values() for route in port.routes)
-        for lane in (lane for route in routes if route.connection.target in self._sinks for lane in route.lanes):
+        for lane in (lane for route in self._routes if route.connection.target in self._sinks for lane in route.lanes):
             if self._declared:
                 lane.put(self._declared)
 

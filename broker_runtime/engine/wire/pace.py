@@ -5,6 +5,8 @@ from dataclasses import dataclass
 GROWTH = 8
 SLOW_PACKET = 0.01
 SLOW_FRAME = 0.1
+QUICK_PACKET = 20e-6
+QUICK_FRAME = 1e-3
 
 
 @dataclass
@@ -16,6 +18,7 @@ class Pace:
     limit: int = 1
     window: int = 1
     prefetches: bool = False  # it needs `least` packets at once, however large, and so counts them and not frames
+    is_quick: bool = False  # its last frame was hardly worth another thread
 
     @classmethod
     def prefetching(cls, least: int, most: int) -> "Pace":
@@ -23,6 +26,7 @@ class Pace:
 
     def measure(self, packets: int, seconds: float) -> None:
         each = max(seconds / packets, 1e-9)
+        self.is_quick = each < QUICK_PACKET or seconds < QUICK_FRAME
         wanted = int(self.seconds / each)
         if wanted < self.limit and seconds < self.seconds:
             wanted = self.limit  # a short frame is mostly overhead, and says little about a full one

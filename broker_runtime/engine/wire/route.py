@@ -29,7 +29,7 @@ class Route:
 
     @property
     def demand(self) -> int:
-        demands = [lane.demand for lane in self.fed]
+        demands = map(Lane.demand, self.fed)
         return sum(demands) if self.partitioner else min(demands)
 
     @property
@@ -37,10 +37,9 @@ class Route:
         """The rows in one table, which is never split between the replicas of a shared lane."""
         return max(1, self.demand // len(self.fed[0].links))
 
-    @property
-    def full(self) -> bool:
+    def is_full(self) -> bool:
         # A loop whose back edge blocked would wait for itself.
-        return not self.connection.back_edge and any(lane.full for lane in self.fed)
+        return not self.connection.back_edge and any(map(Lane.is_full, self.fed))
 
     def unfinished(self) -> Iterator[Unfinished]:
         way = self.connection

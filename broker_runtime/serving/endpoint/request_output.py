@@ -130,7 +130,7 @@ class RequestOutput(LinkOutput):
     def messages_sent(self) -> dict[str, int]:
         return {f"{self._assignment.member}>{name}": count for name, count in self._returns.sent.items() if count}
 
-    def flush(self) -> None:
+    def flush(self, may_chain: bool = True) -> None:
         """Tell the endpoints what has ended here."""
         while self._keyed:
             port, sent = self._keyed.popitem()
@@ -138,7 +138,7 @@ class RequestOutput(LinkOutput):
             for request, _ in self._fanout.keyless(port, load):
                 self._fail(request)
         self._returns.send()
-        super().flush()
+        super().flush(may_chain)
 
     def _fail(self, request: int) -> None:
         # An exception's own text may hold anything, even another caller's data.
