@@ -6,10 +6,10 @@ No checkpoint counts such packets as a frame: their receiver cannot say that it 
 
 import sys
 import threading
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from broker_runtime.data.codec.loads import Load
@@ -19,7 +19,7 @@ from broker_runtime.engine.wire.receiving import Subscription
 from broker_runtime.system.owners import work_for
 
 DEEPEST = 12  # members for which one thread works at once, as each takes some of Python's stack
-LOOK_AGAIN = 0.001  # seconds
+FIRST_LOOK, LATEST_LOOK = 0.001, 0.03  # seconds until it looks whether a source has fallen silent
 
 
 class _Depth(threading.local):
@@ -85,10 +85,14 @@ class Chaining:
                 self._events.put(event)
 
     def _next_event(self) -> Any:
-        """A source in full flow brings its next packets by itself, so they need no fetching."""
-        event = self._events.get()
-        while isinstance(event, NearLink) and self._turns > 1 and self._events.empty():
+        """A source in full flow brings its packets by itself, and each look would take the GIL from it."""
+        event, wait = self._events.get(), FIRST_LOOK
+        while isinstance(event, NearLink) and not event.has_frames and self._turns > 1:
             self._turns = 0
-            time.sleep(LOOK_AGAIN)
+            with suppress(Empty):
+                other = self._events.get(timeout=wait)
+                self._events.put(event)
+                return other
+            wait = min(2 * wait, LATEST_LOOK)
         self._turns = 0
         return event

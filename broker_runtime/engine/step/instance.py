@@ -116,6 +116,9 @@ def _construct(brick: Any, around: Surroundings) -> Any:
     defaults = getattr(brick, "OPTIONS", None)
     options = deepcopy(dict(defaults)) | around.options if isinstance(defaults, Mapping) else around.options
     instance = brick.__new__(brick)
+    if brick.__new__ is object.__new__ and brick.__dictoffset__:
+        # Once the state is looked at, attributes in the dict that Python would make take twice as long to use.
+        object.__setattr__(instance, "__dict__", {})
     instance.adapter, instance.parameters = around.adapter, options
     instance.conf, instance.context = around.conf, around.context
     if not hasattr(brick, "options"):

@@ -39,7 +39,8 @@ class NearLink:
         while not (link := outbox.claim(wiring, subscription.ends.name, LOOK_AGAIN)):
             pass
         self._subscription, self._outbox, self._wiring, self._link = subscription, outbox, wiring, link
-        self._announce, self._announced, self._refers = announce, False, False
+        self.has_frames = False  # and has announced that
+        self._announce, self._will_look, self._refers = announce, False, False
         self._port = outbox.ports[subscription.ends.connection.source_port]
         is_alone = [len(route.links) for route in self._port.routes] == [1]
         self._receiver = receiver if is_alone and not subscription.ends.connection.back_edge else None
@@ -50,7 +51,7 @@ class NearLink:
         self._ring()
 
     def arrivals(self) -> Iterator[Arrival]:
-        self._announced = False
+        self.has_frames = self._will_look = False
         while not self._link.shut and (taken := self._outbox.next_frame(self._wiring, self._link, wait=False)):
             frame, load = taken
             self._refers = isinstance(load.parts, Referred)
@@ -61,8 +62,9 @@ class NearLink:
         if self._port.buffer and self._receiver and self._receiver.work_on(self._subscription, self._take):
             self._outbox.blocked_time.stop()
             self._link.ack.limit = min(self._receiver.pace.limit, CHAINED_PACKETS)
-            if self._outbox.is_eager:  # the producer may now leave packets in its buffer, and then wait for long
-                self._ring()
+            if self._outbox.is_eager and not self._will_look:  # the producer may leave packets in its buffer for long
+                self._will_look = True
+                self._announce(self)
 
     def _take(self) -> Load | None:
         if load := self._outbox.take_past_lane(self._wiring, self._port, self._link.lane):
@@ -72,13 +74,14 @@ class NearLink:
     def _acknowledge(self, ack: Ack) -> None:
         if self._refers and ack.credit is None and not self._subscription.ends.connection.back_edge:
             ack.window = 1  # objects take far more memory than their encoding, and nothing is gained by fetching ahead
+            ack.limit = min(ack.limit, CHAINED_PACKETS) if self._receiver else ack.limit
         was_shut, self._link.ack = self._link.shut, ack
         if was_shut:
             self._ring()
 
     def _ring(self) -> None:
-        if not self._announced:
-            self._announced = True
+        if not self.has_frames:
+            self.has_frames = True
             self._announce(self)
 
 
