@@ -10,6 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from broker_runtime.system import lean_grpc  # noqa: F401
+
+# isort: split
+
 import grpc
 
 from broker_runtime.data.blueprint import MOST_REPLICAS, Blueprint, Node, read_blueprint

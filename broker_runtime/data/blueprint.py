@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 CONNECTOR = "connector"
 GRPC_PORT = 8061
 MOST_REPLICAS = 1000
+PLACES = 1 << 32  # each key has one, and each replica a range of them
 CHOSEN_STATE = "/composer/kept"  # where the connector's container has a folder that `state` names
 
 Kind = Literal["brick", "broker", "sink", "service"]

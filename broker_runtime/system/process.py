@@ -8,6 +8,7 @@ import signal
 import sys
 from contextlib import suppress
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 from broker_runtime.system.strays import end_descendants
 
@@ -26,6 +27,8 @@ _AGAIN = "COMPOSER_STARTED_OVER"
 _STARTED_IN = os.getcwd()  # noqa: PTH109
 _STARTED_WITH = dict(os.environ)
 
+_hidden_files: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
 
 def note_start() -> None:
     """A process that was forked with this module in it begins here."""
@@ -35,6 +38,7 @@ def note_start() -> None:
 
 def calm_collector() -> None:
     """A frame is thousands of young objects that die together, and so are not worth a collection."""
+    _hidden_files.update((id(file), file) for file in file_objects())
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 
@@ -49,10 +53,10 @@ def file_objects() -> list[Any]:
 def wind_down() -> None:
     """What users' code expects of Python's own exit, which `leave` skips: atexit, and files that close themselves."""
     atexit._run_exitfuncs()
-    gc.unfreeze()
     # Outermost first, as each one writes into the next.
     for file in sorted(
-        file_objects(), key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io")
+        [*_hidden_files.values(), *file_objects()],
+        key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io"),
     ):
         with suppress(ValueError):
             if file.writable() and file.fileno() > 2:

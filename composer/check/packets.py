@@ -5,11 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from broker_runtime.api.types import ANY, Field, Type
+from broker_runtime.api.types import ANY, REST, Field, Type
 from broker_runtime.data.schema.fit import describe, misfits
 from broker_runtime.data.times import LATE_PORT
 from broker_runtime.errors import RunError
-from broker_runtime.mapping import REST, match
 from broker_runtime.system.wording import quoted, suggestion
 from composer.check.draft import Draft
 from composer.check.mounts import check_readable, has_variable, on_host
@@ -121,6 +120,8 @@ def _check_mapping(broker: Draft, drafts: Mapping[str, Draft], root: Path, repor
         return ANY
     if table is None or broker.miswired or any(one.node.kind == "brick" and not one.is_known for one in receivers):
         return node.gives
+    from broker_runtime.mapping import match
+
     matched = match(table, node.gives, node.mapping)
     for problem in matched.problems:
         _refuse_mapping(problem.replace(f"{root}/", ""), broker, drafts, report)

@@ -69,10 +69,14 @@ def run_command(
 
     warm_up()
     gc.set_threshold(50_000)  # imports leave no garbage
-    from composer.workflows.run import run_file
-    from composer.workflows.trial import run_trial
+    if limit:
+        from composer.workflows.trial import run_trial
 
-    status = run_trial(file, limit, settings) if limit else run_file(file, settings)
+        status = run_trial(file, limit, settings)
+    else:
+        from composer.workflows.run import run_file
+
+        status = run_file(file, settings)
     gc.freeze()  # nor is any worth collecting as Python exits
     sys.exit(status)
 

@@ -8,7 +8,6 @@ from broker_runtime.api.types import ANY
 from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.graph import reachable
 from broker_runtime.engine.connector.records import Load, Status
-from broker_runtime.engine.step.handling import handling_in
 from composer.check.plan import Plan
 from composer.workflows.insight import WORTH_MEASURING
 
@@ -45,6 +44,8 @@ def _would_refer(plan: Plan, way: Connection) -> bool:
 
 
 def _gives_own_dicts(plan: Plan, name: str) -> bool:
+    from broker_runtime.engine.step.handling import handling_in
+
     part, takes_packet = plan.parts[name], bool(plan.blueprint.inputs(name))
     assert part.entry
     path, brick = f"/{part.entry.module.replace('.', '/')}.py", part.entry.name

@@ -20,7 +20,6 @@ from broker_runtime.data.schema.records import is_instance
 
 _MISSING: Any = msgspec.UNSET
 _BITS, _ODD = 2**64 - 1, 0x9E3779B97F4A7C15
-PLACES = 1 << 32
 _CACHED_KEYS = 50_000
 _LONGEST_CACHED = 200  # characters; with the count, this bounds the cache
 

@@ -2,6 +2,10 @@ import logging
 import sys
 from pathlib import Path
 
+from broker_runtime.system import lean_grpc  # noqa: F401
+
+# isort: split
+
 from broker_runtime.data.blueprint import CONNECTOR, read_blueprint
 from broker_runtime.engine.connector.attendant import ATTENDED, VERDICT
 from broker_runtime.engine.connector.service import ConnectorServer

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from broker_runtime.data.codec.keys import PLACES
+from broker_runtime.data.blueprint import PLACES
 from broker_runtime.errors import RunError
 
 FORMAT_VERSION = 1

@@ -3,7 +3,8 @@
 import math
 import pickle
 
-from broker_runtime.data.codec.keys import PLACES, place_of
+from broker_runtime.data.blueprint import PLACES
+from broker_runtime.data.codec.keys import place_of
 from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.keyed.records import TIMER, table_prefix
 from broker_runtime.engine.keyed.stored import BATCH_ENTRIES, Common, Stored
