@@ -124,6 +124,7 @@ def _probe_for(bricks: list[_Brick]) -> Probe:
     draft, code = bricks[0].draft, bricks[0].code
     options = [pair for brick in bricks for pair in brick.options.checkable()]
     question = Question(code.entry, draft.is_source, draft.node.env, options, wanted_modules(code))
+    question.is_grouped = any(brick.draft.is_grouped for brick in bricks)
     return Probe(draft.part, draft.node.code_digest, question)
 
 
@@ -158,6 +159,7 @@ def _fill(brick: _Brick, findings: Findings) -> None:
     node.poll = None if keys.poll is None else float(keys.poll)
     node.checkpoints, node.keeps_state = draft.is_source and findings.checkpoints, bool(findings.changes)
     node.tick, node.batch_size = None if keys.tick is None else float(keys.tick), keys.batch_size
+    node.any_thread = draft.is_grouped and findings.any_thread
     node.in_flight, node.ordered = keys.in_flight or 1, keys.ordered
     node.rate, node.timeout, node.batch_wait = (
         it if it is None else float(it) for it in (keys.rate, keys.timeout, keys.batch_wait)

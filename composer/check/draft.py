@@ -22,6 +22,7 @@ class Draft:
     inputs: list[Link] = field(default_factory=list)
     outputs: list[Link] = field(default_factory=list)
     miswired: bool = False  # a connection of it may be lost, so nothing follows from having none
+    is_grouped: bool = False
 
     # Each is None where a mistake kept us from knowing it, and the checks that need it are then left out.
     plugin: type[Plugin[Any]] | None = None

@@ -12,7 +12,6 @@ from composer.check.draft import Draft, give_replicas
 from composer.check.environments import InstallError, interpreter_for
 from composer.check.plan import joint_part
 from composer.check.runnable import can_share_work
-from composer.check.threads import suits_any_thread
 from composer.check.unavailable import resolves_for_an_image
 from composer.spec.model import Group, Solution
 from composer.spec.report import Report
@@ -40,7 +39,6 @@ def check_groups(solution: Solution, drafts: Mapping[str, Draft], report: Report
         lead = max(members, key=lambda draft: draft.node.replicas)
         for draft in members:
             draft.node.together = lead.name
-            draft.node.any_thread = draft.node.kind == "brick" and not draft.is_source and suits_any_thread(draft.part)
             if is_endpoint(draft.node) and draft.node.replicas < lead.node.replicas:
                 mend = f'Give it "replicas": {lead.node.replicas} too, or take it out of the group.'
                 report.refuse(group.at, f"A cluster sends callers to each process, but some lack {draft.name}. {mend}")

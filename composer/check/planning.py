@@ -63,6 +63,8 @@ def examine(solution: Solution) -> tuple[dict[str, Draft], list[Link], Report]:
     solution = with_ready_made(solution)
     report = Report(list(solution.mistakes), list(solution.notices), solution.awaited, solution.local, solution.file)
     drafts = {name: draft_of(component, solution.defaults) for name, component in solution.components.items()}
+    for draft in drafts.values():
+        draft.is_grouped = any(draft.name in group.components for group in solution.groups)
 
     check_names(solution, report)
     links = wire(solution, drafts, report)

@@ -16,6 +16,7 @@ class Question(Struct):
     env: dict[str, str]
     options: list[tuple[str, Any]]  # names and values to hold against the annotations
     imports: list[str]  # modules to look for
+    is_grouped: bool = False
     stand_ins: bool = False  # for all of those modules
     folder: str = ""  # a copy of the sources
     answer: str = ""  # the file to write
@@ -44,6 +45,7 @@ class Findings(Struct, kw_only=True):
     changes: list[str] = []  # the state that `process` is certain to change; there may be more
     hooks: list[str] = []  # those of its hooks that can give packets
     aligned: bool = False
+    any_thread: bool = False  # looked into only in a group
     unsendable: str = ""  # why nothing of its return annotation could travel
     config: str = ""  # the text of an installed brick's config.yml
 

@@ -26,6 +26,7 @@ from broker_runtime.data.codec.obstacles import obstacle
 from broker_runtime.data.codec.options import option_as
 from broker_runtime.data.schema.annotations import payloads, result_type, table_kind, type_of
 from broker_runtime.data.schema.hints import hints_of
+from broker_runtime.engine.step.loading import CONVENTIONAL_NAMES
 from broker_runtime.engine.step.shape import REQUIRED, Option, Shape, host_of, shape_of
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick
@@ -61,7 +62,7 @@ def answer(question: form.Question) -> form.Probed:
     os.environ.update(question.env)
     os.chdir(question.folder)
     if question.stand_ins:
-        runpy.run_path(str(Path(__file__).with_name("stand_ins.py")))["stand_in_for"](question.imports)
+        _beside("stand_ins.py")["stand_in_for"](question.imports)
     try:
         findings = _findings(load_brick(question.entry, Path(question.folder)), question)
         return form.Probed(findings, stand_ins=question.stand_ins)
@@ -100,6 +101,7 @@ def _findings(brick: Any, question: form.Question) -> form.Findings:
         changes=[] if host_of(brick) or (question.inlet and "checkpoint" in names) else _changes(brick, shape),
         hooks=[name for name in _HOOKS if _hook(brick, name)],
         aligned=shape.aligned,
+        any_thread=question.is_grouped and not question.inlet and _suits_any_thread(brick, question),
         unsendable=_unsendable(shape),
         config=_installed_config(question),
     )
@@ -113,8 +115,21 @@ def _changes(brick: Any, shape: Shape) -> list[str]:
     except (AttributeError, KeyError, OSError, TypeError):
         return []
     transient = {*getattr(brick, "TRANSIENT", ()), *getattr(module, "TRANSIENT", ())}
-    changed = runpy.run_path(str(Path(__file__).with_name("changes.py")))["certain_changes"](source, name)
+    changed = _beside("changes.py")["certain_changes"](source, name)
     return [name for name in changed if name.removeprefix("self.") not in transient]
+
+
+def _suits_any_thread(brick: Any, question: form.Question) -> bool:
+    folder, entry = Path(question.folder), question.entry
+    if host_of(brick) or not _is_users(inspect.getmodule(brick), question.folder):
+        return False
+    modules = {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.py")}
+    reached = _beside("reach.py")["reach"](modules, entry.module, [entry.name] if entry.name else CONVENTIONAL_NAMES)
+    return bool(_beside("threads.py")["suits_any_thread"](reached.statements, modules))
+
+
+def _beside(script: str) -> dict[str, Any]:
+    return runpy.run_path(str(Path(__file__).with_name(script)))
 
 
 def _installed_config(question: form.Question) -> str:

@@ -105,7 +105,10 @@ def _key(probe: Probe) -> str:
 @functools.cache
 def _own_digest() -> str:
     """Answers also depend on the code that gives them."""
-    files = [PROBER, *map(PROBER.with_name, ("probe_format.py", "stand_ins.py", "changes.py"))]
+    files = [
+        PROBER,
+        *map(PROBER.with_name, ("probe_format.py", "stand_ins.py", "changes.py", "reach.py", "threads.py")),
+    ]
     files += sorted(
         file for part in ("api", "engine/step", "data/schema", "data/codec") for file in (RUNTIME / part).glob("*.py")
     )

@@ -1,6 +1,7 @@
 """The statements of the user's modules that can bear on one brick, told from their text.
 
 A statement is left out only where that is sure: it does no more than define names, and nothing kept uses them.
+The prober loads this too.
 """
 
 import ast
@@ -38,7 +39,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 class Reach:
     text: str  # with no comments, and in one layout
     variables: frozenset[str]  # of the environment, where the code spells their names
-    statements: tuple[ast.stmt, ...] | None = None  # but for unused imports; None where it may come at anything
+    statements: tuple[ast.stmt, ...] = ()  # but for unused imports; none where it may come at anything
 
 
 @dataclass(frozen=True)

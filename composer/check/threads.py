@@ -1,11 +1,9 @@
-"""Whether a brick's text proves that it never waits, and that it does not mind which thread calls it."""
+"""Whether a brick's text proves that it never waits, and does not mind which thread calls it. The prober loads this."""
 
 import ast
 import sys
+from collections.abc import Iterable
 from pathlib import PurePosixPath
-
-from broker_runtime.engine.step.loading import CONVENTIONAL_NAMES
-from composer.check.plan import Part
 
 # These compute, and keep nothing for a thread but in context variables.
 _MODULES = {
@@ -19,17 +17,10 @@ _MODULES = {
 _NAMES = {"*", "breakpoint", "getattr", "input", "open", "sleep", "thread_time", "thread_time_ns"}
 
 
-def suits_any_thread(part: Part) -> bool:
-    from composer.check.reach import reach
-
-    modules = {name: file.read_bytes() for name, file in part.sources.items() if file.suffix == ".py"}
-    if not (part.entry and modules):
-        return False
-    statements = reach(
-        modules, part.entry.module, [part.entry.name] if part.entry.name else CONVENTIONAL_NAMES
-    ).statements
-    nodes = [node for statement in statements or () for node in ast.walk(statement)]
-    own = {path.parent.name if path.stem == "__init__" else path.stem for path in map(PurePosixPath, modules)}
+def suits_any_thread(statements: Iterable[ast.stmt], paths: Iterable[str]) -> bool:
+    """`statements` are all that can bear on the brick, and `paths` those of the user's modules."""
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    own = {path.parent.name if path.stem == "__init__" else path.stem for path in map(PurePosixPath, paths)}
     known = _MODULES | (own - sys.stdlib_module_names) | {""}  # the last begins a relative import
     origins = (origin for node in nodes for origin in _origins(node))
     return bool(nodes) and not any(map(_is_suspect, nodes)) and all(_lies_within(it, known) for it in origins)

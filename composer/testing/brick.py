@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.builtin.bricks.catalogue import READY_MADE
@@ -172,14 +172,14 @@ def _imported(brick: Any) -> Iterator[Any]:
 
 
 def _polled(setting: Setting, brick: Any) -> Setting:
-    node = msgspec.structs.replace(setting.node, live=True, poll=0.0)
+    node = replace(setting.node, live=True, poll=0.0)
     return replace(setting, node=node, tracking=replace(_tracking(brick), is_inlet=True))
 
 
 def _cached(setting: Setting, brick: Any, folder: Path) -> Setting:
     has_packets = bool(setting.blueprint.connections)
     caching = caching_for(brick, shape_of(brick, not has_packets), has_packets)
-    node, tracking = msgspec.structs.replace(setting.node, cache=caching), replace(_tracking(brick), guarded=())
+    node, tracking = replace(setting.node, cache=caching), replace(_tracking(brick), guarded=())
     return replace(
         setting, node=node, tracking=setting.tracking or tracking, cache=Results(folder, node, setting.options)
     )

@@ -8,7 +8,8 @@ needs in one move, and so the bottleneck is not chased from one to the next.
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.data.graph import downstream, upstream
@@ -28,8 +29,7 @@ MEMORY_SHARE = 0.8
 Loads = Mapping[str, Load]
 
 
-@dataclass
-class Memory:
+class Memory(Struct):
     """What has been learnt of one component."""
 
     calm: float = CALM

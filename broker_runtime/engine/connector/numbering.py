@@ -8,12 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from queue import SimpleQueue
 
 import grpc
 import msgspec
+from msgspec import Struct
 
 from broker_runtime.engine.wire.numbers import Claim
 
@@ -21,8 +21,7 @@ GAP_CLOSES_AFTER = 4.0  # seconds; a member that starts over for a new generatio
 _MOST_REMEMBERED = 10_000
 
 
-@dataclass(eq=False)
-class Holder:
+class Holder(Struct, eq=False):
     claim: Claim
     number: int
     tell: Callable[[int], None]

@@ -8,7 +8,8 @@ A member beyond its component's count is a spare. It sets up only once it is wan
 import logging
 import math
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from broker_runtime.data.blueprint import MOST_REPLICAS, Blueprint
 from broker_runtime.engine.connector.ledger import Ledger
@@ -26,8 +27,7 @@ MOST_FALSE_STARTS = 3
 MOST_ANSWERS = 20
 
 
-@dataclass
-class Spare:
+class Spare(Struct):
     seat: Seat
     sets_up_for: int = 0  # so many replicas
 

@@ -1,7 +1,6 @@
 """Whether a start goes on with the stored run, begins a new one, or is refused."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint
@@ -13,8 +12,7 @@ from broker_runtime.engine.wire.control import Snapshot
 from broker_runtime.errors import RunError
 
 
-@dataclass(frozen=True)
-class Holdings:
+class Holdings(Struct, frozen=True):
     """What members had when they stood still."""
 
     saved: dict[str, list[str]]

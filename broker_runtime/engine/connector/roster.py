@@ -1,7 +1,6 @@
 """Who is present in this generation, and what each has last said."""
 
-from dataclasses import dataclass, field
-
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Blueprint, Node
@@ -10,18 +9,17 @@ from broker_runtime.engine.wire.control import Beat, Origin, Published, Quiet, R
 from broker_runtime.system.secrets import Mask
 
 
-@dataclass
-class Seat:
+class Seat(Struct):
     address: str
     fingerprint: str | None = None  # known once its `setup` is done
-    secrets: list[Mask] = field(default_factory=list)
-    origin: Origin = field(default_factory=dict)
+    secrets: list[Mask] = []
+    origin: Origin = {}
     beat: Beat = field(default_factory=Beat)
     quiet: Quiet | None = None
     snapshot: Snapshot | None = None
     state: bytes = b""
     published: int = 0
-    nodes: list[Node] = field(default_factory=list)  # as a new version has them
+    nodes: list[Node] = []  # as a new version has them
 
     def note(self, report: Report, body: memoryview) -> None:
         match report:

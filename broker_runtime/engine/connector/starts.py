@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import Node
@@ -18,14 +18,13 @@ from broker_runtime.engine.wire.frames import Mark
 Starts = Iterator[tuple[str, Start, bytes]]  # a member, its order, and its state
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(Struct, frozen=True):
     """All members as they stood still before a change of replicas or of versions."""
 
     snapshots: dict[str, Snapshot]
     states: dict[str, bytes]
     changed: set[str]  # components
-    replaced: set[str] = field(default_factory=set)  # members, by their new versions
+    replaced: set[str] = set()  # members, by their new versions
 
     def keeps(self, member: str) -> bool:
         """Whether it goes on in its process, if it is still needed."""

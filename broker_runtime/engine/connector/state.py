@@ -1,8 +1,9 @@
 """All that outlasts a connector, wherever the solution's `state` puts it."""
 
 import pkgutil
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from broker_runtime.api.plugin import Context
 from broker_runtime.data.blueprint import CHOSEN_STATE, Blueprint
@@ -20,8 +21,7 @@ _IN_A_BUCKET = "broker_runtime.builtin.state.opening:open_state"
 _LAST_PLACE = "place"
 
 
-@dataclass(frozen=True)
-class State:
+class State(Struct, frozen=True):
     place: str  # as the solution names it; empty by default
     store: Store
     parts: Parts

@@ -1,7 +1,8 @@
 """All that the coordinator does to the world outside, so that tests can stand in for it."""
 
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.connector.records import Checkpoint, Run
@@ -9,8 +10,7 @@ from broker_runtime.engine.keyed.manifest import Manifest
 from broker_runtime.engine.wire.control import Order
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     id: str = ""
     replay: bool = False
     patience: float = 120.0

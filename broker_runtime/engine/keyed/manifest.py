@@ -4,7 +4,6 @@ import struct
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -40,8 +39,7 @@ class Share(Struct, frozen=True, array_like=True):
 ALL_KEYS = Share()
 
 
-@dataclass(frozen=True)
-class Keying:
+class Keying(Struct, frozen=True):
     """What a replica's place in its solution means for its keyed state."""
 
     share: Share | None = ALL_KEYS  # None where packets come by no key, and each replica keeps its own

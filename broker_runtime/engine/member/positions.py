@@ -6,7 +6,8 @@ saved at such a moment, on the inlet's own thread, and a snapshot hands in the l
 
 import threading
 import time
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from broker_runtime.engine.member.role import Outlets
 from broker_runtime.engine.state.errors import Unsaveable
@@ -17,10 +18,9 @@ SAVING_SHARE = 0.02  # of its time, for an inlet that need not save each positio
 OFTEN = 1.0
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(Struct, frozen=True):
     saved: SavedBrick = field(default_factory=SavedBrick)
-    names: list[str] = field(default_factory=list)
+    names: list[str] = []
     unsaveable: str = ""
 
 

@@ -65,7 +65,7 @@ class Session:
             elif self._run_is_over():
                 logging.info("The connector's container has ended, and so has the run.")
                 leave(0)
-            time.sleep(backoff(tries // 4, 0.01, 0.5))  # slowly, as a connector that is starting is soon there
+            time.sleep(backoff(tries // 5, 0.004, 0.5))  # slowly, as a connector that is starting is soon there
             tries += 1
         logging.error("The connector at %s stays away, so this member gives up.", self._placement.connector)
         leave(int(self._placement.evictable))

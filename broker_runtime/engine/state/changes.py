@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from itertools import repeat
 from operator import is_
 from types import ModuleType
 from typing import Any
+
+from msgspec import Struct
 
 from broker_runtime.engine.state import kinds
 from broker_runtime.engine.state.baseline import Baseline
@@ -18,16 +19,15 @@ from broker_runtime.engine.state.watches import PERHAPS_CHANGED, Watch, default_
 _MOST_SIFTED = 10_000  # entries; a larger dict is taken to hold no connections
 
 
-@dataclass
-class Changes:
-    patches: list[tuple[OpenNode, Form, Any]] = field(default_factory=list)
-    wholes: list[WholeNode] = field(default_factory=list)
-    by_value: set[int] = field(default_factory=set)  # the ids of baseline objects that a reference would not bring back
-    troubles: list[str] = field(default_factory=list)  # what holds data, and cannot be saved
-    unfinished: list[str] = field(default_factory=list)  # what a crash would lose outside the process
-    unknown: list[str] = field(default_factory=list)  # what cannot be saved, and may hold data
-    let_go: list[tuple[OpenNode, Form, Any]] = field(default_factory=list)  # patches of what is no longer in its place
-    contents: dict[tuple[Node | None, Form | None], Any] = field(default_factory=dict)  # of all that has changed
+class Changes(Struct):
+    patches: list[tuple[OpenNode, Form, Any]] = []
+    wholes: list[WholeNode] = []
+    by_value: set[int] = set()  # the ids of baseline objects that a reference would not bring back
+    troubles: list[str] = []  # what holds data, and cannot be saved
+    unfinished: list[str] = []  # what a crash would lose outside the process
+    unknown: list[str] = []  # what cannot be saved, and may hold data
+    let_go: list[tuple[OpenNode, Form, Any]] = []  # patches of what is no longer in its place
+    contents: dict[tuple[Node | None, Form | None], Any] = {}  # of all that has changed
 
     def keeps(self, node: Node) -> bool:
         """Whether it is still where `setup` left it. If not, it is saved like a new object, or not at all."""

@@ -5,9 +5,11 @@ import io
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from broker_runtime.api.keyed import KeyedState
 from broker_runtime.engine.state import formats
@@ -37,17 +39,16 @@ class _Restless(Exception):
     """One of the brick's threads changed the state while it was being read."""
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """A brick that has been set up."""
 
     folder: Path  # of the user's code
     module: str
     object: Any = None  # of a class
     function: Any = None  # what is called, with its options
-    fixtures: Mapping[str, Any] = field(default_factory=dict)  # what state may refer to, and is never saved
+    fixtures: Mapping[str, Any] = {}  # what state may refer to, and is never saved
     transient: Collection[str] = ()
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = {}
     secrets: Collection[tuple[str, str]] = ()  # by variable
     launch: str = ""  # differs with each start of an endless run
     remakes_unknown: bool = False  # an object that cannot be saved is left out, where it is not known to hold data

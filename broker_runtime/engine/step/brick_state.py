@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
 
 from broker_runtime.engine.keyed.manifest import Keying
 from broker_runtime.engine.state.errors import Unsaveable
@@ -29,21 +30,19 @@ class CannotUndo(Exception):
         self.names = names
 
 
-@dataclass
-class Tracking:
+class Tracking(Struct):
     folder: Path  # of the user's code
     guarded: Collection[str] | None = ()  # what is saved before each call that may have to be undone; None is all
     shared_blindly_by: int = 1  # replicas that get their packets with no grouping, and so must keep no state
     is_inlet: bool = False  # its threads are where its packets come from, so nothing waits for them
     remakes_unknown: bool = False  # an object that cannot be saved is made anew, where it is not known to hold data
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = {}
     secrets: Collection[tuple[str, str]] = ()  # by variable
     launch: str = ""  # differs with each start of an endless run
     keying: Keying = field(default_factory=Keying)
 
 
-@dataclass(frozen=True)
-class Savepoint:
+class Savepoint(Struct, frozen=True):
     undoing: Undoing | None = None
     trouble: str = ""  # what could not be saved
     journals: "list[Journal] | None" = None  # of the keyed state

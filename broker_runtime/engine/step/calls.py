@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, field
 from inspect import isasyncgen
 from typing import Any
+
+from msgspec import Struct
 
 from broker_runtime.api.brick import Retry
 from broker_runtime.data import unread
@@ -28,13 +29,12 @@ from broker_runtime.system.debugging import ADVICE, post_mortem
 from broker_runtime.system.retry import backoff
 
 
-@dataclass(slots=True)
-class Ended:
+class Ended(Struct):
     """What follows from a call."""
 
-    outcomes: list[Outcome] = field(default_factory=list)
-    failed: list[tuple[int, Exception]] = field(default_factory=list)  # single packets of an ALIGNED batch, by index
-    again: list[Work] = field(default_factory=list)
+    outcomes: list[Outcome] = []
+    failed: list[tuple[int, Exception]] = []  # single packets of an ALIGNED batch, by index
+    again: list[Work] = []
     backoff: float = 0.0  # seconds before those are tried
     hold_all: float = 0.0  # seconds before any call is made
 

@@ -4,8 +4,9 @@ import ast
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from broker_runtime.engine.state.code.source import syntax_of
 from broker_runtime.engine.step.inference import Inference
@@ -14,8 +15,7 @@ _SEES_LOCALS = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "cu
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
 
 
-@dataclass(frozen=True)
-class Handling:
+class Handling(Struct, frozen=True):
     borrows: bool = False  # it does no more with its packet than read fields, set `changes`, and give it on
     changes: frozenset[str] = frozenset()
     sets: frozenset[str] = frozenset()  # the fields to which it gives a value, in any dict that it may give

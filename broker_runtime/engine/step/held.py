@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
@@ -12,9 +13,8 @@ from broker_runtime.engine.step.output import Buffer, Output, Result
 PACKET_OVERHEAD = 40
 
 
-@dataclass(slots=True)
-class _Buffer:
-    buffer: list[bytes] = field(default_factory=list)
+class _Buffer(Struct):
+    buffer: list[bytes] = []
     budget: int = 64 << 10
 
 

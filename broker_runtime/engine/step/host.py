@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from broker_runtime.api.brick import Adapter
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.engine.step.shape import Option, Shape
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Struct, frozen=True):
     adapter: Adapter
     options: dict[str, Any]
     blueprint: Blueprint

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from broker_runtime.data.blueprint import Blueprint, Node
 from broker_runtime.engine.step.blame import Blame
@@ -13,11 +14,10 @@ if TYPE_CHECKING:
     from broker_runtime.engine.cache.results import Results
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     blueprint: Blueprint
     node: Node
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = {}
     replica: int = 0
     tracking: Tracking | None = None  # with none, the state is neither saved nor undone
     cache: "Results | None" = None

@@ -3,8 +3,9 @@
 import inspect
 import sys
 import typing
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from broker_runtime.api.brick import output_streams
 from broker_runtime.data.codec.obstacles import may_be_plain, obstacle
@@ -18,14 +19,12 @@ _BATCHES = "list[...], dict[str, numpy.ndarray], pandas.DataFrame, polars.DataFr
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     annotation: Any = Any
     default: Any = None  # REQUIRED where the solution must give it
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     is_class: bool
     batch: bool  # it is `process_batch`, or a function that takes a table
     takes_packet: bool

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.data.dead_letters import DeadLetter
@@ -14,8 +14,7 @@ from broker_runtime.engine.step.output import Result
 from broker_runtime.engine.step.parcel import Parcel
 
 
-@dataclass(slots=True, eq=False)
-class Work:
+class Work(Struct, eq=False):
     """A stretch of a parcel: all that still waits of it, or the packets of one call."""
 
     parcel: Parcel
@@ -65,8 +64,7 @@ class Work:
         return Work(self.parcel, self.places, self.start + start, self.start + stop, None, failures)
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     """What has become of packets that follow one another."""
 
     place: int

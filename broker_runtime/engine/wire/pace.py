@@ -1,6 +1,6 @@
 """How much a receiver asks for: a fraction of a second of its own measured work."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 GROWTH = 8
 SLOW_PACKET = 0.01
@@ -9,8 +9,7 @@ QUICK_PACKET = 20e-6
 QUICK_FRAME = 1e-3
 
 
-@dataclass
-class Pace:
+class Pace(Struct):
     seconds: float = 0.025  # of work in one frame
     least: int = 1
     most: int = 8192

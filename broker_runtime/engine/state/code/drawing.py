@@ -9,8 +9,9 @@ import hashlib
 import re
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from broker_runtime.engine.state.code.bindings import Binding, binds_by_name
 from broker_runtime.engine.state.code.source import Scope, Source, as_asked, bare, callee
@@ -36,10 +37,9 @@ class Recipe(NamedTuple):
     certain: bool  # else a library made it, which may have drawn it, and only a small one is worth keeping
 
 
-@dataclass
-class _Ingredients:
-    words: set[str] = field(default_factory=set)
-    variables: set[str] = field(default_factory=set)
+class _Ingredients(Struct):
+    words: set[str] = set()
+    variables: set[str] = set()
     draws: bool = False
     library: bool = False
     outside: bool = False
