@@ -55,14 +55,14 @@ def write_solution(folder, solution):
     return folder / "solution.json"
 
 
-def on_composer(folder, solution, containers=False):
+def on_composer(folder, solution, containers=False, expect=0):
     file = write_solution(folder, solution)
     command = ["up", file, "--base-image", "host"] if containers else ["run", file]
     started = time.perf_counter()
     with subprocess.Popen([*COMPOSE, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         log = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, log
+    assert os.waitstatus_to_exitcode(status) == expect, log
     return figures_in(log) | {"wall": time.perf_counter() - started, "largest MiB": usage.ru_maxrss >> 10}
 
 

@@ -1,13 +1,16 @@
 """Other shapes of packet and flow."""
 
-import os
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 
 from stopwatch import Tally, report, started
 
 from broker_runtime import BrickBase
+
+PORTS = ["other"]
 
 
 @dataclass
@@ -31,12 +34,27 @@ class Sparse:
     value: float | None = None
 
 
+@dataclass
+class Sale:
+    id: int
+    day: date
+    at: datetime
+    price: Decimal
+
+
+Wide = make_dataclass("Wide", [("id", int), *((f"field_{n}", [int, float, str][n % 3]) for n in range(49))])
+
+
+def _sale(i, first=datetime(2026, 1, 1)):
+    return Sale(i, (at := first + timedelta(seconds=i)).date(), at, Decimal(i % 10_000) / 100)
+
+
 def _maker(shape):
-    blob, text = os.urandom(1 << 20), "lorem ipsum é " * 700
+    text = "lorem ipsum é " * 700
     wide = {f"field_{n}": [n, n / 3, f"text {n}"][n % 3] for n in range(49)}
     return {
         "small": lambda i: {"id": i, "sensor": f"s{i % 100}", "value": i % 1000 / 10},
-        "large": lambda i: blob,
+        "sale": _sale,
         "wide": lambda i: {"id": i, **wide},
         "text": lambda i: {"id": i, "text": text},
         "nested": lambda i: Nested(i, Place("Oslo", 59.9, 10.7), ["a", "b"]),
@@ -65,6 +83,40 @@ def forward_nested(packet: Nested) -> Nested:
 
 
 def forward_optional(packet: Sparse) -> Sparse:
+    return packet
+
+
+def forward_sale(packet: Sale) -> Sale:
+    return packet
+
+
+def forward_wide(packet: Wide) -> Wide:
+    return packet
+
+
+def by_yield(packet):
+    yield packet
+
+
+def by_emit(packet, adapter):
+    adapter.emit_new_packet(packet)
+
+
+def by_port(packet):
+    return packet, "other"
+
+
+async def by_await(packet):
+    return packet
+
+
+def process_batch(packets):
+    return packets
+
+
+def fail_some(packet):
+    if packet["id"] % 10 == 5:
+        raise ValueError("one in ten")
     return packet
 
 

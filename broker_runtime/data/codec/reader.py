@@ -46,6 +46,7 @@ class Reader:
         self._list: Any = list[item]  # type: ignore[valid-type]
         self._decode = msgspec.msgpack.Decoder(self._list, ext_hook=restore, dec_hook=build_custom).decode
         self._may_be_flat = self._target in (Any, dict, dict[str, Any])
+        self.takes_anything = self._target is Any
         self._plan = functools.lru_cache(maxsize=64)(self._make_plan)
 
     def rows(self, body: bytes | memoryview) -> Read:
@@ -71,7 +72,7 @@ class Reader:
 
     def values(self, packets: list[Any]) -> Read:
         """The same, from plain values."""
-        if self._target is Any:
+        if self.takes_anything:
             return packets, []
         if not (is_delicate := self._is_delicate(packets)):
             with suppress(Exception):

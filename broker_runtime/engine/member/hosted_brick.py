@@ -24,7 +24,7 @@ from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.step import SavedBrick
 from broker_runtime.engine.step.work import Outcome, dump_outcome
 from broker_runtime.engine.wire.control import Beat, Blamed, Start, Unfinished
-from broker_runtime.engine.wire.pace import Pace
+from broker_runtime.engine.wire.pace import MOST_PACKETS, Pace
 from broker_runtime.system.process import start_over, wind_down
 
 if TYPE_CHECKING:
@@ -249,7 +249,7 @@ class Processor(HostedBrick, Consumer):
         if batcher and shares_batches:
             return Pace(seconds=0.5, least=256, most=batcher.size)
         if node.in_flight > 1:
-            return Pace.prefetching(node.in_flight, Pace.most)
+            return Pace.prefetching(node.in_flight, MOST_PACKETS)
         # A request that waits at a replica would wait for a slow one there, while another replica is free.
         shares_requests = self.output.notices and node.most_replicas > 1
         return Pace(seconds=0.001, most_frames=1) if shares_requests else Pace()

@@ -35,7 +35,7 @@ class Intake:
         read, misfits = None, set[int]()
         if missed.referred and self._passing.may_borrow(missed.referred):
             read = missed.referred.lend()
-        elif missed.count and not (self._calls.form and missed.columnar) and not self._calls.has_references(missed):
+        elif missed.count and not self._is_read_for_its_call(missed):
             read, misfits = self._emitter.fitting(missed, self._calls.reader)
         places: Sequence[int] = self._backlog.accept(parcel.count - len(misfits))
         if turns := self._backlog.turns:
@@ -54,6 +54,12 @@ class Intake:
         outcome, ports = load_outcome(data, self._backlog.accept(count)[0], count), self._output.ports
         outcome.results = [result for result in outcome.results if ports is None or result[0] in ports]
         self._backlog.finish(outcome)
+
+    def _is_read_for_its_call(self, parcel: Parcel) -> bool:
+        """A large packet that cannot be a misfit is copied out just in time, so that it is in the processor's cache."""
+        calls = self._calls
+        is_large = parcel.large_packets and calls.reader.takes_anything and not calls.form
+        return bool(is_large or (calls.form and parcel.columnar) or calls.has_references(parcel))
 
     def _cached(self, parcel: Parcel) -> dict[int, bytes]:
         assert self._setting.cache

@@ -59,6 +59,11 @@ class Parcel:
         return b"".join([array_header(self.count), *self._apart]) if self._apart else self._whole
 
     @property
+    def large_packets(self) -> list[bytes | memoryview]:
+        """Encoded, where they lie apart."""
+        return [] if self.referred else self._apart
+
+    @property
     def size_each(self) -> int:
         if self.referred:
             return self.referred.size_each

@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from broker_runtime.data.codec.keys import Partitioner
+from broker_runtime.data.codec.values import decode
 from broker_runtime.engine.step.backlog import Backlog
 from broker_runtime.engine.step.batching import Batcher
 from broker_runtime.engine.step.brick import Brick
@@ -298,12 +299,15 @@ class Scheduler:
 
     def _run_directly(self, watched: bool = True) -> None:
         blame, waiting = self._setting.blame, self.backlog.waiting[0]
-        assert self._direct and waiting.read is not None
+        assert self._direct
         self._in_direct, self._passed_directly = waiting, 0
         if blame and blame.careful:
             blame.begin(waiting, waiting.packets)
         process = self._brick.instance.caller(waiting.parcel.port)
-        stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting, watched))
+        if waiting.read is None:
+            stopped = self._direct.run(lambda row: process(decode(row)), waiting.parcel.large_packets, waiting.start)
+        else:
+            stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting, watched))
         if blame and blame.careful:
             blame.end(waiting, returned=not (stopped and stopped[1]))
         if stopped:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 GROWTH = 8
+MOST_PACKETS = 8192
 SLOW_PACKET = 0.01
 SLOW_FRAME = 0.1
 QUICK_PACKET = 20e-6
@@ -12,7 +13,7 @@ QUICK_FRAME = 1e-3
 class Pace(Struct):
     seconds: float = 0.025  # of work in one frame
     least: int = 1
-    most: int = 8192
+    most: int = MOST_PACKETS
     most_frames: int = 4
     limit: int = 1
     window: int = 1
