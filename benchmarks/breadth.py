@@ -48,7 +48,7 @@ CASES = {
     "a result that is yielded": Case(50_000, "by_yield"),
     "a result that is emitted": Case(30_000, "by_emit"),
     "a result for another port": Case(50_000, "by_port", link={"from": "on0.other"}),
-    "100 results for each": Case(1000, "multiply", each=100),
+    "100 results for each": Case(500, "multiply", each=100),
     "batches of 64": Case(40_000, "process_batch", keys={"batch_size": 64}),
     "async def": Case(5000, "by_await"),
     "async def, 50 in flight": Case(3000, "by_await", keys={"in_flight": 50}),

@@ -5,8 +5,9 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import CodeType, TracebackType
 from typing import Any
 
 import msgspec
@@ -15,9 +16,12 @@ from broker_runtime.system.owners import owner
 from broker_runtime.system.secrets import SHORTEST_SECRET, Mask, masked, secrets_in
 from broker_runtime.system.variables import references
 
+REMEMBERED_STACKS = 1000
+
 _RUNTIME = str(Path(__file__).parents[1])
 _masks: list[Mask] = []
 _staged_folders: set[str] = set()
+_stacks: dict[tuple[object, ...], str] = {}
 
 
 def start_logging(member: str, log_format: str) -> None:
@@ -57,7 +61,26 @@ def _masks_of(values: Iterable[tuple[str, str]]) -> list[Mask]:
 
 
 def users_traceback(error: BaseException, also_without: Path | str = _RUNTIME) -> str:
-    """The traceback without the runner's own frames."""
+    """The traceback without the runner's own frames. Many packets fail at one place, so its lines are remembered."""
+    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+        return _formatted(error, also_without)
+    last_lines = "".join(traceback.format_exception_only(error))
+    place = (also_without, *_instructions(error.__traceback__))
+    if place not in _stacks:
+        whole, end = _formatted(error, also_without), fit_to_show(last_lines.rstrip())
+        if whole.endswith(end) and len(_stacks) < REMEMBERED_STACKS:
+            _stacks[place] = whole.removesuffix(end)
+        return whole
+    return fit_to_show(_stacks[place] + last_lines.rstrip())
+
+
+def _instructions(entry: TracebackType | None) -> Iterator[tuple[str, CodeType, int]]:
+    while entry:
+        yield entry.tb_frame.f_code.co_filename, entry.tb_frame.f_code, entry.tb_lasti
+        entry = entry.tb_next
+
+
+def _formatted(error: BaseException, also_without: Path | str) -> str:
     ours = (_RUNTIME, str(also_without), "<frozen ")
     report = traceback.TracebackException.from_exception(error)
     pending: list[traceback.TracebackException | None] = [report]

@@ -111,7 +111,7 @@ class Processor(HostedBrick, Consumer):
         self._time_fields: dict[str, set[str]] = {}  # by port, where keys expire by event time
         self._now, self._sweep_at = outlets.now, math.inf
         self._is_finished = False
-        self.any_thread = node.any_thread and self._scheduler.has_direct_loop
+        self.any_thread = node.any_thread and self._scheduler.may_run_straight
 
     @property
     def may_stay(self) -> bool:
@@ -245,7 +245,8 @@ class Processor(HostedBrick, Consumer):
         node, batcher = self.node, self._scheduler.batcher
         if batcher and node.batch_size:
             ahead = self._scheduler.batches_requests and node.most_replicas == 1
-            return Pace.prefetching(node.batch_size * (node.in_flight + ahead), most=0)
+            most = 0 if self.output.notices else MOST_PACKETS  # a request should wait at no replica while one is free
+            return Pace.prefetching(node.batch_size * (node.in_flight + ahead), most)
         if batcher and shares_batches:
             return Pace(seconds=0.5, least=256, most=batcher.size)
         if node.in_flight > 1:

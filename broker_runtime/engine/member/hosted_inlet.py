@@ -10,7 +10,7 @@ from broker_runtime.engine.member.hosted_brick import HostedBrick
 from broker_runtime.engine.member.positions import Positions
 from broker_runtime.engine.member.role import Assignment, Declined, Outlets, Source
 from broker_runtime.engine.state.errors import Unsaveable
-from broker_runtime.engine.step.emitter import HELD_BYTES
+from broker_runtime.engine.step.call import HELD_BYTES
 from broker_runtime.engine.step.failure import lacks_position
 from broker_runtime.engine.step.held import HeldOutput
 from broker_runtime.engine.step.step import SavedBrick

@@ -43,11 +43,11 @@ class LinkOutput(Output):
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
         if self._refers:
             self._outbox.collect()  # a buffer holds dicts or bytes, and never both
+        ports = self._outbox.ports
         for name, item in results:
-            port = self._outbox.ports[name]
             if isinstance(item, Load):
-                self._send_table(port, item)
-            elif port.append(item):
+                self._send_table(ports[name], item)
+            elif ports[name].append(item):
                 self._outbox.flush()
         return tag
 

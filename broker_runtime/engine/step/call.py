@@ -7,6 +7,9 @@ from broker_runtime.data.codec.loads import NO_REQUEST, Tag
 from broker_runtime.data.dead_letters import DeadLetter
 from broker_runtime.engine.step.output import Result
 
+HELD_BYTES = 16 << 20  # of results; any more leave before the call is over, where they can
+HELD_OVERHEAD = 100  # bytes for each
+
 
 class Call:
     """It holds what it gives until it returns, so that one that raises has sent nothing."""

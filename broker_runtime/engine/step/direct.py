@@ -1,24 +1,29 @@
-"""The hot loop, for a brick that is called with one packet after another, and needs no clock, cache or tag."""
+"""The hot loop, for a brick that is called with one packet after another, and needs no rate, cache or tag."""
 
 from collections.abc import Callable, Iterator
 from operator import length_hint
+from types import GeneratorType
 from typing import Any
 
-from broker_runtime.data.codec.loads import PACKET_LIMIT
-from broker_runtime.engine.step.call import Call
+from broker_runtime.api.brick import DEFAULT_PORT
+from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT
+from broker_runtime.engine.step.call import HELD_BYTES, HELD_OVERHEAD, Call
 from broker_runtime.engine.step.emitter import Emitter, pack
 from broker_runtime.engine.step.output import Buffer, Output
 from broker_runtime.engine.step.passing import Odd
 
+Stopped = tuple[Call, BaseException | None] | None
+
 
 class DirectLoop:
-    """It opens a new call only after one that did more than return a usual payload."""
+    """One call serves for packet after packet, unless the brick can start tasks, which may outlive theirs."""
 
-    def __init__(self, emitter: Emitter, output: Output, buffer: Buffer) -> None:
-        self._emitter, self._output, self._buffer = emitter, output, buffer
+    def __init__(self, emitter: Emitter, output: Output, buffer: Buffer, starts_tasks: bool) -> None:
+        self._emitter, self._output, self._buffer, self._starts_tasks = emitter, output, buffer, starts_tasks
         self._remaining: Iterator[Any] = iter(())
         self._count = 0
         self._usual: type | None = None  # the class of the payloads that it returns for the default port
+        self._last: tuple[type | None, str] = None, ""  # the class and the port of the last one that it gave otherwise
 
     @property
     def begun(self) -> int:
@@ -27,15 +32,15 @@ class DirectLoop:
 
     def run(
         self, process: Callable[[Any], Any], packets: list[Any], start: int, passing: Callable[..., Odd] | None = None
-    ) -> tuple[Call, BaseException | None] | None:
+    ) -> Stopped:
         """Stops at a call that has raised, and at one that is asked to; and returns that call, not yet concluded."""
-        emitter, buffer, usual = self._emitter, self._buffer, self._usual
         self._remaining, self._count = iter(packets), len(packets) - start
         self._remaining.__setstate__(start)  # type: ignore[attr-defined]
+        return self._pass(passing, process, self._new_call()) if passing else self._encode(process, self._new_call())
+
+    def _encode(self, process: Callable[[Any], Any], call: Call) -> Stopped:
+        emitter, buffer, usual = self._emitter, self._buffer, self._usual
         append, room, encode = buffer.buffer.append, buffer.budget, self._output.encoder(usual or dict)
-        call = emitter.begin_inline(Call())
-        if passing:
-            return self._pass(passing, process, call)
         for packet in self._remaining:
             try:
                 call.inside = True
@@ -58,22 +63,57 @@ class DirectLoop:
                     if result is None:
                         continue
                 call.inside = True
-                emitter.deliver(result)
+                self._hold(call, result)
+                call.inside = False
             except (Exception, SystemExit) as error:
                 return call, error
-            emitter.leave_inline(call)
             if emitter.interrupted:
                 return call, None
-            emitter.conclude(call)
-            if result.__class__ is not usual and emitter.goes_straight(result):
+            if result.__class__ is self._last[0] is not usual and self._last[1] == DEFAULT_PORT:
                 usual = self._usual = result.__class__
                 encode = self._output.encoder(usual)
-            call = emitter.begin_inline(Call())
+            call = self._conclude(call)
         return None
 
-    def _pass(
-        self, passing: Callable[..., Odd], process: Callable[[Any], Any], call: Call
-    ) -> tuple[Call, BaseException | None] | None:
+    def _hold(self, call: Call, result: Any) -> None:
+        """As `Emitter.deliver`, which gets only those that are unlike the last."""
+        cls, port = self._last
+        encode = self._output.encoder(cls or dict)
+        for each in result if result.__class__ is GeneratorType else (result,):
+            value, to = each if each.__class__ is tuple and len(each) == 2 else (each, DEFAULT_PORT)
+            if value.__class__ is cls and (to is port or self._emitter.goes_straight(value, to)):
+                try:
+                    data = encode(value)
+                except Exception:
+                    data = pack(value)
+                call.held_bytes += len(data) + HELD_OVERHEAD
+                if call.held_bytes <= HELD_BYTES:
+                    call.results.append((to, data))
+                    continue
+            self._emitter.deliver(each)
+            if self._emitter.goes_straight(value, to):
+                cls, port = self._last = value.__class__, to
+                encode = self._output.encoder(cls)
+
+    def _conclude(self, call: Call) -> Call:
+        """Returns the call for the next packet."""
+        if call.letters or call.spilled or self._starts_tasks:
+            self._emitter.conclude(call)
+            return self._new_call()
+        self._output.send(call.results, NO_REQUEST)
+        call.results.clear()
+        call.held_bytes, call.touched = 0, False
+        if self._emitter.interrupted:
+            call.touched = True
+        return call
+
+    def _new_call(self) -> Call:
+        call = self._emitter.begin_inline(Call())
+        if self._starts_tasks:
+            call.touched = True
+        return call
+
+    def _pass(self, passing: Callable[..., Odd], process: Callable[[Any], Any], call: Call) -> Stopped:
         """The same, where results go by reference. It also stops at one that cannot."""
         try:
             if not (odd := passing(process, self._remaining, call)):

@@ -16,7 +16,7 @@ from broker_runtime.data.codec.columns import length
 from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT, Load, Tag, table_load
 from broker_runtime.data.codec.packets import Reader, encode
 from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_letter, summary
-from broker_runtime.engine.step.call import CURRENT, Call, current_call
+from broker_runtime.engine.step.call import CURRENT, HELD_BYTES, HELD_OVERHEAD, Call, current_call
 from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.requests import Cancelled
@@ -24,7 +24,6 @@ from broker_runtime.engine.step.results import addressed, batch_results
 from broker_runtime.engine.step.work import Outcome
 from broker_runtime.system.wording import did_you_mean
 
-HELD_BYTES = 16 << 20
 UNSPILLED_BYTES = 256 << 20
 LOOSE_PACKETS = 10_000
 STREAMED_AHEAD = 64  # results that a call may be ahead of the step's own thread
@@ -64,7 +63,7 @@ class Emitter:
         self._loose: deque[tuple[str, bytes]] = deque()
         self._streamed: deque[tuple[Call, Result]] = deque()  # by calls on other threads
         self._notices = output.notices
-        self._inline = Call()  # the last on the step's own thread
+        self.inline = Call()  # the last on the step's own thread
         self._gate = threading.Lock()
         self.interrupted = False
         self.has_sent_loosely = False  # something that is no packet's result
@@ -101,7 +100,7 @@ class Emitter:
 
     def begin_inline(self, call: Call) -> Call:
         """For a call on the step's own thread."""
-        self._inline = self.enter(call)
+        self.inline = self.enter(call)
         call.touched = self.interrupted
         return call
 
@@ -113,7 +112,7 @@ class Emitter:
     def interrupt(self) -> None:
         """From any thread: begin no further call."""
         self.interrupted = True
-        self._inline.touched = True
+        self.inline.touched = True
 
     def resume(self) -> None:
         self.interrupted = False
@@ -126,7 +125,7 @@ class Emitter:
             yield False
             return
         try:
-            yield self._inline.inside and self._inline.touched and not self._inline.spilled
+            yield self.inline.inside and self.inline.touched and not self.inline.spilled
         finally:
             self._gate.release()
 
@@ -174,18 +173,20 @@ class Emitter:
     def emit(self, value: Any, port: str) -> None:
         call = current_call()
         try:
-            results = self.packed(value, port)
+            if not self._leads_on(port, value):
+                return None
+            packet = pack(value, self._output.encoder)
         except Undeliverable as error:
             if call and call.holds:
                 raise
             return self.set_aside(error.payload, str(error))
-        for result in results:
-            self._pass(call, *result)
+        return self._pass(call, port, packet)
 
-    def goes_straight(self, result: Any) -> bool:
-        """Whether it, and so any other of its class, is one packet that a hot loop may put in the output's buffer."""
+    def goes_straight(self, result: Any, port: Any = DEFAULT_PORT) -> bool:
+        """Whether it, and so any other of its class, is one packet that a hot loop may encode for that port."""
         is_payload = result is not None and not isinstance(result, tuple | Iterator)
-        return is_payload and DEFAULT_PORT in (self._output.ports or ())
+        ports = self._output.ports
+        return is_payload and isinstance(port, str) and (ports is None or port in ports)
 
     def packed(self, value: Any, port: str) -> list[Result]:
         return [(port, pack(value, self._output.encoder))] if self._leads_on(port, value) else []
@@ -279,7 +280,7 @@ class Emitter:
             self._let_loose(port, item)
 
     def _hold(self, call: Call, port: str, item: bytes | Load) -> None:
-        size = item.size if isinstance(item, Load) else len(item) + 100
+        size = item.size if isinstance(item, Load) else len(item) + HELD_OVERHEAD
         call.touched = True
         if self._notices and call.tag[0] in self._notices.cancelled:
             raise Cancelled

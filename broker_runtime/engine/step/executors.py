@@ -1,10 +1,14 @@
 """Where a call runs: on the step's own thread, on one of a pool, or as a task. Each knows how to interrupt it."""
 
+import math
 import signal
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from queue import SimpleQueue
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from broker_runtime.engine.step.call import Call
@@ -21,25 +25,37 @@ INTERRUPT = signal.SIGUSR2
 class Alarm:
     """For calls on the main thread. A signal also breaks a wait for a socket or a sleep."""
 
-    def __init__(self, deadlines: Deadlines) -> None:
-        self._deadlines = deadlines
-        self._expired: Call | None = None
+    def __init__(self, deadlines: Deadlines, present: Callable[[], Call]) -> None:
+        self._deadlines, self._present = deadlines, present
+        self._began = math.inf  # the present call
         signal.signal(INTERRUPT, self._raise)
 
-    def run(self, call: Call, function: Callable[[], T]) -> T:
-        self._deadlines.begin(call, lambda: self._interrupt(call))
+    def run(self, function: Callable[[], T]) -> T:
+        """It makes one call, or several through `timing`."""
+        self._began = time.monotonic()
+        self._deadlines.begin(self, self._interrupt, self._since)
         try:
             return function()
         finally:
-            call.inside = False
-            self._deadlines.end(call)
+            self._began = math.inf
+            self._deadlines.end(self)
 
-    def _interrupt(self, call: Call) -> None:
-        self._expired = call
+    def timing(self, process: Callable[[Any], T]) -> Callable[[Any], T]:
+        def timed(packet: Any, now: Callable[[], float] = time.monotonic) -> T:
+            self._began = now()
+            return process(packet)
+
+        return timed
+
+    def _since(self) -> float:
+        return min(self._began if self._present().inside else math.inf, time.monotonic())
+
+    def _interrupt(self) -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT)
 
-    def _raise(self, *_: object) -> None:
-        if self._expired and self._expired.inside:
+    def _raise(self, _: int, frame: FrameType | None) -> None:
+        is_between_calls = frame and frame.f_code.co_filename == __file__
+        if not is_between_calls and self._since() + self._deadlines.timeout <= time.monotonic():
             raise TimedOut
 
 
@@ -50,13 +66,15 @@ class Threads:
         self._deadlines = deadlines
         self._most_left_behind = most_left_behind
         self._jobs: SimpleQueue[tuple[Call, Callable[[], Any], Callable[[Any], None]]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle: deque[None] = deque()  # one for each thread that is free; a Semaphore costs ten times as much
         self._left_behind: list[threading.Thread] = []
 
     def submit(self, call: Call, function: Callable[[], Any], done: Callable[[Any], None]) -> None:
         """`done` gets what the function returns or raises."""
         self._jobs.put((call, function, done))
-        if not self._idle.acquire(blocking=False):
+        if self._idle:
+            self._idle.pop()
+        else:
             threading.Thread(target=self._serve, name="call", daemon=True).start()
 
     def _serve(self) -> None:
@@ -76,7 +94,7 @@ class Threads:
             return False
         if self._deadlines:
             self._deadlines.end(call)
-        self._idle.release()
+        self._idle.append(None)
         done(result)
         return True
 

@@ -3,19 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from msgspec import Struct
-
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.data.dead_letters import DeadLetter
-from broker_runtime.engine.step.output import Buffer, Output, Result
+from broker_runtime.engine.step.output import Buffer, Output, OwnBuffer, Result
 
 PACKET_OVERHEAD = 40
-
-
-class _Buffer(Struct):
-    buffer: list[bytes] = []
-    budget: int = 64 << 10
 
 
 class HeldOutput(Output):
@@ -28,7 +21,7 @@ class HeldOutput(Output):
         self.holding = False
         self._output, self._grown = output, grown
         self._lock = threading.Lock()
-        self._hot = _Buffer()
+        self._hot = OwnBuffer()
         self._results: list[Result] = []
         self._letters: list[DeadLetter] = []
         self._size = 0
@@ -103,7 +96,6 @@ class HeldOutput(Output):
         return taken
 
     def _seal(self) -> None:
-        if packets := self._hot.buffer[:]:
-            del self._hot.buffer[: len(packets)]
+        if packets := self._hot.take():
             self._results += [(DEFAULT_PORT, packet) for packet in packets]
             self._size += sum(map(len, packets)) + PACKET_OVERHEAD * len(packets)

@@ -3,8 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from itertools import repeat
 from typing import Any, Protocol
 
+from msgspec import Struct
+
+from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.large import Piece
 from broker_runtime.data.codec.loads import Load, Tag
 from broker_runtime.data.codec.packets import decode, encoder_for
@@ -22,6 +26,18 @@ class Buffer(Protocol):
 
     buffer: list[Any]
     budget: int
+
+
+class OwnBuffer(Struct):
+    """For an output that has no port."""
+
+    buffer: list[Any] = []
+    budget: int = 64 << 10
+
+    def take(self) -> list[bytes]:
+        packets = self.buffer[:]  # a hot loop may be appending
+        del self.buffer[: len(packets)]
+        return packets
 
 
 class Output(ABC):
@@ -74,7 +90,7 @@ class Output(ABC):
 
     def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
         """Until a `flush`, which must follow, the buffer takes flat dicts that nobody else holds, of these fields."""
-        raise NotImplementedError
+        return OwnBuffer()  # for a brick that gives none
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         """For packets like the last ones. A hot loop asks again after each `flush`."""
@@ -98,16 +114,29 @@ class ListOutput(Output):
     """Keeps results as an untyped receiver gets them."""
 
     def __init__(self) -> None:
-        self.results: list[tuple[str, Any]] = []
         self.letters: list[DeadLetter] = []
+        self._results: list[tuple[str, Any]] = []
+        self._hot = OwnBuffer()
+
+    @property
+    def results(self) -> list[tuple[str, Any]]:
+        self.flush()
+        return self._results
 
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
-        self.results += [(port, decode(packet)) for port, packet in results if isinstance(packet, bytes)]
+        self.results.extend([(port, decode(packet)) for port, packet in results if isinstance(packet, bytes)])
         return tag
 
     def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
         self.letters += letters
 
+    def buffer(self) -> Buffer:
+        return self._hot
+
+    def flush(self, may_chain: bool = True) -> None:
+        if self._hot.buffer:
+            self._results += zip(repeat(DEFAULT_PORT), map(decode, self._hot.take()))
+
     def take(self) -> tuple[list[tuple[str, Any]], list[DeadLetter]]:
-        taken, self.results, self.letters = (self.results, self.letters), [], []
+        taken, self._results, self.letters = (self.results, self.letters), [], []
         return taken

@@ -8,6 +8,7 @@ import itertools
 import math
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +21,7 @@ from broker_runtime.engine.step.brick import Brick
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.calls import Calls, Ended, cache_keys
 from broker_runtime.engine.step.deadlines import Deadlines, TimedOut
-from broker_runtime.engine.step.direct import DirectLoop
+from broker_runtime.engine.step.direct import DirectLoop, Stopped
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
 from broker_runtime.engine.step.intake import Intake
@@ -58,8 +59,9 @@ class Scheduler:
         self.batches_requests = bool(output.notices and shape.aligned and node.batch_size)
         self.intake = Intake(setting, self.calls, emitter, output, self.backlog, self.batcher, self.passing)
         self._rate = RateLimit(node.rate, setting.replica, node.replicas) if node.rate else None
-        plain = not (shape.batch or node.rate or node.timeout or setting.cache) and node.in_flight == 1
-        self._direct = DirectLoop(emitter, output, buffer) if plain and (buffer := output.buffer()) else None
+        plain = not (shape.batch or node.rate or setting.cache) and node.in_flight == 1
+        buffer = output.buffer() if plain else None
+        self._direct = DirectLoop(emitter, output, buffer, shape.is_async) if buffer else None
         self._in_direct: Work | None = None  # what the direct loop is working through
         self._passed_directly = 0  # of those, since it began
         self._suspects_before = 0  # the place up to which it is not used, as there is a suspect
@@ -83,8 +85,8 @@ class Scheduler:
         return not waiting and (node.in_flight > 1 or not (self._running or self.backlog.has_ready))
 
     @property
-    def has_direct_loop(self) -> bool:
-        return self._direct is not None
+    def may_run_straight(self) -> bool:
+        return self._direct is not None and not self._setting.node.timeout
 
     def hold(self, seconds: float) -> None:
         self._held_until = max(self._held_until, self._setting.now() + seconds)
@@ -220,7 +222,7 @@ class Scheduler:
     def _call_here(self, work: Work, call: Call, alarm: Alarm | None) -> None:
         self._emitter.begin_inline(call).inside = True
         try:
-            result: Any = alarm.run(call, partial(self.calls.run, work, call)) if alarm else self.calls.run(work, call)
+            result: Any = alarm.run(partial(self.calls.run, work, call)) if alarm else self.calls.run(work, call)
         except (Exception, SystemExit, TimedOut, Cancelled) as error:
             result = error
         self._emitter.leave_inline(call)
@@ -292,6 +294,8 @@ class Scheduler:
         if not (self._direct and self.backlog.waiting and self.backlog.head_is_next) or self._guards():
             return False
         blame, waiting = self._setting.blame, self.backlog.waiting[0]
+        if self._setting.node.timeout and ((blame and blame.careful) or not isinstance(self._executor, Alarm)):
+            return False
         if blame and blame.careful and waiting.place >= self._suspects_before:
             has_suspect = blame.first_suspect(waiting.packets) is not None
             self._suspects_before = waiting.place + waiting.count if has_suspect else 0
@@ -303,11 +307,7 @@ class Scheduler:
         self._in_direct, self._passed_directly = waiting, 0
         if blame and blame.careful:
             blame.begin(waiting, waiting.packets)
-        process = self._brick.instance.caller(waiting.parcel.port)
-        if waiting.read is None:
-            stopped = self._direct.run(lambda row: process(decode(row)), waiting.parcel.large_packets, waiting.start)
-        else:
-            stopped = self._direct.run(process, waiting.read, waiting.start, self.passing.loop_over(waiting, watched))
+        stopped = self._loop_over(waiting, self._direct, watched)
         if blame and blame.careful:
             blame.end(waiting, returned=not (stopped and stopped[1]))
         if stopped:
@@ -316,6 +316,17 @@ class Scheduler:
         self._in_direct = None
         if stopped:
             self._end_direct(*stopped)
+
+    def _loop_over(self, work: Work, direct: DirectLoop, watched: bool) -> Stopped:
+        process, packets = self._brick.instance.caller(work.parcel.port), work.read
+        if packets is None:
+            process, packets = _decoding(process), work.parcel.large_packets
+        if not (self._setting.node.timeout and isinstance(alarm := self._executor, Alarm)):
+            return direct.run(process, packets, work.start, self.passing.loop_over(work, watched))
+        try:
+            return alarm.run(partial(direct.run, alarm.timing(process), packets, work.start))
+        except TimedOut as error:
+            return self._emitter.inline, error
 
     def _pass_direct(self, gone: int) -> None:
         assert self._in_direct
@@ -343,7 +354,7 @@ class Scheduler:
         if self._brick.shape.is_async:
             return Tasks(self._brick.instance.loop, deadlines)
         if node.in_flight == 1 and deadlines and threading.current_thread() is threading.main_thread():
-            return Alarm(deadlines)
+            return Alarm(deadlines, lambda: self._emitter.inline)
         return Threads(deadlines, node.in_flight + LEFT_BEHIND)
 
     def _keys_of(self, work: Work) -> frozenset[object]:
@@ -351,6 +362,10 @@ class Scheduler:
         if partitioner := self._groupings.get(work.parcel.port):
             return frozenset(partitioner.replicas_of(work.packets.encoded()))
         return frozenset(map(hash, work.packets.encoded())) if self._setting.cache else frozenset()
+
+
+def _decoding(process: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda packet: process(decode(packet))
 
 
 def _groupings(setting: Setting) -> dict[str, Partitioner]:
