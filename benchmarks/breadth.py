@@ -117,8 +117,9 @@ WAYS = {
 
 def one_more_packet(way, case, folder, rounds):
     """In microseconds."""
-    small, large = ([way(case, count, folder) for _ in range(rounds)] for count in (case.count, 10 * case.count))
-    return None if None in small else (min(large) - min(small)) / (9 * case.count) * 1e6
+    sizes = (size := case.count // (10 if way == "run_brick" else 1)), 10 * size
+    small, large = ([WAYS[way](case, count, folder) for _ in range(rounds)] for count in sizes)
+    return None if None in small else (min(large) - min(small)) / (9 * size) * 1e6
 
 
 def hundred_components(folder):
@@ -142,7 +143,7 @@ def main():
         os.chdir(folder := Path(name))
         print(f"| µs a packet | {' | '.join(given.ways)} |")
         for label, case in ((label, case) for label, case in CASES.items() if any(it in label for it in given.words)):
-            cells = (one_more_packet(WAYS[way], case, folder, given.rounds) for way in given.ways)
+            cells = (one_more_packet(way, case, folder, given.rounds) for way in given.ways)
             print(f"| {label} | {' | '.join('' if it is None else f'{it:.1f}' for it in cells)} |", flush=True)
         if given.components:
             hundred_components(folder)

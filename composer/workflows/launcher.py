@@ -7,11 +7,14 @@ import sys
 import threading
 
 from broker_runtime.errors import RunError
+from composer.deploy.local.forking import warm_up
 from composer.errors import ComposerError
-from composer.workflows.run import run
 
 
 def main() -> int:
+    warm_up()
+    from composer.workflows.run import run
+
     plan, settings = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_stop_with_driver, daemon=True).start()
     try:

@@ -10,6 +10,7 @@ import msgspec
 from broker_runtime.api.types import Type
 from broker_runtime.data.arrays import values_of
 from broker_runtime.data.codec.rounding import TIMES, rounding_test
+from broker_runtime.data.codec.values import WIDE
 from broker_runtime.data.convert import LINK, Unreadable, converter
 from broker_runtime.data.convert.notation import Malformed
 from broker_runtime.data.schema.records import RecordField, is_instance, positional_of
@@ -138,10 +139,10 @@ def _finisher(cls: Callable[..., Any], members: list[RecordField]) -> Callable[[
     if cls is dict:
         whole = "{" + ", ".join(f"{member.attribute!r}: {slot}" for member, slot in slots) + "}"
     elif isinstance(cls, type) and positional_of(cls) == [member.attribute for member in members]:
-        whole = "cls(" + ", ".join(slot for _, slot in slots) + ")"
+        whole = "cls(*astuple(struct))" if len(slots) > WIDE else "cls(" + ", ".join(slot for _, slot in slots) + ")"
     else:
         whole = "cls(" + ", ".join(f"{member.attribute}={slot}" for member, slot in slots) + ")"
     complete = " and ".join(f"{slot} is not UNSET" for member, slot in slots if not member.required) or "True"
-    scope = {"cls": cls, "UNSET": _UNSET, "with_defaults": with_defaults}
+    scope = {"cls": cls, "UNSET": _UNSET, "with_defaults": with_defaults, "astuple": msgspec.structs.astuple}
     source = f"lambda structs: [{whole} if {complete} else with_defaults(struct) for struct in structs]"
     return eval(source, scope)  # type: ignore[no-any-return]

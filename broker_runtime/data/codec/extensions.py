@@ -29,11 +29,11 @@ Simplifier = Callable[[Any], Any]
 def simplify(value: Any) -> Any:
     """One step towards what MessagePack has. This raises TypeError for a value that cannot travel."""
     cls: type = type(value)
-    return _simplifier(cls)(value)
+    return simplifier_of(cls)(value)
 
 
 def can_travel(cls: type) -> bool:
-    return _simplifier(cls) is not _refuse
+    return simplifier_of(cls) is not _refuse
 
 
 def is_written_as_text(cls: type) -> bool:
@@ -43,12 +43,10 @@ def is_written_as_text(cls: type) -> bool:
 
 
 def restore(code: int, data: memoryview) -> Any:
-    if code == DATE:
-        return date.fromisoformat(str(data, "utf-8"))
+    if parse := _FROM_TEXT.get(code):
+        return parse(data.tobytes().decode())
     if code == ARRAY:
         return arrays.from_buffer(*array_parts(data))
-    if code in _FROM_TEXT:
-        return _FROM_TEXT[code](str(data, "utf-8"))
     if code == UUID_BYTES:
         return UUID(bytes=bytes(data))
     raise ValueError(f"unknown MessagePack extension type {code}")
@@ -69,7 +67,7 @@ def array_parts(data: memoryview) -> tuple[str, list[int], memoryview]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _simplifier(cls: type) -> Simplifier:
+def simplifier_of(cls: type) -> Simplifier:
     if issubclass(cls, enum.Enum):
         return lambda member: member.value
     if models.is_model(cls):
@@ -149,6 +147,8 @@ def _integer(number: int) -> Any:
 
 def _datetime(moment: datetime) -> Ext:
     text = datetime.isoformat(moment)
+    if moment.tzinfo is None and type(moment) is datetime:
+        return Ext(DATETIME, text.encode())
     zone = moment.tzinfo and (getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None))
     nanosecond = 0 if type(moment) is datetime else getattr(moment, "nanosecond", 0)
     if zone or nanosecond:
@@ -206,6 +206,7 @@ _BY_BASE: dict[type, Simplifier] = {
 _FROM_TEXT: dict[int, Callable[[str], Any]] = {
     BIG_INT: lambda text: int(text, 16),
     DECIMAL: Decimal,
+    DATE: date.fromisoformat,
     TIME: time.fromisoformat,
     DATETIME: datetime.fromisoformat,
     RICH_DATETIME: _rich_datetime,

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
-from broker_runtime.data.codec.values import PLAIN, encode
+from broker_runtime.data.codec.values import EXTENDED, PLAIN, encode
 
 LONGEST_TEXT = 4096  # with longer values, the count of packets would not bound their memory
 LEAST_SIZE = 128  # bytes that a packet is taken to have
-_DECODED = PLAIN | {date, datetime, Decimal, UUID}
+_DECODED = PLAIN | EXTENDED
 
 Flat = dict[str, Any]
 

@@ -7,19 +7,22 @@ only values that have been seen to hold none, and ormsgpack gets the rest.
 import dataclasses
 import functools
 from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import msgspec
 import ormsgpack
 from ormsgpack import packb
 
-from broker_runtime.data.codec.extensions import restore, simplify
+from broker_runtime.data.codec.extensions import restore, simplifier_of, simplify
 from broker_runtime.data.schema.models import is_model
 from broker_runtime.data.schema.records import alternatives, attributes_of, is_named_tuple, members_of
 from broker_runtime.errors import RunError
 
 MAX_DEPTH = 200
-_WIDE = 8  # fields, above which checking each costs more than msgspec saves
+WIDE = 8  # fields, above which code for each costs more than it saves
 _DEEPEST_CHECK, _MOST_CHECKED = 3, 20  # nested records that an encoder's own code looks into
 
 _OPTIONS = (
@@ -30,6 +33,7 @@ _OPTIONS = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+EXTENDED = frozenset({date, datetime, Decimal, UUID})  # the usual values that MessagePack lacks
 _encode_plain = msgspec.msgpack.Encoder().encode
 
 decode: Callable[[bytes | memoryview], Any] = msgspec.msgpack.Decoder(ext_hook=restore).decode
@@ -72,10 +76,12 @@ def _record_encoder(cls: type) -> Callable[[Any], bytes]:
     """Straight-line code that hands a record of plain values to msgspec. Annotations guide it, but are not trusted."""
     attributes = attributes_of(cls) or {}
     scope = {"PLAIN": PLAIN, "encode_plain": _encode_plain, "packb": packb, "simplify": simplify, "encode": encode}
-    fields = "{" + ", ".join(f"{name!r}: record.{attribute}" for name, attribute in attributes.items()) + "}"
+    annotations = _annotations(cls)
+    items = (f"{name!r}: {_simplified(it, annotations.get(it, Any), scope)}" for name, it in attributes.items())
+    fields = "{" + ", ".join(items) + "}"
     if (
         dataclasses.is_dataclass(cls)
-        and len(attributes) > _WIDE
+        and len(attributes) > WIDE
         and not any("__slots__" in vars(c) for c in cls.__mro__)
     ):
         body = (
@@ -94,14 +100,27 @@ def _record_encoder(cls: type) -> Callable[[Any], bytes]:
     return encoder
 
 
+def _simplified(attribute: str, annotation: Any, scope: dict[str, Any]) -> str:
+    """The expression for a field. It spares the encoder's call back, where the value is as annotated."""
+    value = f"record.{attribute}"
+    for cls in (it for it in EXTENDED if it in alternatives(annotation)):
+        scope[cls.__name__], scope[f"simplify_{cls.__name__}"] = cls, simplifier_of(cls)
+        return f"simplify_{cls.__name__}({value}) if type({value}) is {cls.__name__} else {value}"
+    return value
+
+
+def _annotations(cls: type) -> dict[str, Any]:
+    """By attribute."""
+    try:
+        return {member.attribute: member.annotation for member in members_of(cls) or ()}
+    except RunError:
+        return dict.fromkeys((attributes_of(cls) or {}).values(), Any)
+
+
 def _plainness(record: str, cls: type, scope: dict[str, Any], depth: int) -> str:
     """The expression that tells whether msgspec would lose nothing of `record`."""
-    try:
-        annotations = {member.attribute: member.annotation for member in members_of(cls) or ()}
-    except RunError:
-        annotations = dict.fromkeys((attributes_of(cls) or {}).values(), Any)
     checks = []
-    for attribute, annotation in annotations.items():
+    for attribute, annotation in _annotations(cls).items():
         value = f"{record}.{attribute}"
         ways = []
         for expected in alternatives(annotation):

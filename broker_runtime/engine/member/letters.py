@@ -1,6 +1,7 @@
 """Sets packets aside. The connector writes them, so that replicas share one file and one count."""
 
 import logging
+import threading
 
 import msgspec
 
@@ -23,6 +24,8 @@ class Letters:
         # Such a source may outlive a generation, and must then say again what no checkpoint holds.
         self._keeps = node.live or node.kind == "service"
         self._unconfirmed: list[tuple[SetAside, bytes]] = []
+        self._waiting: list[DeadLetter] = []
+        self._lock = threading.Lock()
         self._last_cause = ""
         self._gave_up = False
 
@@ -31,11 +34,27 @@ class Letters:
         self.send([dead_letter(self._node.name, one.payload, one.cause, one.where, port=to) for one, to in ported])
 
     def send(self, letters: list[DeadLetter]) -> None:
+        self.add(letters)
+        self.flush()
+
+    def add(self, letters: list[DeadLetter]) -> None:
+        """They may wait for others, until a `flush`."""
         for letter in letters[: max(0, LOGGED - self.count)]:
             place = f" at {letter.where}" if letter.where else ""
             logging.warning("A packet%s is set aside: %s", place, letter.traceback or letter.cause)
-        for start in range(0, len(letters), BATCH):
-            self._report(letters[start : start + BATCH])
+        with self._lock:
+            self._waiting += letters
+            self.count, self._last_cause = self.count + len(letters), letters[-1].cause if letters else self._last_cause
+        if len(self._waiting) >= BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        """Any thread may call this."""
+        if self._waiting:
+            with self._lock:
+                for start in range(0, len(self._waiting), BATCH):
+                    self._report(self._waiting[start : start + BATCH])
+                self._waiting = []
 
     def resend(self) -> None:
         for report, body in self._unconfirmed:
@@ -57,12 +76,11 @@ class Letters:
     def give_up(self, cause: str) -> None:
         """Fail the run, and let the user see its letters."""
         self._gave_up = True
+        self.flush()
         self._reporter.report(Failed(cause, intact=True))
 
     def _report(self, letters: list[DeadLetter]) -> None:
-        self.count += len(letters)
-        self._last_cause = letters[-1].cause
-        report, body = SetAside(len(letters), self._last_cause), msgspec.json.encode(letters)
+        report, body = SetAside(len(letters), letters[-1].cause), msgspec.json.encode(letters)
         if self._keeps:
             self._unconfirmed.append((report, body))
         self._reporter.report(report, [body])

@@ -1,7 +1,6 @@
 """A step's results, on their way into its member's outbox."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -31,8 +30,7 @@ class LinkOutput(Output):
         self._assignment, self._outbox, self._letters, self._wake = assignment, outbox, letters, wake
         self._reporter, self._refers = reporter, False
         self._default = outbox.ports.get(DEFAULT_PORT) or Port(DEFAULT_PORT)
-        # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
-        self._turn = nullcontext if assignment.blueprint.inputs(assignment.node.name) else outbox.turn
+        self._is_source = not assignment.blueprint.inputs(assignment.node.name)
 
     def rescale(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -52,8 +50,11 @@ class LinkOutput(Output):
         return tag
 
     def set_aside(self, letters: list[DeadLetter], tags: Sequence[Tag] = ()) -> None:
-        with self._turn():
-            self._letters.send(letters)
+        if not self._is_source:
+            return self._letters.add(letters)
+        # Another thread takes a source's snapshots, and must find a letter either wholly before or after.
+        with self._outbox.turn():
+            return self._letters.send(letters)
 
     def buffer(self) -> Buffer | None:
         return self._default
@@ -84,6 +85,7 @@ class LinkOutput(Output):
         return self._outbox.arena.join(pieces)
 
     def flush(self, may_chain: bool = True) -> None:
+        self._letters.flush()
         self._outbox.pass_on() if may_chain else self._outbox.flush()
         self._refers = False
 

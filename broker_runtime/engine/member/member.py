@@ -174,6 +174,7 @@ class Member(ABC, Generic[R]):
                 self._stay(order)
 
     def beat(self) -> None:
+        self._letters.flush()
         with self._beat_lock:
             for peeked in self._peeking.reports():
                 self._reporter.report(peeked)
@@ -202,6 +203,7 @@ class Member(ABC, Generic[R]):
             self.fail(error)
 
     def fail(self, error: Exception, intact: bool = False) -> None:
+        self._letters.flush()
         expected = isinstance(error, RunError | OSError)
         cause = str(error) if expected else "".join(traceback.format_exception(error))
         self._reporter.report(control.Failed(fit_to_show(cause).encode(errors="replace").decode(), intact))
@@ -266,6 +268,7 @@ class Member(ABC, Generic[R]):
 
     def _report_quiet(self, done: dict[str, int]) -> None:
         pausing = self._phase in ("draining", "handing in")
+        self._letters.flush()
         if pausing and (sent := self.outbox.frames_sent(self._phase == "handing in")) is not None:
             quiet = control.Quiet(self._pause.checkpoint, sent | self._output.messages_sent(), done)
             if quiet != self._last_quiet:
@@ -283,6 +286,7 @@ class Member(ABC, Generic[R]):
             report.declined = True
         except Unsaveable as error:
             report.unsaveable = str(error)
+        self._letters.flush()
         report.unfinished, report.mark, report.may_stay = self._unfinished(), self._mark, self.role.may_stay
         self._sent_at_snapshot = self.outbox.packets_sent
         self._reporter.report(report, [body])

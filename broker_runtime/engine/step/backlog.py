@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from broker_runtime.data.codec.loads import Load
 from broker_runtime.engine.step.requests import Turns
 from broker_runtime.engine.step.work import Outcome, Work
 
@@ -87,6 +88,7 @@ class Backlog:
 
     def finish(self, outcome: Outcome) -> None:
         self._finished[outcome.place] = outcome
+        outcome.size = sum([item.size if isinstance(item, Load) else len(item) for _, item in outcome.results])
         self._held_bytes += outcome.size
         if self.turns:
             self.turns.finish(range(outcome.place, outcome.place + outcome.packets))

@@ -5,9 +5,8 @@ from operator import length_hint
 from types import GeneratorType
 from typing import Any
 
-from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT
-from broker_runtime.engine.step.call import HELD_BYTES, HELD_OVERHEAD, Call
+from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.emitter import Emitter, pack
 from broker_runtime.engine.step.output import Buffer, Output
 from broker_runtime.engine.step.passing import Odd
@@ -23,7 +22,6 @@ class DirectLoop:
         self._remaining: Iterator[Any] = iter(())
         self._count = 0
         self._usual: type | None = None  # the class of the payloads that it returns for the default port
-        self._last: tuple[type | None, str] = None, ""  # the class and the port of the last one that it gave otherwise
 
     @property
     def begun(self) -> int:
@@ -63,37 +61,17 @@ class DirectLoop:
                     if result is None:
                         continue
                 call.inside = True
-                self._hold(call, result)
+                emitter.hold_each(call, result if result.__class__ is GeneratorType else (result,))
                 call.inside = False
             except (Exception, SystemExit) as error:
                 return call, error
             if emitter.interrupted:
                 return call, None
-            if result.__class__ is self._last[0] is not usual and self._last[1] == DEFAULT_PORT:
+            if result.__class__ not in (usual, tuple, GeneratorType) and emitter.goes_straight(result):
                 usual = self._usual = result.__class__
                 encode = self._output.encoder(usual)
             call = self._conclude(call)
         return None
-
-    def _hold(self, call: Call, result: Any) -> None:
-        """As `Emitter.deliver`, which gets only those that are unlike the last."""
-        cls, port = self._last
-        encode = self._output.encoder(cls or dict)
-        for each in result if result.__class__ is GeneratorType else (result,):
-            value, to = each if each.__class__ is tuple and len(each) == 2 else (each, DEFAULT_PORT)
-            if value.__class__ is cls and (to is port or self._emitter.goes_straight(value, to)):
-                try:
-                    data = encode(value)
-                except Exception:
-                    data = pack(value)
-                call.held_bytes += len(data) + HELD_OVERHEAD
-                if call.held_bytes <= HELD_BYTES:
-                    call.results.append((to, data))
-                    continue
-            self._emitter.deliver(each)
-            if self._emitter.goes_straight(value, to):
-                cls, port = self._last = value.__class__, to
-                encode = self._output.encoder(cls)
 
     def _conclude(self, call: Call) -> Call:
         """Returns the call for the next packet."""

@@ -6,7 +6,7 @@ Each packet is encoded at once, as the brick may go on to change the object.
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -64,6 +64,7 @@ class Emitter:
         self._streamed: deque[tuple[Call, Result]] = deque()  # by calls on other threads
         self._notices = output.notices
         self.inline = Call()  # the last on the step's own thread
+        self._last: tuple[type | None, str] = None, ""  # the class and the port of a result that was held
         self._gate = threading.Lock()
         self.interrupted = False
         self.has_sent_loosely = False  # something that is no packet's result
@@ -162,9 +163,32 @@ class Emitter:
             return self._send_each(result, buffer)
         return self.deliver(result)
 
+    def hold_each(self, call: Call, results: Iterable[Any]) -> None:
+        """As `deliver` for each, in a call that holds them and is no request's. Only an unlike one goes that far."""
+        cls, port = self._last
+        encode = self._output.encoder(cls or dict)
+        for each in results:
+            value, to = each if each.__class__ is tuple and len(each) == 2 else (each, DEFAULT_PORT)
+            if value.__class__ is cls and (to is port or self.goes_straight(value, to)):
+                try:
+                    data = encode(value)
+                except Exception:
+                    data = pack(value)
+                call.held_bytes += len(data) + HELD_OVERHEAD
+                if call.held_bytes <= HELD_BYTES:
+                    call.results.append((to, data))
+                    continue
+            self.deliver(each)
+            if self.goes_straight(value, to):
+                cls, port = self._last = value.__class__, to
+                encode = self._output.encoder(cls)
+
     def deliver_batch(self, result: Any) -> None:
+        call = None if self._notices else current_call()
         for batch, port in addressed(result):
-            if not self._output.takes_tables or (columns := columns_of(batch)) is None:
+            if call and call.holds and batch.__class__ is list and port == DEFAULT_PORT:
+                self.hold_each(call, batch)
+            elif not self._output.takes_tables or (columns := columns_of(batch)) is None:
                 for value, own_port in batch_results((batch, port)):
                     self.emit(value, own_port)
             elif length(columns) and self._leads_on(port, batch):

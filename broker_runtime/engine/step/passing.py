@@ -107,10 +107,9 @@ class Passing:
         return pays and handling.gives_own
 
     def _run(self, loop: Callable[..., Odd], size_each: int, process: Any, packets: Iterator[Any], call: Call) -> Odd:
-        assert self._fields is not None
-        odd = self._flushing(loop, process, packets, call, self._output.refer(self._fields, size_each).buffer)
-        self._fields = None if odd else self._fields  # others like it may follow
-        return odd
+        fields, self._fields = self._fields, None  # if it stops early, the rest of this work may well be odd too
+        assert fields is not None
+        return self._flushing(loop, process, packets, call, self._output.refer(fields, size_each).buffer)
 
     def _flushing(self, loop: Callable[..., Odd], *arguments: Any) -> Odd:
         try:

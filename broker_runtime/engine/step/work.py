@@ -75,14 +75,11 @@ class Outcome(Struct):
     aside: Sequence[Result] = ()  # results that are no request's
     letters_aside: Sequence[DeadLetter] = ()
     one_each: bool = False  # the results are the tags' in turn
+    size: int = 0  # of the results, once it is in a backlog
 
     @property
     def tag(self) -> Tag:
         return self.tags[0] if self.tags else NO_REQUEST
-
-    @property
-    def size(self) -> int:
-        return sum(item.size if isinstance(item, Load) else len(item) for _, item in self.results)
 
 
 class _Stored(msgspec.Struct, array_like=True, omit_defaults=True):

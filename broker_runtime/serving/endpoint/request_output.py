@@ -85,9 +85,10 @@ class RequestOutput(LinkOutput):
         name = results[0][0]
         if self._kept is not None or self._fanout.copies[name] != 1 or name in self._fanout.keyed:
             return super().send_each(results, tags)
-        packets: list[Any] = [packet for _, packet in results]
-        self._outbox.put(self._outbox.ports[name], Load.of_rows(packets, tags))
-        self._outbox.flush()
+        port = self._outbox.ports[name]
+        port.tags += tags
+        port.buffer += [packet for _, packet in results]
+        self.flush()
 
     def reply(self, shares: Sequence[Share]) -> None:
         self._returns.give_all(shares)
@@ -137,6 +138,7 @@ class RequestOutput(LinkOutput):
             load = Load.of_rows([packet for packet, _ in sent], [tag for _, tag in sent])
             for request, _ in self._fanout.keyless(port, load):
                 self._fail(request)
+        self._letters.flush()  # before its caller hears of it
         self._returns.send()
         super().flush(may_chain)
 
