@@ -20,6 +20,7 @@ from broker_runtime.serving.endpoint.access import Access
 
 BACKLOG = 4096
 MOST_FILES = 1 << 20
+USUAL_FILES = 1 << 14
 
 
 def listen(access: Access, port: int, placement: Placement) -> socket.socket:
@@ -83,3 +84,6 @@ def _allow_many_connections() -> None:
     with suppress(ValueError, OSError):
         most = MOST_FILES if hard == resource.RLIM_INFINITY else hard
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    # Linux stalls a process with threads each time that its table of files doubles, so it grows before callers come.
+    with suppress(OSError):
+        os.close(fcntl.fcntl(2, fcntl.F_DUPFD, min(USUAL_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) - 1))
