@@ -36,9 +36,13 @@ def from_buffer(dtype: str, shape: list[int], buffer: memoryview) -> Any:
     """An array that owns its memory."""
     if not has_numpy():
         return _nest(_unpack(dtype, math.prod(shape), buffer), shape)
+    return view_of(dtype, shape, buffer).copy()
+
+
+def view_of(dtype: str, shape: list[int], buffer: memoryview) -> Any:
     import numpy
 
-    return numpy.frombuffer(buffer, dtype).reshape(shape).copy()
+    return numpy.frombuffer(buffer, dtype).reshape(shape)
 
 
 def to_list(column: Any) -> list[Any]:

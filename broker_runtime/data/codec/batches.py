@@ -3,13 +3,15 @@
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from broker_runtime.api.plugin import Columns
 from broker_runtime.data.codec import tables
 from broker_runtime.data.codec.columns import length
 from broker_runtime.data.codec.extensions import simplify
+from broker_runtime.data.codec.large import Piece, decode_in_place
+from broker_runtime.data.codec.values import EXTENDED, PLAIN
 from broker_runtime.data.schema.annotations import item_of, table_kind
 from broker_runtime.data.schema.records import (
     RecordField,
@@ -55,6 +57,14 @@ class BatchForm:
             pass
         names = dict.fromkeys(itertools.chain.from_iterable(rows))
         return self.from_columns({name: [row.get(name) for row in rows] for name in names})
+
+    def from_large(self, packets: Sequence[Piece]) -> Any:
+        """Of encoded packets, whose arrays are stacked straight from where they lie. None unless all can be."""
+        if not packets or self._column is not tables.to_numpy:
+            return None
+        table = self.from_rows(list(map(decode_in_place, packets)))
+        objects = (type(value) for column in table.values() if column.dtype == object for value in column.flat)
+        return table if (PLAIN | EXTENDED).issuperset(objects) else None
 
     def _converted(self, columns: Columns, name: str) -> Any:
         if name not in columns:

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from broker_runtime.data import arrays
-from broker_runtime.data.codec.extensions import ARRAY, array_head, simplify
+from broker_runtime.data.codec.extensions import ARRAY, array_head, array_parts, restore, simplify
 from broker_runtime.data.codec.values import array_header, encode, map_header
 from broker_runtime.data.schema.records import attributes_of, is_tensor
 
@@ -21,6 +23,14 @@ def pieces_of(value: Any) -> list[Piece]:
     pieces: list[Piece] = []
     _add(value, pieces, MOST_VISITED)
     return pieces
+
+
+def _in_place(code: int, data: memoryview) -> Any:
+    return arrays.view_of(*array_parts(data)) if code == ARRAY else restore(code, data)
+
+
+# Its arrays are views of the packet, so no brick may be given one.
+decode_in_place: Callable[[Piece], Any] = msgspec.msgpack.Decoder(ext_hook=_in_place).decode
 
 
 def _add(value: Any, pieces: list[Piece], visits: int) -> int:

@@ -140,8 +140,12 @@ class Calls:
                 raise Undeliverable(None, misfits[0].cause)
         elif self.form and work.parcel.columnar:
             return self.form.from_columns(work.packets.columns())
+        elif work.read is not None:
+            read = work.read[work.start : work.stop]
+        elif self.form and self.reader.takes_anything and (table := self.form.from_large(work.packets.large_packets)):
+            return table
         else:
-            read = work.packets.read(self.reader)[0][:] if work.read is None else work.read[work.start : work.stop]
+            read = work.packets.read(self.reader)[0][:]
         return self.form.from_rows(read) if self.form else read if self._shape.batch else read[0]
 
     def _deliver(self, result: Any) -> None:

@@ -58,7 +58,7 @@ class Intake:
     def _is_read_for_its_call(self, parcel: Parcel) -> bool:
         """A large packet that cannot be a misfit is copied out just in time, so that it is in the processor's cache."""
         calls = self._calls
-        is_large = parcel.large_packets and calls.reader.takes_anything and not calls.form
+        is_large = parcel.large_packets and calls.reader.takes_anything
         return bool(is_large or (calls.form and parcel.columnar) or calls.has_references(parcel))
 
     def _cached(self, parcel: Parcel) -> dict[int, bytes]:

@@ -19,6 +19,7 @@ from broker_runtime.engine.step.output import Output
 from broker_runtime.engine.step.work import Work
 
 MOST_TESTED = 4  # fields; testing more takes longer than encoding each packet by itself
+REST = 500  # packets for which it is not tried again after an odd result
 
 Odd = tuple[Any] | None  # the result at which a loop has stopped, as it must take the general way
 
@@ -76,6 +77,7 @@ class Passing:
         self._places: Sequence[int] = ()  # of the last work; holding that would keep its packets
         self._fields: frozenset[str] | None = None  # of the results of that work
         self._doubts: frozenset[str] = frozenset()  # likewise
+        self._rests_until = 0  # a place
         self._loops: dict[tuple[frozenset[str], bool], Callable[..., Odd]] = {}
 
     def may_borrow(self, packets: Referred) -> bool:
@@ -83,7 +85,7 @@ class Passing:
 
     def loop_over(self, work: Work, watched: bool) -> Callable[..., Odd] | None:
         """It is given `process`, the packets and the call. Unless `watched`, it does not say when it is in a call."""
-        if not self._handling.gives_own:
+        if not self._handling.gives_own or work.place < self._rests_until:
             return None
         if work.places is not self._places:
             self._places = work.places
@@ -109,7 +111,9 @@ class Passing:
     def _run(self, loop: Callable[..., Odd], size_each: int, process: Any, packets: Iterator[Any], call: Call) -> Odd:
         fields, self._fields = self._fields, None  # if it stops early, the rest of this work may well be odd too
         assert fields is not None
-        return self._flushing(loop, process, packets, call, self._output.refer(fields, size_each).buffer)
+        if odd := self._flushing(loop, process, packets, call, self._output.refer(fields, size_each).buffer):
+            self._rests_until = self._places[0] + REST
+        return odd
 
     def _flushing(self, loop: Callable[..., Odd], *arguments: Any) -> Odd:
         try:
