@@ -215,6 +215,7 @@ class Sink(Plugin[S], ABC):
 
     ADDS: ClassVar[bool] = True  # can add to what it has published, as endless runs and replays need
     STAGES: ClassVar[bool] = True  # False where `write` delivers at once, so that a crash may repeat packets
+    ANY_THREAD: ClassVar[bool] = False  # in a group, a sender's thread may call `write`; never two threads at once
     FORM: ClassVar[Form] = "values"
 
     @classmethod

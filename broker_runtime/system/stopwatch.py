@@ -14,6 +14,10 @@ class Stopwatch:
         so_far, since, pace = self._state
         return so_far + pace * (self._now() - since)
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._state[2])
+
     def run(self, pace: float = 1.0) -> None:
         (so_far, since, before), now = self._state, self._now()
         self._state = so_far + before * (now - since), now, pace

@@ -15,6 +15,7 @@ class ReplySink(Sink[Settings]):
 
     SETTINGS = Settings
     STAGES = False
+    ANY_THREAD = True
 
     def recover(self, receipt: Any) -> None:
         pass

@@ -24,6 +24,7 @@ class LineSink(Sink[F]):
     """Lines are staged as they are. They are compressed, and made to fit a header that grew, as they are published."""
 
     PATHS = ("path",)
+    ANY_THREAD = True
 
     def __init__(self, settings: F, context: Context) -> None:
         super().__init__(settings, context)

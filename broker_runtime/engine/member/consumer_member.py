@@ -2,13 +2,12 @@
 
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from queue import Empty
-from typing import Any, Literal
+from typing import Any
 
 from broker_runtime.api.plugin import Rejected
 from broker_runtime.data.codec.loads import Load
@@ -18,9 +17,11 @@ from broker_runtime.data.times import time_of
 from broker_runtime.engine.member.chaining import Chaining
 from broker_runtime.engine.member.event_time import level, without_stragglers
 from broker_runtime.engine.member.hosted_brick import Processor
-from broker_runtime.engine.member.inputs import Inputs, Progress
+from broker_runtime.engine.member.inputs import Inputs
+from broker_runtime.engine.member.marks import Marks
 from broker_runtime.engine.member.member import Given, Member
 from broker_runtime.engine.member.role import Consumer
+from broker_runtime.engine.member.stand_in import stand_in
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.tracing import Visit
 from broker_runtime.engine.wire import control
@@ -32,24 +33,13 @@ from broker_runtime.system.stopwatch import Stopwatch
 
 ASK_AGAIN = 0.1  # seconds until a role that was not ready to finish is asked again
 ASK_LOOP_AGAIN = 1.0  # there it takes a checkpoint
-STAND_IN_AFTER = 0.02  # seconds for a call to return by itself, once packets are to be handed in
-
-
-# How far its inputs have come:
-#   first    it takes only those that are marked "first", until they have ended
-#   open     it takes all
-#   looping  only back edges are open, and the connector says when the loop has run empty
-#   ended    it has finished
-Intake = Literal["first", "open", "looping", "ended"]
 
 
 class ConsumerMember(Member[Consumer]):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.inputs = Inputs(self.assignment)
-        self._intake: Intake = "first"
-        self._progress = Progress()  # of the inputs, as far as the role has worked
-        self._ahead: deque[tuple[int, Progress]] = deque()  # each applies once the role has passed so many packets
+        self._marks = Marks()
         self._steps = 0  # pieces of work done
         self._busy = False
         self._waited, self._saving = Stopwatch(self._now), Stopwatch(self._now)
@@ -59,15 +49,15 @@ class ConsumerMember(Member[Consumer]):
 
     def begin(self, start: Start, body: bytes | memoryview) -> None:
         super().begin(start, body)
-        self._intake = "first" if self.inputs.first else "open"
+        self._marks.intake = "first" if self.inputs.first else "open"
         self._tick_at = self._now() + (self.assignment.node.tick or math.inf)
         if self._mark.end:
-            self._intake = "ended"
+            self._marks.intake = "ended"
         self._take_over(start)
 
     def work(self, start: Start) -> None:
         self._connect(start)
-        if self._intake != "ended":
+        if self._marks.intake != "ended":
             self.role.start()
             self.outbox.flush()
         for port, packet in start.letters:
@@ -115,15 +105,16 @@ class ConsumerMember(Member[Consumer]):
             role.step.resume()  # a stand-in may have come too late
         took = self._take_frames()
         self._advance_role()
-        if not took and self._phase == "running" and self._intake != "ended" and self.role.release():
+        if not took and self._phase == "running" and self._marks.intake != "ended" and self.role.release():
             self._note_work()
         if self.role.has_room:
             self.inputs.acknowledge(self.role.pace, self._counts().received, self._now())
-        while self._ahead and self._ahead[0][0] <= self.role.passed:
-            self._advance(self._ahead.popleft()[1])
+        while self._marks.is_due(self.role.passed):
+            self._marks.advance()
+            self._follow_marks()
         if not self._time_to(self._ask_again_at):
             self._ask_again_at = math.inf
-            self._advance(self._progress)
+            self._follow_marks()
         if not self._time_to(self._tick_at):
             self._tick()
 
@@ -158,11 +149,12 @@ class ConsumerMember(Member[Consumer]):
 
     def _describe(self, beat: Beat) -> None:
         progress, now = self._activity(), self._now()
-        if not (self._busy or self.role.unfinished) or self.outbox.blocked or progress != self._stuck[0]:
+        is_working = (self._busy or self.role.unfinished) and not self.outbox.blocked_time.is_running
+        if not is_working or progress != self._stuck[0]:
             self._stuck = progress, now
         beat.busy_for = int(now - self._stuck[1])
-        beat.can_checkpoint = self._intake != "first"
-        beat.awaits_loop = self._intake == "looping"
+        beat.can_checkpoint = self._marks.intake != "first"
+        beat.awaits_loop = self._marks.intake == "looping"
 
     def _apportion(self, times: Times, counts: Counts) -> None:
         times.busy = max(0.0, times.total - times.blocked - self._waited.seconds)
@@ -196,15 +188,19 @@ class ConsumerMember(Member[Consumer]):
             self._chaining = Chaining(self.assignment.member, self.role.pace, self.events, self._work_for_sender)
         self.inputs.connect(start.addresses, self.outbox.wiring, self.events.put, broken, self._chaining)
 
+    # On a sender's thread.
+
     def _may_be_chained(self) -> bool:
         role = self.role
-        return self._phase == "running" and self._intake == "open" and role.pace.is_quick and not role.unfinished
+        is_idle = self._phase == "running" and self._marks.intake == "open" and not role.unfinished
+        return is_idle and role.pace.is_quick and not role.is_careful
 
     def _work_for_sender(self, source: Subscription, load: Load) -> bool:
         role, started, self._busy = self.role, self._now(), True
         self._waited.stop()
         self._received += load.packets
         parcel = Parcel(body_of(load), load.packets, False, source.ends.connection.target_port, load.tags)
+        role.expect(source.declared)
         role.work_at_once(parcel)
         self._note_work()
         self._busy = False
@@ -233,20 +229,16 @@ class ConsumerMember(Member[Consumer]):
         return halted
 
     def _is_quiet(self) -> bool:
-        return self._halt() if self._hands_in() else not (self.role.unfinished or self._ahead)
+        return self._halt() if self._hands_in() else not (self.role.unfinished or self._marks.are_waiting)
 
     def _stand_in(self, role: Processor) -> None:
-        """While the member's own thread is in a slow call that can have changed nothing, this one takes its part."""
         pause = self._heard_pause
-        time.sleep(STAND_IN_AFTER)
-        while self._heard_pause == pause != self._pause.checkpoint:
-            with role.step.standing_in() as may:
-                may &= not (self._chaining and self._chaining.is_lent)  # its own thread has taken the order
-                if may and role.step.keeps_state():
-                    return
-                if may:
-                    return self._see_checkpoint_through()
-            time.sleep(STAND_IN_AFTER)
+        stand_in(
+            role.step,
+            is_needed=lambda: self._heard_pause == pause != self._pause.checkpoint,
+            is_lent=lambda: bool(self._chaining and self._chaining.is_lent),
+            take_part=self._see_checkpoint_through,
+        )
 
     def _see_checkpoint_through(self) -> None:
         alive = self.take_events()
@@ -272,21 +264,20 @@ class ConsumerMember(Member[Consumer]):
     # Frames, marks and ticks.
 
     def _waiting(self) -> deque[Arrival] | None:
-        return self.inputs.waiting(first_only=self._intake == "first")
+        return self.inputs.waiting(first_only=self._marks.intake == "first")
 
     def _closing(self) -> bool:
-        ahead = self._ahead[-1][1] if self._ahead else self._progress
-        return self._phase == "draining" or ahead.forward_ended or (self._intake == "first" and ahead.first_ended)
+        return self._phase == "draining" or self._marks.are_closing
 
     def _idle_time(self) -> float:
         if self._phase == "frozen" or self._hands_in():
             return math.inf
-        if (self._waiting() and self.role.has_room) or (self._ahead and self._ahead[0][0] <= self.role.passed):
+        if (self._waiting() and self.role.has_room) or self._marks.is_due(self.role.passed):
             return 0.0
         return min(self.role.wait_time(self._closing()), self._time_to(min(self._tick_at, self._ask_again_at)))
 
     def _time_to(self, moment: float) -> float:
-        timers_run = self._phase == "running" and self._intake in ("open", "looping")
+        timers_run = self._phase == "running" and self._marks.intake in ("open", "looping")
         return max(0.0, moment - self._now()) if timers_run else math.inf
 
     @contextmanager
@@ -330,7 +321,7 @@ class ConsumerMember(Member[Consumer]):
             self._end_visits()
         self.inputs.take(source, frame, started)
         if frame.mark:
-            self._ahead.append((self.role.accepted, self.inputs.progress()))
+            self._marks.note(self.role.accepted, self.inputs.progress())
 
     def _advance_role(self) -> None:
         if self.role.unfinished:
@@ -362,7 +353,7 @@ class ConsumerMember(Member[Consumer]):
     def _announced_time(self) -> float:
         """The watermark that the role will have been given when it comes to the next packet."""
         given = level(self._mark) + self.role.lag
-        return max(given, level(self._ahead[-1][1].time)) if self._ahead and not self.inputs.heads_loop else given
+        return given if self.inputs.heads_loop else self._marks.latest_time(given)
 
     def _timely(self, parcel: Parcel, sender: str) -> Parcel:
         fields = time_fields(self.assignment.blueprint, sender)
@@ -372,24 +363,21 @@ class ConsumerMember(Member[Consumer]):
 
     def _consume(self, parcel: Parcel) -> None:
         with self._working():
-            if self._intake == "ended":
+            if self._marks.intake == "ended":
                 cause = "It came round the loop after this component had finished."
                 self._letters.rejected([Rejected(packet, cause) for packet in parcel.plain()])
             elif parcel.count:
                 self.role.consume(parcel)
             self._received += parcel.count
 
-    def _advance(self, progress: Progress) -> None:
-        """The role has come to a new mark of some input."""
-        self._progress, inputs = progress, self.inputs
-        if self._intake == "first" and progress.first_ended:
-            self._intake = "open"
-        if self._intake == "ended":
+    def _follow_marks(self) -> None:
+        progress, inputs = self._marks.progress, self.inputs
+        if self._marks.intake == "ended":
             return
         if progress.all_ended:
             self._finish()
         elif progress.forward_ended:
-            self._intake = "looping"
+            self._marks.intake = "looping"
             self.beat()
         elif inputs.timed and inputs.heads_loop:
             self._steps += 1  # calls for a checkpoint
@@ -398,11 +386,11 @@ class ConsumerMember(Member[Consumer]):
 
     def _pass_watermark_round_loop(self) -> None:
         """Only a checkpoint, which drains the loop, shows that no earlier packet is still going round it."""
-        if self.inputs.timed and self._intake != "ended" and not self._pause.stopping:
+        if self.inputs.timed and self._marks.intake != "ended" and not self._pause.stopping:
             self._pass_watermark()
 
     def _pass_watermark(self) -> None:
-        joint = self._progress.time
+        joint = self._marks.progress.time
         if level(joint) - self.role.lag > level(self._mark):
             with self._working():
                 self.role.watermark(time_of(level(joint), joint.kind))
@@ -415,19 +403,19 @@ class ConsumerMember(Member[Consumer]):
         self.outbox.mark(self._mark)
 
     def _finish(self) -> None:
-        if self._intake == "ended":
+        if self._marks.intake == "ended":
             return
         if not self.role.may_finish():
-            self._intake = "open"
+            self._marks.intake = "open"
             self._ask_again_at = self._now() + (ASK_LOOP_AGAIN if self.inputs.heads_loop else ASK_AGAIN)
             return self.beat()
         self._letters.give_up_if_hopeless(succeeded=self._received > self._letters.count, at_end=True)
-        last = self._progress.last_time
+        last = self._marks.progress.last_time
         with self._working():
             if last.watermark is not None and not self.assignment.placement.replay:
                 self.role.watermark(time_of(math.inf, last.kind))
             self.role.finish()
         self._mark = Mark(None if last.watermark is None else last.watermark - self.role.lag, last.kind, end=True)
-        self._intake = "ended"
+        self._marks.intake = "ended"
         self.outbox.mark(self._mark)
         self.beat()

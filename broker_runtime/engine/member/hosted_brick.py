@@ -119,6 +119,10 @@ class Processor(HostedBrick, Consumer):
         node = self.node
         return not (self._keyed or node.rate or node.knows_replica or key_fields(self.assignment.blueprint, node.name))
 
+    @property
+    def is_careful(self) -> bool:
+        return bool(self._blame and self._blame.careful)
+
     def rescale(self, replicas: Mapping[str, int]) -> None:
         super().rescale(replicas)
         if self._tracking:

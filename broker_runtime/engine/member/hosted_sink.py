@@ -20,6 +20,7 @@ class HostedSink(Consumer):
         super().__init__(assignment, outlets)
         self.pace = Pace(seconds=0.1, most=1 << 16)
         self.sink: Sink[Any] = assignment.plugin()
+        self.any_thread = self.sink.ANY_THREAD
         self._receipt: Any = None
         self._declared = self.node.takes
         self._port = DEFAULT_PORT

@@ -240,11 +240,16 @@ class Source(Role):
 class Consumer(Role):
     pace: Pace
     lag = 0.0  # seconds by which the times of its results may trail its watermark
-    any_thread = False  # it neither waits nor minds which thread calls it
+    any_thread = False  # it does not mind which thread calls it, and no other need stand in for that
 
     @abstractmethod
     def consume(self, parcel: Parcel) -> None:
         """A role with a step only accepts the packets here, and works on them in `advance`."""
+
+    @property
+    def is_careful(self) -> bool:
+        """It looks for a packet that kills, and may hold a call back until no other is under way."""
+        return False
 
     def work_at_once(self, parcel: Parcel) -> None:
         """`consume` and `advance`, on a sender's thread, while nothing is unfinished."""

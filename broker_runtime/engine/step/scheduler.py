@@ -8,20 +8,19 @@ import itertools
 import math
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any
 
 from broker_runtime.data.codec.keys import Partitioner
-from broker_runtime.data.codec.values import decode
 from broker_runtime.engine.step.backlog import Backlog
 from broker_runtime.engine.step.batching import Batcher
 from broker_runtime.engine.step.brick import Brick
 from broker_runtime.engine.step.call import Call
 from broker_runtime.engine.step.calls import Calls, Ended, cache_keys
 from broker_runtime.engine.step.deadlines import Deadlines, TimedOut
-from broker_runtime.engine.step.direct import DirectLoop, Stopped
+from broker_runtime.engine.step.direct import DirectLoop
+from broker_runtime.engine.step.direct_way import DirectWay
 from broker_runtime.engine.step.emitter import Emitter
 from broker_runtime.engine.step.executors import Alarm, Tasks, Threads
 from broker_runtime.engine.step.intake import Intake
@@ -61,10 +60,8 @@ class Scheduler:
         self._rate = RateLimit(node.rate, setting.replica, node.replicas) if node.rate else None
         plain = not (shape.batch or node.rate or setting.cache) and node.in_flight == 1
         buffer = output.buffer() if plain else None
-        self._direct = DirectLoop(emitter, output, buffer, shape.is_async) if buffer else None
-        self._in_direct: Work | None = None  # what the direct loop is working through
-        self._passed_directly = 0  # of those, since it began
-        self._suspects_before = 0  # the place up to which it is not used, as there is a suspect
+        loop = DirectLoop(emitter, output, buffer, shape.is_async) if buffer else None
+        self._direct = loop and DirectWay(brick, loop, self.passing, emitter, self.backlog, setting.blame)
         self._running = 0
         self._alone: Work | None = None  # a suspect, beside which no other call may run
         self._ended: deque[tuple[Work, Call, Any]] = deque()  # from other threads
@@ -140,15 +137,14 @@ class Scheduler:
 
     @property
     def under_way(self) -> int:
-        return self._running - len(self._backing_off) + (self._in_direct is not None)
+        return self._running - len(self._backing_off) + bool(self._direct and self._direct.work)
 
     def catch_up_with_direct_loop(self) -> None:
-        """Make the backlog show where it stands: all before its current packet are gone."""
-        if self._in_direct and self._direct:
-            self._pass_direct(self._direct.begun - 1)
+        if self._direct:
+            self._direct.catch_up()
 
     def progress(self) -> int:
-        return self.backlog.unfinished - (self._direct.begun if self._direct else 0)
+        return self.backlog.unfinished - (self._direct.loop.begun if self._direct else 0)
 
     def _next_start(self, closing: bool) -> float:
         node, backlog = self._setting.node, self.backlog
@@ -291,56 +287,20 @@ class Scheduler:
     # The direct loop.
 
     def _goes_directly(self) -> bool:
-        if not (self._direct and self.backlog.waiting and self.backlog.head_is_next) or self._guards():
-            return False
-        blame, waiting = self._setting.blame, self.backlog.waiting[0]
-        if self._setting.node.timeout and ((blame and blame.careful) or not isinstance(self._executor, Alarm)):
-            return False
-        if blame and blame.careful and waiting.place >= self._suspects_before:
-            has_suspect = blame.first_suspect(waiting.packets) is not None
-            self._suspects_before = waiting.place + waiting.count if has_suspect else 0
-        return waiting.place >= self._suspects_before
+        if self._setting.node.timeout:
+            blame = self._setting.blame  # after a death, each call is noted by itself, as a hang takes long to repeat
+            if (blame and blame.careful) or not (self._direct and isinstance(self._executor, Alarm)):
+                return False
+        return bool(self._direct and not self._guards() and self._direct.is_open())
 
     def _run_directly(self, watched: bool = True) -> None:
-        blame, waiting = self._setting.blame, self.backlog.waiting[0]
         assert self._direct
-        self._in_direct, self._passed_directly = waiting, 0
-        if blame and blame.careful:
-            blame.begin(waiting, waiting.packets)
-        stopped = self._loop_over(waiting, self._direct, watched)
-        if blame and blame.careful:
-            blame.end(waiting, returned=not (stopped and stopped[1]))
-        if stopped:
-            self._emitter.leave_inline(stopped[0])
-        self._pass_direct(self._direct.begun - bool(stopped))
-        self._in_direct = None
-        if stopped:
-            self._end_direct(*stopped)
-
-    def _loop_over(self, work: Work, direct: DirectLoop, watched: bool) -> Stopped:
-        process, packets = self._brick.instance.caller(work.parcel.port), work.read
-        if packets is None:
-            process, packets = _decoding(process), work.parcel.large_packets
-        if not (self._setting.node.timeout and isinstance(alarm := self._executor, Alarm)):
-            return direct.run(process, packets, work.start, self.passing.loop_over(work, watched))
-        try:
-            return alarm.run(partial(direct.run, alarm.timing(process), packets, work.start))
-        except TimedOut as error:
-            return self._emitter.inline, error
-
-    def _pass_direct(self, gone: int) -> None:
-        assert self._in_direct
-        self._in_direct.cut(count := gone - self._passed_directly)
-        self._passed_directly = gone
-        self.backlog.skip(count)
-        if not self._in_direct.count:
-            self.backlog.waiting.popleft()
-
-    def _end_direct(self, call: Call, error: BaseException | None) -> None:
-        self.backlog.open(self._cut(self.backlog.waiting))
-        work, call.open = self.backlog.next_call(), False
-        self._running += 1
-        self._end(work, call, error or Ended([Outcome(work.place, 1, call.results, call.letters)]))
+        alarm = self._executor if isinstance(self._executor, Alarm) else None
+        if stopped := self._direct.run(alarm, watched):
+            self.backlog.open(self._cut(self.backlog.waiting))
+            work, (call, error) = self.backlog.next_call(), stopped
+            self._running, call.open = self._running + 1, False
+            self._end(work, call, error or Ended([Outcome(work.place, 1, call.results, call.letters)]))
 
     # Parts.
 
@@ -362,10 +322,6 @@ class Scheduler:
         if partitioner := self._groupings.get(work.parcel.port):
             return frozenset(partitioner.replicas_of(work.packets.encoded()))
         return frozenset(map(hash, work.packets.encoded())) if self._setting.cache else frozenset()
-
-
-def _decoding(process: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda packet: process(decode(packet))
 
 
 def _groupings(setting: Setting) -> dict[str, Partitioner]:

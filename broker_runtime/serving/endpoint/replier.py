@@ -9,8 +9,6 @@ from broker_runtime.serving.endpoint.request_output import RequestOutput
 class Replier(HostedSink):
     """Only the packets of no request reach the sink itself."""
 
-    any_thread = True
-
     def consume(self, parcel: Parcel) -> None:
         if not parcel.tags:
             return super().consume(parcel)

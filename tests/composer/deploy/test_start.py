@@ -67,7 +67,7 @@ def test_a_member_imports_no_extension_and_nothing_that_a_fork_would_get_wrong()
     modules, variables, threads = importing(*PRELOADED)
     assert libraries(modules) <= {"broker_runtime", "cloudpickle", "grpc", "msgspec", "ormsgpack"}, MEND
     assert not {name for name in modules if name.startswith(("broker_runtime.builtin", "broker_runtime.books"))}, MEND
-    assert not modules & SLOW, MEND
+    assert not modules & (SLOW | {"asyncio", "ssl"}), MEND
     assert len(own(modules)) <= 210, MEND
     assert threads == 1 and "secrets" not in modules
     assert not [name for name in variables if not name.startswith(READ_AT_START)]

@@ -170,3 +170,13 @@ def test_arrow_arrays_travel_with_their_own_types():
     assert decode_columns(encode_columns(columns)) == columns
     assert decode_columns(encode_columns(tail)) == tail
     assert [row["x"] for row in to_rows(tail)] == [None, 2.0]
+
+
+@pytest.mark.parametrize("shapes", [(4, 4), (4, 5)])
+def test_a_table_of_large_packets_never_holds_a_view_of_them(shapes):
+    packets = [encode({"name": "a", "image": numpy.arange(size)}) for size in shapes]
+    form = batch_form(dict[str, numpy.ndarray])
+    assert form.from_large([encode({"nested": {"image": numpy.arange(4)}})]) is None
+    if (table := form.from_large(packets)) is not None:
+        assert (table["image"].tolist(), table["image"].flags.owndata) == ([[0, 1, 2, 3]] * 2, True)
+    assert (table is None) == (shapes == (4, 5))

@@ -205,3 +205,41 @@ def test_the_kit_names_a_key_that_it_does_not_know():
         run_brick(sleeps, [], inflight=2)
     with pytest.raises(UsageError, match='a rate, such as "50/s"'):
         run_brick(sleeps, [], rate="fast")
+
+
+def test_each_call_has_the_whole_timeout_however_long_those_before_it_took():
+    def process(number):
+        yield number
+        time.sleep(60 if number == 12 else 0.05)
+
+    assert run(process, range(15), timeout=0.5) == ([number for number in range(15) if number != 12], [12])
+
+
+def test_what_a_task_emits_after_its_call_is_not_lost_with_a_later_packet():
+    tasks = []
+
+    async def process(number, adapter):
+        async def later():
+            await asyncio.sleep(0.01)
+            adapter.emit_new_packet("late")
+
+        if number == 1:
+            tasks.append(asyncio.ensure_future(later()))
+        if number == 2:
+            await tasks[0]
+            raise ValueError
+        return number
+
+    assert run(process, range(4)) == ([0, 1, 3, "late"], [2])
+
+
+def test_results_keep_their_order_however_they_are_given():
+    def process(number, adapter):
+        yield number
+        adapter.emit_new_packet(-number)
+        yield {"n": number}, "other"
+        yield number + 0.5
+        yield 1 / (number - 2)
+
+    expected = [it for n in (1, 3, 4) for it in (n, -n, {"n": n}, n + 0.5, 1 / (n - 2))]
+    assert run(process, range(1, 5)) == (expected, [2])

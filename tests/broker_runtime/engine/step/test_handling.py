@@ -1,13 +1,20 @@
 """What is proved from a brick's text, and above all what is not."""
 
+import ast
 import importlib.util
 import sys
+import warnings
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from broker_runtime.data.codec.packets import decode
 from broker_runtime.data.codec.referred import Referred, fields_if_flat, is_flat
-from broker_runtime.engine.step.handling import handling_of
+from broker_runtime.engine.step.handling import handling_in, handling_of
 
 
 @pytest.fixture
@@ -107,3 +114,63 @@ def test_only_what_the_codec_leaves_as_it_is_is_flat():
     assert not any(map(is_flat, [(1,), [], bytearray(), "\ud800", "a" * 5000, type("Text", (str,), {})()]))
     assert fields_if_flat([{"a": 1}, {"b": "c"}]) == {"a", "b"}
     assert [fields_if_flat([{"a": 1}, odd]) for odd in ({"a": []}, {1: 2}, 3)] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("value", "is_sure", "is_sure_of_flat"),
+    [
+        ("1.5", True, True),
+        ("float(f(row['b'])) * 1.8 + 32", True, True),
+        ("f's{len(row[0]) % 100}'", True, True),
+        ("not row['b']", True, True),
+        ("row['b']", False, True),
+        ("row['b'] * 1.8 if row['c'] > 1 else None", False, True),
+        *((value, False, False) for value in ("row['b'] * 2", "row['b'] % 1.5", "2 ** 0.5", "f'{row[0]}'", "row['a']")),
+        *((value, False, False) for value in ("f'{1:c}'", "'\\ud800'", "[1]", "f(1)", "max(1, row[0])", "OUTER")),
+    ],
+)
+def test_a_field_needs_no_test_where_its_text_can_only_give_a_flat_value(handling, value, is_sure, is_sure_of_flat):
+    found = handling(f"row['a'] = {value}; return row")
+    assert (not found.doubts, not found.doubts_of_flat) == (is_sure, is_sure_of_flat)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "n = 1; n = f()",
+        "n = 1; n += f()",
+        "n = 1; n, m = f()",
+        "global n; n = 1",
+        "n = 1; import os as n",
+        "n = 1; f(n := [])",
+        "for n in f(): pass",
+        "range = f; n = 0; for n in range(3): pass",
+        "from os import getenv as len; n = len('a')",
+        "def inner(): n = 1",
+        "n = 1; row['a'] = f()",
+    ],
+)
+def test_a_name_counts_only_if_all_that_binds_it_is_sure(handling, before):
+    assert handling(f"{before}; row['a'] = n; return row").doubts_of_flat == {"a"}
+
+
+FLAT = st.sampled_from([None, True, 3, -2.5, 2**70, "%s", "é" * 3000, b"a", Decimal(2), date(2020, 1, 2)])
+EXPRESSIONS = st.recursive(
+    st.sampled_from(["row['x']", "row['y']", "2", "0.5", "-3", "'a'", "None"]),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/%<", "//", "or", "if row['x'] else"]), inner)
+        | st.builds("({}({}))".format, st.sampled_from(["-", "not ", "float", "len", "abs", "round", "str"]), inner)
+        | st.builds(lambda it: f'f"a{{{it}}}"' if '"' not in it else it, inner)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=600)
+@given(EXPRESSIONS, FLAT, FLAT)
+def test_what_is_taken_for_flat_is_flat(expression, x, y):
+    [function] = ast.parse(f"def process(row): return {{'a': {expression}}}").body
+    if not handling_in(function, takes_packet=True, is_method=False).doubts_of_flat:
+        with suppress(ArithmeticError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+            value = eval(expression, {"row": {"x": x, "y": y}})
+            assert is_flat(value) or value is x or value is y
