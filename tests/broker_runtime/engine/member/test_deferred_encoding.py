@@ -47,4 +47,4 @@ def test_a_result_that_cannot_travel_fails_alone_and_the_order_stays(frames):
     bench = Bench(gives_anything)
     sent = bench.run([{"n": n} for n in (0, 3, 2, 0)], [{"n": n} for n in (0, 4, 1, 0)])
     assert [packet["value"] for packet in sent] == [1, 2**70, 1, 1, [0] * 7, 1]
-    assert bench.set_aside == [{"n": 2}, {"n": 4}] and frames == [2, 1]
+    assert bench.set_aside == [{"n": 2}, {"n": 4}] and frames == [2]

@@ -53,7 +53,8 @@ class Life:
 
     def results(self):
         self.step.release()
-        results, self.output.results = self.output.results, []
+        results = self.output.results[:]
+        self.output.results.clear()
         return [value for _, value in results]
 
     def save(self):
