@@ -40,7 +40,7 @@ class LinkOutput(Output):
 
     def send(self, results: Sequence[Result], tag: Tag, last: bool = True) -> Tag:
         if self._refers:
-            self._outbox.collect()  # a buffer holds dicts or bytes, and never both
+            self.stop_referring()
         ports = self._outbox.ports
         for name, item in results:
             if isinstance(item, Load):
@@ -78,6 +78,11 @@ class LinkOutput(Output):
         port.fields, port.size_each, self._refers = fields if self.may_refer else None, size_each, True
         return port
 
+    def stop_referring(self) -> None:
+        if self._refers and self._default.buffer:
+            self._outbox.flush()
+        self._refers = False
+
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         return self._encode_large if self._outbox.is_bulky else encoder(cls)
 
@@ -87,7 +92,6 @@ class LinkOutput(Output):
     def flush(self, may_chain: bool = True) -> None:
         self._letters.flush()
         self._outbox.pass_on() if may_chain else self._outbox.flush()
-        self._refers = False
 
     def hold_back(self, seconds: float) -> None:
         if self._assignment.node.replicas > 1:

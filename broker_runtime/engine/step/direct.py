@@ -37,6 +37,7 @@ class DirectLoop:
         return self._pass(passing, process, self._new_call()) if passing else self._encode(process, self._new_call())
 
     def _encode(self, process: Callable[[Any], Any], call: Call) -> Stopped:
+        self._output.stop_referring()
         emitter, buffer, usual = self._emitter, self._buffer, self._usual
         append, room, encode = buffer.buffer.append, buffer.budget, self._output.encoder(usual or dict)
         for packet in self._remaining:

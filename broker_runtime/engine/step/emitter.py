@@ -262,6 +262,7 @@ class Emitter:
 
     def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
         """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
+        self._output.stop_referring()
         append, flush, size = buffer.buffer.append, self._output.flush, 0
         encoder = self._output.encoder
         usual, encode = None, encoder(dict)

@@ -81,6 +81,9 @@ class HeldOutput(Output):
     def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
         return self._output.refer(fields, size_each)
 
+    def stop_referring(self) -> None:
+        self._output.stop_referring()
+
     def flush(self, may_chain: bool = True) -> None:
         if not self.holding:
             return self._output.flush(may_chain)

@@ -33,7 +33,7 @@ class Intake:
         cached = self._cached(parcel) if self._setting.cache else {}
         missed = parcel.without(set(cached)) if cached else parcel
         read, misfits = None, set[int]()
-        if missed.referred and self._passing.may_borrow(missed.referred):
+        if missed.referred is not None and self._passing.may_borrow(missed.referred):
             read = missed.referred.lend()
         elif missed.count and not self._is_read_for_its_call(missed):
             read, misfits = self._emitter.fitting(missed, self._calls.reader)

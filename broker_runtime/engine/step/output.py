@@ -89,8 +89,11 @@ class Output(ABC):
         return False
 
     def refer(self, fields: frozenset[str], size_each: int) -> Buffer:
-        """Until a `flush`, which must follow, the buffer takes flat dicts that nobody else holds, of these fields."""
+        """Until `stop_referring` or `send`, the buffer takes flat dicts that nobody else holds, of these fields."""
         return OwnBuffer()  # for a brick that gives none
+
+    def stop_referring(self) -> None:  # noqa: B027
+        """The buffer takes encoded packets again."""
 
     def encoder(self, cls: type) -> Callable[[Any], bytes]:
         """For packets like the last ones. A hot loop asks again after each `flush`."""

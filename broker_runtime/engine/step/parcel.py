@@ -65,7 +65,7 @@ class Parcel:
 
     @property
     def size_each(self) -> int:
-        if self.referred:
+        if self.referred is not None:
             return self.referred.size_each
         return sum(map(len, self._apart or [self._whole])) // self.count
 

@@ -3,10 +3,10 @@
 On their way to another process, such results are encoded a frame at a time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from broker_runtime.api.types import ANY
 from broker_runtime.data.blueprint import Node
@@ -20,17 +20,23 @@ from broker_runtime.engine.step.work import Work
 
 MOST_TESTED = 4  # fields; testing more takes longer than encoding each packet by itself
 REST = 500  # packets for which it is not tried again after an odd result
+KEPT_PLANS = 16
 
 Odd = tuple[Any] | None  # the result at which a loop has stopped, as it must take the general way
+
+
+class Plan(NamedTuple):
+    loop: Callable[..., Odd]
+    fields: frozenset[str]  # of its results
+
 
 _CALLING = """
 def loop(process, packets, call, results):
     for packet in packets:
-        {enter}
+        call.inside = True  # watched
         result = process(packet)
-        {leave}
-        if call.touched:
-            return (result,)
+        call.inside = False  # watched
+        if call.touched: return (result,)  # watched, emits
         if result is not None:
             if not ({test}):
                 return (result,)
@@ -39,8 +45,8 @@ def loop(process, packets, call, results):
 
 _YIELDING = """
 def loop(results, buffer, flush):
-    packets = buffer.buffer
     while True:
+        packets = buffer.buffer
         for result in islice(results, max(1, buffer.budget // {size})):
             if result is None or not ({test}):
                 return (result,)
@@ -58,12 +64,14 @@ _FLAT = (
 )
 
 
-def _loop_for(template: str, doubts: frozenset[str], has_all: bool, watched: bool) -> Callable[..., Odd]:
+def _loop_for(template: str, doubts: frozenset[str], has_all: bool, needs: set[str]) -> Callable[..., Odd]:
+    """A line with a comment is kept only for one of the `needs` that it names."""
     fields = (f"result[{name!r}]" if has_all else f"result.get({name!r})" for name in sorted(doubts))
     test = " and ".join(_FLAT.format(field=field, longest=LONGEST_TEXT) for field in fields) or "True"
+    lines = (line.partition("  # ") for line in template.splitlines())
+    text = "\n".join(code for code, _, tags in lines if not tags or needs.intersection(tags.split(", ")))
     scope: dict[str, Any] = {"is_flat": is_flat, "islice": islice}
-    enter, leave = ("call.inside = True", "call.inside = False") if watched else ("", "")
-    exec(compile(template.format(test=test, size=LEAST_SIZE, enter=enter, leave=leave), __file__, "exec"), scope)
+    exec(compile(text.format(test=test, size=LEAST_SIZE), __file__, "exec"), scope)
     loop: Callable[..., Odd] = scope["loop"]
     return loop
 
@@ -74,80 +82,64 @@ class Passing:
     def __init__(self, brick: Brick, node: Node, output: Output) -> None:
         self._brick, self._node, self._output = brick, node, output
         self._takes_as_is = brick.shape.packet is dict or (brick.shape.packet is Any and node.takes == ANY)
-        self._places: Sequence[int] = ()  # of the last work; holding that would keep its packets
-        self._fields: frozenset[str] | None = None  # of the results of that work
-        self._doubts: frozenset[str] = frozenset()  # likewise
         self._rests_until = 0  # a place
-        self._loops: dict[tuple[frozenset[str], bool], Callable[..., Odd]] = {}
+        self._plans: dict[tuple[frozenset[str] | None, bool], Plan | None] = {}
 
     def may_borrow(self, packets: Referred) -> bool:
         return self._takes_as_is and self._handling.borrows and self._handling.changes.isdisjoint(packets.fields)
 
     def loop_over(self, work: Work, watched: bool) -> Callable[..., Odd] | None:
         """It is given `process`, the packets and the call. Unless `watched`, it does not say when it is in a call."""
-        if not self._handling.gives_own or work.place < self._rests_until:
+        place, handling = work.places[work.start], self._handling
+        if not handling.gives_own or place < self._rests_until:
             return None
-        if work.places is not self._places:
-            self._places = work.places
-            self._fields, self._doubts = self._results_of(work)
-        if self._fields is None:
-            return None
-        return partial(self._run, self._loop(self._doubts, watched), max(LEAST_SIZE, work.parcel.size_each))
+        self._rests_until = work.places[-1] + 1  # if it stops early, the rest of this work may well be odd too
+        key = self._flat_fields(work) if self._depends_on_packet else None, watched
+        if key not in self._plans:
+            self._plans = {key: self._plan(*key), **dict(islice(self._plans.items(), KEPT_PLANS))}
+        return (plan := self._plans[key]) and partial(self._run, plan, work.parcel.size_each)
 
     def send_each(self, results: Any) -> Any:
         """Of what an inlet has returned. Returns what must take the general way."""
         instance = self._brick.instance
         is_plain = instance.object is None and not instance.shape.takes_adapter  # and so never holds its packets back
-        if not (is_plain and not self._node.live and self._passes_objects(doubts := self._handling.doubts)):
+        if not (is_plain and not self._node.live and (plan := self._plan(None, watched=False))):
             return results
-        buffer, flush = self._output.refer(self._handling.sets, LEAST_SIZE), self._output.flush
-        return chain(self._flushing(self._loop(doubts, False), results, buffer, flush) or (), results)
+        return chain(plan.loop(results, self._output.refer(plan.fields, LEAST_SIZE), self._output.flush) or (), results)
 
-    def _passes_objects(self, doubts: frozenset[str]) -> bool:
+    def _run(self, plan: Plan, size_each: int, process: Any, packets: Iterator[Any], call: Call) -> Odd:
+        if odd := plan.loop(process, packets, call, self._output.refer(plan.fields, max(LEAST_SIZE, size_each)).buffer):
+            self._rests_until += REST
+        return odd
+
+    def _plan(self, given: frozenset[str] | None, watched: bool) -> Plan | None:
+        """For packets that are flat, with the `given` fields; or for any."""
+        handling, shape = self._handling, self._brick.shape
+        doubts = handling.doubts if given is None else handling.doubts_of_flat
+        if not self._pays(doubts) or (handling.forwards and given is None):
+            return None
+        needs = {"watched" * watched, "emits" * (shape.is_class or shape.takes_adapter)}
+        loop = _loop_for(_CALLING if shape.takes_packet else _YIELDING, doubts, handling.gives_all, needs)
+        return Plan(loop, handling.sets | given if handling.forwards and given else handling.sets)
+
+    def _pays(self, doubts: frozenset[str]) -> bool:
         handling, output = self._handling, self._output
         pays = handling.gives_none or output.may_refer or (len(doubts) <= MOST_TESTED and output.may_defer)
         return pays and handling.gives_own
 
-    def _run(self, loop: Callable[..., Odd], size_each: int, process: Any, packets: Iterator[Any], call: Call) -> Odd:
-        fields, self._fields = self._fields, None  # if it stops early, the rest of this work may well be odd too
-        assert fields is not None
-        if odd := self._flushing(loop, process, packets, call, self._output.refer(fields, size_each).buffer):
-            self._rests_until = self._places[0] + REST
-        return odd
-
-    def _flushing(self, loop: Callable[..., Odd], *arguments: Any) -> Odd:
-        try:
-            odd = loop(*arguments)
-        except (Exception, SystemExit):  # a dismissal must not wait for the receiver again
-            self._output.flush()
-            raise
-        self._output.flush()
-        return odd
-
-    def _results_of(self, work: Work) -> tuple[frozenset[str] | None, frozenset[str]]:
-        """Their fields, or None where they cannot go as they are; and those among them that must be tested."""
+    @cached_property
+    def _depends_on_packet(self) -> bool:
         handling = self._handling
-        depends = handling.forwards or handling.doubts != handling.doubts_of_flat
-        given = self._flat_fields(work) if depends and self._passes_objects(handling.doubts_of_flat) else None
-        if given is not None:
-            return handling.sets | given if handling.forwards else handling.sets, handling.doubts_of_flat
-        passes = not handling.forwards and self._passes_objects(handling.doubts)
-        return handling.sets if passes else None, handling.doubts
+        return (handling.forwards or handling.doubts != handling.doubts_of_flat) and self._pays(handling.doubts_of_flat)
 
     def _flat_fields(self, work: Work) -> frozenset[str] | None:
         """None unless its packets are flat. On the way to another process, nobody asks which fields they have."""
         parcel = work.parcel
-        if parcel.referred and self._takes_as_is:
+        if parcel.referred is not None and self._takes_as_is:
             return parcel.referred.fields
         if not self._output.may_refer:
             return frozenset() if isinstance(work.read, Flats) and parcel.size_each < LONGEST_TEXT else None
         return fields_if_flat(work.read[work.start :]) if work.read and parcel.size_each < LARGE else None
-
-    def _loop(self, doubts: frozenset[str], watched: bool) -> Callable[..., Odd]:
-        if (doubts, watched) not in self._loops:
-            template = _CALLING if self._brick.shape.takes_packet else _YIELDING
-            self._loops[doubts, watched] = _loop_for(template, doubts, self._handling.gives_all, watched)
-        return self._loops[doubts, watched]
 
     @cached_property
     def _handling(self) -> Handling:

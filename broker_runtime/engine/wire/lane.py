@@ -25,7 +25,7 @@ SHARED_FRAME_BYTES = 4 << 20  # of large packets, which are not copied into it
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
-_limit_of = attrgetter("ack.limit")
+_limit_of, _mark_of, _declared_of = map(attrgetter, ("ack.limit", "mark", "declared"))
 
 
 class Signal(threading.Condition):
@@ -88,7 +88,7 @@ class Lane:
 
     @property
     def empty(self) -> bool:
-        return not self.items and not any(link.mark or link.declared for link in self.links)
+        return not (self.items or any(map(_mark_of, self.links)) or any(map(_declared_of, self.links)))
 
     def put(self, item: Load | Mark | Type | Traced) -> None:
         if isinstance(item, Load):

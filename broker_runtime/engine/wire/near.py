@@ -14,7 +14,7 @@ from broker_runtime.engine.wire.pace import Pace
 from broker_runtime.engine.wire.receiving import Arrival, Body, Subscription
 
 LOOK_AGAIN = 0.2  # seconds
-CHAINED_PACKETS = 1024  # more would not stay in the processor's cache
+CHAINED_PACKETS = 2048  # more would not stay in the processor's cache
 
 
 class Chainable(Protocol):

@@ -163,7 +163,7 @@ class Outbox:
             is_open = self.wiring == wiring and self._phase == "flowing" and not (self._mark and self._mark.end)
             if not (is_open and port.buffer and lane.empty):
                 return None
-            [(_, load)], _ = self._owner.screen(port.name, self._take_buffer(port))
+            [(_, load)], _ = self._owner.screen(port.name, self._take_buffer(port, by_producer=True))
             self.packets_sent += load.packets
             return load
 
@@ -307,8 +307,8 @@ class Outbox:
     def _holds_producer(self) -> bool:
         return self._phase in ("pausing", "paused")
 
-    def _take_buffer(self, port: Port) -> Load:
-        load = port.take()
+    def _take_buffer(self, port: Port, by_producer: bool = False) -> Load:
+        load = port.take(by_producer)
         self.is_bulky = self.arena.has_readers and load.is_bulky
         most = SHARED_FRAME_BYTES - 1 if self.is_bulky else FRAME_BYTES
         port.budget = FLUSH_NEXT if self._holds_producer() else min(most, load.size * port.demand // load.packets)

@@ -42,14 +42,19 @@ class Port:
     def encoded(self) -> list[bytes]:
         return [encode(packet) if isinstance(packet, dict) else packet for packet in self.buffer[:]]
 
-    def take(self) -> Load:
+    def take(self, by_producer: bool = False) -> Load:
+        """A producer of dicts looks for the buffer anew after each flush, so there it need not be copied."""
         count = len(self.buffer)  # the producer may be appending
+        if by_producer and self.fields is not None and isinstance(self.buffer[0], dict):
+            dicts, self.buffer = self.buffer, []
+            return self._referred(dicts, self.fields)
         rows: Any = self.buffer[:count]
         tags, self.size = self.tags[:count], 0
         del self.buffer[:count], self.tags[: len(tags)]
         if not isinstance(rows[0], dict):
             return Load.of_rows(rows, tags) if tags or self.is_split else Load.joining(rows)
-        if self.fields is None:
-            return Load.encoding(rows)
-        rows = Referred(rows, self.fields, self.size_each)
-        return Load(rows, count, count * self.size_each)
+        return Load.encoding(rows) if self.fields is None else self._referred(rows, self.fields)
+
+    def _referred(self, dicts: list[Any], fields: frozenset[str]) -> Load:
+        rows: Any = Referred(dicts, fields, self.size_each)
+        return Load(rows, len(dicts), len(dicts) * self.size_each)
