@@ -77,7 +77,8 @@ class _Reading:
         own = [node for node in self._nodes if node not in self._inner]
         kinds = ast.Return if self._packet else (ast.Yield, ast.YieldFrom)
         results = [node for node in own if isinstance(node, kinds)]
-        gives_own = all(not isinstance(it, ast.YieldFrom) and self._is_own(it.value, named=True) for it in results)
+        named = bool(self._packet)
+        gives_own = all(not isinstance(it, ast.YieldFrom) and self._is_own(it.value, named) for it in results)
         gives_own &= borrows or not self._forwards
         written = [{getattr(key, "value", None) for key in display.keys} for display in self._displays]
         gives_all = not self._forwards and all(fields == self._sets for fields in written)
@@ -90,7 +91,7 @@ class _Reading:
         return frozenset(field for field, value in self._values if not inference.kind_of(value))
 
     def _is_own(self, value: ast.expr | None, named: bool) -> bool:
-        """A generator goes on after its result, so that must have no name."""
+        """A generator goes on after its result, so that must have no name; nor may an inlet's be None."""
         match value:
             case None | ast.Constant(None):
                 return named
@@ -102,7 +103,7 @@ class _Reading:
                 return all(self._note_field(key, item) if key else self._is_packet(item) for key, item in pairs)
             case ast.BinOp(left, ast.BitOr(), ast.Dict() as right):
                 return self._is_packet(left) and self._is_own(right, named)
-            case ast.Name(name) if named and self._packet:
+            case ast.Name(name) if named:
                 return self._is_packet(value) or self._is_own_local(name)
         return False
 

@@ -45,17 +45,13 @@ def loop(process, packets, call, results):
 
 _YIELDING = """
 def loop(results, buffer, flush):
-    while True:
-        packets = buffer.buffer
-        for result in islice(results, max(1, buffer.budget // {size})):
-            if result is None or not ({test}):
-                return (result,)
-            packets.append(result)
-            if buffer.budget < 0:
-                break
+    while results.gi_frame:
+        packets, some = buffer.buffer, buffer.until_flush(results)
+        for result in some:  # doubts
+            if not ({test}): return (result,)  # doubts
+            packets.append(result)  # doubts
+        packets.extend(some)
         flush()
-        if results.gi_frame is None:
-            return None
 """
 
 _FLAT = (
@@ -70,8 +66,8 @@ def _loop_for(template: str, doubts: frozenset[str], has_all: bool, needs: set[s
     test = " and ".join(_FLAT.format(field=field, longest=LONGEST_TEXT) for field in fields) or "True"
     lines = (line.partition("  # ") for line in template.splitlines())
     text = "\n".join(code for code, _, tags in lines if not tags or needs.intersection(tags.split(", ")))
-    scope: dict[str, Any] = {"is_flat": is_flat, "islice": islice}
-    exec(compile(text.format(test=test, size=LEAST_SIZE), __file__, "exec"), scope)
+    scope: dict[str, Any] = {"is_flat": is_flat}
+    exec(compile(text.format(test=test), __file__, "exec"), scope)
     loop: Callable[..., Odd] = scope["loop"]
     return loop
 
@@ -118,7 +114,7 @@ class Passing:
         doubts = handling.doubts if given is None else handling.doubts_of_flat
         if not self._pays(doubts) or (handling.forwards and given is None):
             return None
-        needs = {"watched" * watched, "emits" * (shape.is_class or shape.takes_adapter)}
+        needs = {"doubts" * bool(doubts), "watched" * watched, "emits" * (shape.is_class or shape.takes_adapter)}
         loop = _loop_for(_CALLING if shape.takes_packet else _YIELDING, doubts, handling.gives_all, needs)
         return Plan(loop, handling.sets | given if handling.forwards and given else handling.sets)
 

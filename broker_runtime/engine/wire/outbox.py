@@ -317,7 +317,7 @@ class Outbox:
     def _cut_budgets(self) -> bool:
         """Returns whether a packet slipped in before the cut."""
         for port in self.ports.values():
-            port.budget = FLUSH_NEXT
+            port.cut_budget()
         return any(port.buffer for port in self.ports.values())
 
     def _is_clear(self) -> bool:

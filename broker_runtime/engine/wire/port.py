@@ -1,5 +1,7 @@
 """An output port: the buffer that its producer appends to without a lock, and the routes that lead on from it."""
 
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from broker_runtime.data.codec.loads import Load, Tag
@@ -11,7 +13,7 @@ FLUSH_NEXT = -1
 
 
 class Port:
-    __slots__ = ("budget", "buffer", "fields", "is_split", "name", "routes", "size", "size_each", "tags")
+    __slots__ = ("budget", "buffer", "fields", "is_split", "name", "routes", "size", "size_each", "tags", "turns")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -23,6 +25,16 @@ class Port:
         self.is_split = False  # its packets are looked at one by one, for their keys or their times
         self.fields: frozenset[str] | None = None  # of its dicts, where they go by reference
         self.size_each = 0
+        self.turns = bytearray()  # one for each packet that `until_flush` may give
+
+    def until_flush(self, dicts: Iterator[Any]) -> Iterator[Any]:
+        """As many as the budget allows, or fewer if that is cut. No Python code need look at it in between."""
+        self.turns = bytearray(max(1, self.budget // self.size_each))
+        return map(itemgetter(1), zip(self.turns if self.budget >= 0 else [0], dicts, strict=False))
+
+    def cut_budget(self) -> None:
+        self.budget = FLUSH_NEXT
+        del self.turns[1:]
 
     def append(self, packet: bytes) -> bool:
         """Returns whether it is time to flush."""
