@@ -5,6 +5,7 @@ import queue
 import ssl
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -66,6 +67,7 @@ class MqttBroker(Broker[MqttSettings]):
         self.client: Any = None
         self.inbox: queue.Queue[tuple[int, Any]] = queue.Queue(MOST_MESSAGES)
         self.deliveries = Deliveries()
+        self.taken_at = 0.0  # the last messages, from the inbox
         self.connections = 0
         self.session_began = 0  # with this connection
         self.is_subscribed = False  # the server has said so, to this process or an earlier one
@@ -215,6 +217,9 @@ class MqttBroker(Broker[MqttSettings]):
             waiting = [self.inbox.get(timeout=GLANCE if self.awaits_commit else STEP)]
         except queue.Empty:
             return []
+        if time.monotonic() < self.taken_at + GLANCE and not self.awaits_commit:
+            time.sleep(GLANCE)  # in a flood, a chunk for each message would cost more than receiving it
+        self.taken_at = time.monotonic()
         waiting += [self.inbox.get_nowait() for _ in range(self.inbox.qsize())]
         return [message for connection, message in waiting if self.deliveries.is_new(message, connection)]
 
