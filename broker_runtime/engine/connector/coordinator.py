@@ -297,7 +297,7 @@ class Coordinator:
         for member in self.roster.loops_to_close():
             self.roster.seats[member].beat.awaits_loop = False
             self.world.send(member, control.CloseLoop())
-        self._schedule_next()
+        self._schedule_next(snapshots)
         if publish:
             self.phase = "publishing"
             self.world.letters.publish(self.ledger.checkpoint.letters)
@@ -313,11 +313,12 @@ class Coordinator:
                 self._move = Move(snapshots, states, set(self.rescaling.wanted) if rescales else set())
         return self._move is not None
 
-    def _schedule_next(self) -> None:
+    def _schedule_next(self, snapshots: dict[str, Snapshot]) -> None:
         """Draining is work that had to be done anyway; only from then on does everything stand still."""
         now = self.world.monotonic()
         self.paused_seconds += now - self._frozen_at
-        self._pacing.note_checkpoint(self._since, now, now - self._frozen_at, self._handing_in.rest(self._frozen_at))
+        rest = self._handing_in.rest(self._frozen_at, snapshots)
+        self._pacing.note_checkpoint(self._since, now, now - self._frozen_at, rest)
 
     def _after_checkpoint(self) -> None:
         final = self.ledger.checkpoint.final

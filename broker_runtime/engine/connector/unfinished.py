@@ -14,6 +14,7 @@ from broker_runtime.engine.wire.control import Snapshot, Unfinished
 
 HAND_IN_AFTER = 0.4  # seconds of draining, which is cheaper for quick bricks
 REST = 4  # times as long as bricks have stood still for the calls under way in those that have state
+BYTES_A_SECOND = 3 << 20  # of packets handed in, in a finite run, whose output waits for no checkpoint
 
 
 class HandingIn:
@@ -25,6 +26,7 @@ class HandingIn:
         holds = any(node.in_flight > 1 or node.rate or node.batch_size or node.batch_wait for node in nodes)
         self._patience = math.inf if drains else 0.0 if holds else HAND_IN_AFTER
         self._due = self._since = math.inf
+        self._is_finite = not blueprint.endless
 
     def pause(self, now: float) -> bool:
         """A pause begins. Returns whether packets are handed in from its start."""
@@ -41,9 +43,10 @@ class HandingIn:
     def give_up(self) -> None:
         self._due = self._since = math.inf
 
-    def rest(self, quiet_at: float) -> float:
+    def rest(self, quiet_at: float, snapshots: dict[str, Snapshot]) -> float:
         """Seconds before the next pause."""
-        return REST * max(0.0, quiet_at - self._since)
+        size = sum(len(each.body) for each in gathered(snapshots)) if self._is_finite else 0
+        return max(REST * (quiet_at - self._since), size / BYTES_A_SECOND)
 
 
 def _needs_draining(node: Node) -> bool:

@@ -25,7 +25,7 @@ class Ack(Struct, array_like=True):
     limit: int = 1  # packets in a frame
     window: int = 1  # frames not yet acknowledged
     credit: int | None = None  # no frame begins past so many packets in all
-    shares: bool = False  # it has the sender's arena
+    shares: bool = False  # it has the sender's arena, or is in its process
     released: list[int] = []  # the frames, counted from 1, that it has ceased to read there
 
 

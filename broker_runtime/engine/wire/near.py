@@ -75,6 +75,7 @@ class NearLink:
         if self._refers and ack.credit is None and not self._subscription.ends.connection.back_edge:
             ack.window = 1  # objects take far more memory than their encoding, and nothing is gained by fetching ahead
             ack.limit = min(ack.limit, CHAINED_PACKETS) if self._receiver else ack.limit
+        ack.shares = True
         was_shut, self._link.ack = self._link.shut, ack
         if was_shut:
             self._ring()

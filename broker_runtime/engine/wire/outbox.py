@@ -72,7 +72,7 @@ class Outbox:
         self.blocked = False
         self.blocked_time = Stopwatch()
         self.arena = Arena()
-        self.is_bulky = False  # the last packets were large, and its receivers share its arena
+        self.is_bulky = False  # the last packets were large, and its receivers share its memory
         self.stranded = 0  # packets that were still in the buffers when it was shut
         self.tracer = tracer_for(blueprint.name, node, member, self.collect)
         self._owner = owner
@@ -309,7 +309,7 @@ class Outbox:
 
     def _take_buffer(self, port: Port, by_producer: bool = False) -> Load:
         load = port.take(by_producer)
-        self.is_bulky = self.arena.has_readers and load.is_bulky
+        self.is_bulky = load.is_bulky and any(link.ack.shares for link in self._links.values())
         most = SHARED_FRAME_BYTES - 1 if self.is_bulky else FRAME_BYTES
         port.budget = FLUSH_NEXT if self._holds_producer() else min(most, load.size * port.demand // load.packets)
         return load
