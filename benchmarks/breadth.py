@@ -100,6 +100,7 @@ def by_run_brick(brick, packets, keys, port, folder):
 
 
 def by_flow(brick, packets, keys, port, folder):
+    shutil.rmtree(folder / ".composer/flow.collect/kept", ignore_errors=True)
     try:
         return Flow.of(packets).then(brick, **keys).port(port).collect()
     except PacketsSetAside as aside:
