@@ -1,6 +1,6 @@
 """Imports grpc, but leaves its asynchronous half, with asyncio and ssl, until something uses that.
 
-They are a fifth of a member's memory and of its start. grpc has no switch for this, so import this module before it.
+They cost each process some 5 MiB. grpc has no switch for this, so import this module before it.
 """
 
 import importlib
