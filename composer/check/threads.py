@@ -43,4 +43,4 @@ def _is_suspect(node: ast.AST) -> bool:
     match node:
         case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name):
             return name in _NAMES
-    return isinstance(node, ast.AsyncFunctionDef)
+    return isinstance(node, ast.AsyncFunctionDef | ast.While)

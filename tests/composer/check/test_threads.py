@@ -35,6 +35,7 @@ def test_a_brick_that_only_computes(text):
         "from time import sleep as rest\ndef process(row): rest(1)",
         "from time import *\ndef process(row): return row",
         "import time\ndef process(row): getattr(time, row)(1)",
+        "def process(row):\n while row: pass",
         "def process(row): return open(row)",
         "def process(row): return eval(row)",
         "def process(row): return __import__(row)",
