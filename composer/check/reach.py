@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType
 
 # What the runner reads from a brick's module.
@@ -39,7 +39,8 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 class Reach:
     text: str  # with no comments, and in one layout
     variables: frozenset[str]  # of the environment, where the code spells their names
-    statements: tuple[ast.stmt, ...] = ()  # but for unused imports; none where it may come at anything
+    # But for unused imports; none where the code may come at anything.
+    statements: tuple[ast.stmt, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

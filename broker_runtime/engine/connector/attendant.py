@@ -23,7 +23,7 @@ RESTARTS = 3
 ATTENDED = "--attended"
 VERDICT = 64  # an attended connector exits with this plus the status of a run that failed or was refused
 _RESTART_WITHIN = 10.0  # seconds; a later start is the user's
-_STOP_WITHIN = 1.0  # seconds for the stop that --exit-code-from sends, after which Docker restarts nothing
+_STOP_WITHIN = 3.0  # seconds for the stop that --exit-code-from sends, after which Docker restarts nothing
 _CONNECTOR = [sys.executable, "-m", "broker_runtime.engine.connector"]
 
 
