@@ -23,6 +23,7 @@ from broker_runtime.engine.wire.sharing import Borrower, Line
 CONNECT_PATIENCE = 30.0
 COLLECT_AFTER = 64 << 20  # bytes; the collector counts objects, and a traceback's few may hold large packets
 BULKY_WINDOW = 2  # more frames of large packets would only push each other out of the processor's cache
+AHEAD_BYTES = 4 << 20  # that a receiver which counts packets asks for, unless its calls need more
 WIDEST_WINDOW = 64  # a line holds that many acknowledgements unread
 
 Body = bytes | memoryview | list[bytes | memoryview] | Referred  # or its packets, where they lie apart
@@ -41,7 +42,7 @@ class Subscription:
         self.mark = Mark()
         self.declared: Type | None = None
         self._packets = self._uncollected = 0
-        self._is_bulky = False
+        self._is_bulky, self._size_each = False, 1
         self._ack = Ack()
         self._borrower = Borrower()
         self._requests: SimpleQueue[bytes | None] | Line = SimpleQueue()
@@ -84,13 +85,16 @@ class Subscription:
             gc.collect(1)
         due = pace.prefetches or self.done - self._ack.frames >= min(pace.window, self._ack.window) // 2
         if due and not self.mark.end:
-            window, credit = min(pace.window, WIDEST_WINDOW), self._packets + pace.limit if pace.prefetches else None
-            if self._is_bulky and not pace.prefetches:
+            limit, window, credit = pace.limit, min(pace.window, WIDEST_WINDOW), None
+            if pace.prefetches:
+                limit = max(pace.least, min(limit, AHEAD_BYTES // self._size_each))
+                credit = self._packets + limit
+            elif self._is_bulky:
                 window = min(window, BULKY_WINDOW)
             if self.ends.connection.back_edge:
                 window, credit = WIDEST_WINDOW, None  # what waits in a loop must be in sight, to go before new input
             shares = self._borrower.line is not None
-            self._ack = Ack(self.done, pace.limit, window, credit, shares, self._borrower.released())
+            self._ack = Ack(self.done, limit, window, credit, shares, self._borrower.released())
             self.tell_sender(self._ack)
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:
@@ -114,7 +118,9 @@ class Subscription:
                 self._borrower.close_mailbox()
 
     def arrival(self, frame: Frame, body: Body) -> Arrival:
-        self._uncollected += sum(map(len, body)) if isinstance(body, list) else len(body)
+        size = sum(map(len, body)) if isinstance(body, list) else len(body)
+        self._uncollected += size
+        self._size_each = max(1, size // frame.count) if frame.count else self._size_each
         return Arrival(self, frame, body)
 
     def _frames(self, stream: Iterator[bytes]) -> Iterator[tuple[Frame, memoryview]]:

@@ -1,16 +1,19 @@
 import threading
 
+import pytest
 from google.protobuf import descriptor_pb2, message_factory
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker_runtime.data.blueprint import Connection
 from broker_runtime.data.codec.loads import Load
 from broker_runtime.data.codec.packets import decode, encode
 from broker_runtime.engine.wire.channels import JOIN, LINK
 from broker_runtime.engine.wire.envelope import seal, unseal
-from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, Mark
+from broker_runtime.engine.wire.frames import FRAMES, Ack, Frame, LinkEnds, Mark
 from broker_runtime.engine.wire.lane import Lane
 from broker_runtime.engine.wire.pace import Pace
+from broker_runtime.engine.wire.receiving import Subscription
 from broker_runtime.serving.endpoint.returns import RETURN
 from composer.folders import PROTOS
 from composer.spec.protoc import compile_descriptors
@@ -63,3 +66,13 @@ def test_a_receiver_asks_for_a_fraction_of_a_second_of_work():
         for _ in range(8):
             pace.measure(pace.limit, pace.limit * each)
         assert abs(pace.limit - limit) <= 1 and pace.window == window
+
+
+@pytest.mark.parametrize(("size", "asked"), [(100, 5000), (100_000, 41), (1 << 20, 32)])
+def test_a_quick_batch_brick_fetches_ahead_only_as_far_as_its_packets_are_small(size, asked):
+    link = Subscription(LinkEnds("0/a/b", Connection(source="a", target="b"), "a", "b"))
+    acks, pace = [], Pace.prefetching(32, most=8192)
+    link.tell_sender, pace.limit = acks.append, 5000
+    link.take(link.arrival(Frame(1), bytes(size)).frame)
+    link.acknowledge(pace)
+    assert [(ack.limit, ack.credit) for ack in acks] == [(asked, 1 + asked)]
