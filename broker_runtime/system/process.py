@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
@@ -50,14 +51,15 @@ def file_objects() -> list[Any]:
     return [each for each in objects if type(each) in kinds]
 
 
+def outermost_first(files: Iterable[Any]) -> list[Any]:
+    """The order in which to flush or close them, as each one writes into the next."""
+    return sorted(files, key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io"))
+
+
 def wind_down() -> None:
     """What users' code expects of Python's own exit, which `leave` skips: atexit, and files that close themselves."""
     atexit._run_exitfuncs()
-    # Outermost first, as each one writes into the next.
-    for file in sorted(
-        [*_hidden_files.values(), *file_objects()],
-        key=lambda file: (not isinstance(file, io.TextIOWrapper), type(file).__module__ == "_io"),
-    ):
+    for file in outermost_first([*_hidden_files.values(), *file_objects()]):
         with suppress(ValueError):
             if file.writable() and file.fileno() > 2:
                 file.close()

@@ -41,7 +41,7 @@ class Load(NamedTuple):
     @classmethod
     def joining(cls, rows: list[bytes]) -> Load:
         """One string is cheaper to pass on and to keep than thousands, unless it must be split again."""
-        if isinstance(rows, Referred) or (rows and len(rows[-1]) >= LARGE):
+        if rows and len(rows[-1]) >= LARGE:
             return cls.of_rows(rows)
         joined = b"".join(rows)
         return cls([joined], len(rows), len(joined))

@@ -1,7 +1,6 @@
 """Flushes the files that the process writes, so that no checkpoint covers a line that lies in a buffer."""
 
 import fcntl
-import io
 import os
 import stat
 import time
@@ -11,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from broker_runtime.system.owners import is_anothers, owner
-from broker_runtime.system.process import file_objects
+from broker_runtime.system.process import file_objects, outermost_first
 
 LEISURE = 0.01  # seconds
 
@@ -28,10 +27,7 @@ class OpenFiles:
         """A caller that comes thousands of times a second has new files looked for `at_leisure`."""
         if not at_leisure or time.monotonic() > self._looked_at + LEISURE:
             self.look_for_new()
-        # Outermost first, as each one writes into the next.
-        for file in sorted(
-            self._files, key=lambda it: (not isinstance(it, io.TextIOWrapper), type(it).__module__ == "_io")
-        ):
+        for file in outermost_first(self._files):
             with suppress(ValueError, RuntimeError):  # it is closed, or its own thread is writing to it
                 file.flush()
 

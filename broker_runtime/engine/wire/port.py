@@ -69,4 +69,4 @@ class Port:
 
     def _referred(self, dicts: list[Any], fields: frozenset[str]) -> Load:
         rows: Any = Referred(dicts, fields, self.size_each)
-        return Load(rows, len(dicts), len(dicts) * self.size_each)
+        return Load.of_rows(rows)
