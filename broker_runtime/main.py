@@ -38,7 +38,7 @@ from broker_runtime.serving.models.settings import settings_of
 from broker_runtime.system.debugging import pass_over_breakpoints
 from broker_runtime.system.logs import hide_variables, show_as_own, start_logging
 from broker_runtime.system.process import clear_up_after_last_life, leave
-from broker_runtime.system.signals import heed
+from broker_runtime.system.signals import heed, put_off
 from broker_runtime.system.variables import fill
 
 CALLERS = 16
@@ -63,6 +63,8 @@ def serve(component: str, folder: Path, entry: Entry | None, descriptors: bytes)
     sys.dont_write_bytecode = True
     clear_up_after_last_life()
     placement, app = Placement.from_environment(), folder / "app"
+    # A member passes a stop on once it can. On a cluster, or with no run, SIGTERM just ends the process.
+    heed(put_off if placement.connector and not placement.evictable else signal.SIG_DFL, signal.SIGTERM)
     try:
         blueprint, load = read_blueprint(Path(placement.blueprint)), partial(load_brick, entry, app) if entry else None
         if placement.replica == UNNUMBERED:

@@ -4,13 +4,13 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
+from broker_runtime.system.signals import keep_sigterm_across_exec
 from broker_runtime.system.strays import end_descendants
 
 # Read when Python and gRPC start, so each target sets them. Large buffers are reused, and not mapped afresh.
@@ -69,7 +69,7 @@ def start_over(**variables: str) -> NoReturn:
     """Become a new process with the same id, so that no hidden state survives."""
     _flush()
     os.chdir(_STARTED_IN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    keep_sigterm_across_exec()
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _STARTED_WITH | variables | {_AGAIN: "1"})
 
 

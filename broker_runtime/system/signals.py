@@ -17,12 +17,32 @@ _NUDGE = signal.SIGURG  # ignored by default, and so free to use
 
 Handler = Callable[[int, Any], object]
 
+_terminated = threading.Event()  # SIGTERM has come, whoever handled it
+_put_off: set[int] = set()
 
-def heed(handler: Handler, *numbers: int) -> None:
+
+def heed(handler: Handler | signal.Handlers, *numbers: int) -> None:
+    """Also those that were put off, or that came while the process started over."""
     _start_nudging()
     _spare_forks()
     for number in numbers:
         signal.signal(number, handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+    for number in _put_off.intersection(numbers):
+        _put_off.remove(number)
+        signal.raise_signal(number)
+
+
+def put_off(number: int, _: object) -> None:
+    """A handler that leaves its signal to the next one."""
+    _put_off.add(number)
+
+
+def keep_sigterm_across_exec() -> None:
+    """A new program has no handlers, but has its thread's mask and the signals that wait behind it."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
+    if _terminated.is_set():
+        signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager
@@ -69,5 +89,7 @@ def _spare_forks() -> None:
 
 def _nudge(arrivals: int, main_thread: int) -> None:
     while number := os.read(arrivals, 1):
+        if number[0] == signal.SIGTERM:
+            _terminated.set()
         if number[0] in STOP_SIGNALS:
             signal.pthread_kill(main_thread, _NUDGE)

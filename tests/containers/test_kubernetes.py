@@ -392,7 +392,7 @@ def test_an_endless_run_that_fails_shows_it_and_can_be_begun_anew(deployed):
     deployed.up("--fresh")
     deployed.kubectl("delete", "pod", *deployed.pods("connector"))
     processes = (it for node in deployed.cluster.nodes.values() for shim in node.shims() for it in shim.children())
-    [frozen] = (it for it in processes if "MOST" in it.environ() and "wrapper.py" in it.cmdline()[-1])
+    [frozen] = (it for it in processes if "MOST" in it.environ() and "wrapper.py" in " ".join(it.cmdline()))
     frozen.suspend()
     frozen.wait(120)  # its liveness probe ends it
     rows = type(project)(deployed.volume("live-data"))

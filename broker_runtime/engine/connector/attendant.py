@@ -15,8 +15,9 @@ from pathlib import Path
 import msgspec
 
 from broker_runtime.engine.placement import Placement
-from broker_runtime.system.child import Child
+from broker_runtime.system.child import GLANCE, Child
 from broker_runtime.system.files import write_atomically
+from broker_runtime.system.process import leave
 from broker_runtime.system.signals import heed
 
 RESTARTS = 3
@@ -48,7 +49,9 @@ class Attendant:
         status = self._run_connector()
         if status <= VERDICT:
             return 128 - status if status < 0 else status
-        time.sleep(0 if self._stopped else _STOP_WITHIN)
+        deadline = time.monotonic() + _STOP_WITHIN
+        while not self._stopped and time.monotonic() < deadline:
+            time.sleep(GLANCE)
         return self._repeatable(status - VERDICT, RESTARTS)
 
     def _standing_failure(self) -> Failure | None:
@@ -69,7 +72,7 @@ class Attendant:
                 return status
             if self._stopped:
                 return 0 if status == -signal.SIGTERM else status  # stopped before it had begun
-            time.sleep(0.1)
+            time.sleep(GLANCE)
 
     def _repeatable(self, status: int, restarts_left: int) -> int:
         if restarts_left and not self._stopped:
@@ -88,4 +91,5 @@ if __name__ == "__main__":
     placement = Placement.from_environment()
     if placement.launch:  # `compose up` tells the verdict itself, and gives the container every restart
         os.execv(sys.executable, _CONNECTOR)
-    sys.exit(Attendant(Path(placement.state)).attend())
+    # Python's own exit drops the handlers first, just as Compose is likely to send its stop.
+    leave(Attendant(Path(placement.state)).attend())

@@ -24,13 +24,14 @@ def process_of(run, member):
     with suppress(psutil.Error):
         for child in psutil.Process(run.pid).children():
             with suppress(psutil.Error):
-                named = child.cmdline()[-1].endswith((f"/{component}/wrapper.py", f"engine.{component}"))
+                # The command line is empty while a process starts over.
+                named = "".join(child.cmdline()).endswith((f"/{component}/wrapper.py", f"engine.{component}"))
                 if named and child.environ().get("COMPOSER_REPLICA", "0") == (replica or "0"):
                     return child
 
 
 def kill(run, member):
-    with suppress(psutil.Error, IndexError):
+    with suppress(psutil.Error):
         if process := process_of(run, member):
             process.kill()
             return True
