@@ -12,6 +12,8 @@ from broker_runtime.system.variables import fill
 PREFIX = "COMPOSER_"
 UNNUMBERED = -1  # as `replica`: the connector deals it a number
 WORKING_COPIES = "working"  # of keyed state, by member: within `state` in a local run, and else within `scratch`
+ATTENDED = "--attended"  # the argument of a connector whose exit status is read
+VERDICT = 64  # such a one exits with this plus the status of a run that failed or was refused
 
 
 class Placement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -13,15 +13,6 @@ from weakref import WeakValueDictionary
 from broker_runtime.system.signals import keep_sigterm_across_exec
 from broker_runtime.system.strays import end_descendants
 
-# Read when Python and gRPC start, so each target sets them. Large buffers are reused, and not mapped afresh.
-ENVIRONMENT = {
-    "PYTHONUNBUFFERED": "1",
-    "PYTHONHASHSEED": "0",  # state may hold the hash of a text
-    "GRPC_VERBOSITY": "NONE",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
-
 RUNNERS_POOL = "composer"  # begins the names of our own pools' threads, which tells them from a brick's
 
 _AGAIN = "COMPOSER_STARTED_OVER"

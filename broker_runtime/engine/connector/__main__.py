@@ -7,9 +7,8 @@ from broker_runtime.system import lean_grpc  # noqa: F401
 # isort: split
 
 from broker_runtime.data.blueprint import CONNECTOR, read_blueprint
-from broker_runtime.engine.connector.attendant import ATTENDED, VERDICT
 from broker_runtime.engine.connector.service import ConnectorServer
-from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.placement import ATTENDED, VERDICT, Placement
 from broker_runtime.errors import RunError
 from broker_runtime.system.logs import start_logging
 from broker_runtime.system.process import leave

@@ -14,15 +14,13 @@ from pathlib import Path
 
 import msgspec
 
-from broker_runtime.engine.placement import Placement
+from broker_runtime.engine.placement import ATTENDED, VERDICT, Placement
 from broker_runtime.system.child import GLANCE, Child
 from broker_runtime.system.files import write_atomically
 from broker_runtime.system.process import leave
 from broker_runtime.system.signals import heed
 
 RESTARTS = 3
-ATTENDED = "--attended"
-VERDICT = 64  # an attended connector exits with this plus the status of a run that failed or was refused
 _RESTART_WITHIN = 10.0  # seconds; a later start is the user's
 _STOP_WITHIN = 3.0  # seconds for the stop that --exit-code-from sends, after which Docker restarts nothing
 _CONNECTOR = [sys.executable, "-m", "broker_runtime.engine.connector"]

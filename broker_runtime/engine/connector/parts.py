@@ -1,6 +1,5 @@
 """The files that hold keyed state. Members send blocks as they go, and a checkpoint names how much of each counts."""
 
-import shutil
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -78,6 +77,8 @@ def keep_working_copies(state: Path, members: Collection[str]) -> None:
     """Those of a local run lie in the state folder."""
     for path in (state / WORKING_COPIES).glob("*"):
         if path.name not in members:
+            import shutil  # slow to import, and seldom needed
+
             shutil.rmtree(path, ignore_errors=True)
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from broker_runtime.data.blueprint import CHOSEN_STATE, CONNECTOR, GRPC_PORT, Mount, Node
 from broker_runtime.engine.placement import Placement
 from broker_runtime.system import variables
-from broker_runtime.system.process import ENVIRONMENT
 from composer import folders
 from composer.build.images.base import Base
 from composer.build.images.layout import COMPONENT, HEALTH_CHECK, HEALTH_INTERVAL, PACKAGES, PYTHON, RUNTIME, USER
@@ -19,6 +18,7 @@ from composer.check.plan import Part, Plan
 from composer.errors import UsageError
 from composer.generated import listed_files
 from composer.spec.own_files import public_files
+from composer.tuning import ENVIRONMENT
 
 # Python reads no .pth file on PYTHONPATH, and some packages depend on theirs.
 SITE_HOOK = {"sitecustomize.py": f'import site\n\nsite.addsitedir("/{PACKAGES}")\n'.encode()}

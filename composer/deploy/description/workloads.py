@@ -6,8 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint, Resources
-from broker_runtime.engine.connector.attendant import ATTENDED
-from broker_runtime.engine.placement import PREFIX, UNNUMBERED, Placement
+from broker_runtime.engine.placement import ATTENDED, PREFIX, UNNUMBERED, Placement
 from broker_runtime.serving.endpoint.paths import endpoints
 from composer.build.images.layout import PYTHON
 from composer.check.book_plan import BookPlan

@@ -8,7 +8,7 @@ from typing import Any
 
 from broker_runtime.books.kubernetes_jobs import REVISION
 from broker_runtime.data.blueprint import GRPC_PORT, Resources
-from broker_runtime.engine.connector.attendant import VERDICT
+from broker_runtime.engine.placement import VERDICT
 from composer.build.images.layout import PYTHON
 from composer.check.book_plan import BookPlan
 from composer.check.plan import Plan

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from broker_runtime.books.kubernetes_jobs import end_of
 from broker_runtime.data.blueprint import CONNECTOR
-from broker_runtime.engine.connector.attendant import VERDICT
+from broker_runtime.engine.placement import VERDICT
 from composer.build.images.progress import say
 from composer.deploy.console import Console
 from composer.deploy.kubernetes import labels

@@ -1,7 +1,12 @@
 """Starts a run's first processes as forks of one that has imported the runtime. They then share that time and memory.
 
 A process that a fork would not give exactly, and any on a system that cannot do this, is started in the usual way.
+The server cannot start until this module is imported, so that imports little.
 """
+
+# ruff: noqa: PTH109, PTH118, PTH120, PTH123
+
+from __future__ import annotations
 
 import marshal
 import os
@@ -13,10 +18,12 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import IO, Any
 
-from broker_runtime.system.process import ENVIRONMENT
+from composer.tuning import ENVIRONMENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any
 
 # These begin the variables that count as Python, the C library or gRPC is loaded.
 READ_AT_START = (
@@ -35,7 +42,7 @@ READ_AT_START = (
 )
 _SET_CHILD_SUBREAPER = 36
 
-_waiting: dict[str, "ForkServer"] = {}  # by interpreter
+_waiting: dict[str, ForkServer] = {}  # by interpreter
 
 
 def warm_up() -> None:
@@ -54,7 +61,7 @@ class Forks:
             if count > 1 and python not in self._servers:
                 self._servers[python] = ForkServer(python)
 
-    def launch(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes] | Forked":
+    def launch(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes] | Forked:
         """As `subprocess.Popen`."""
         if (server := self._servers.get(command[0])) and server.gives(command, options):
             with suppress(OSError):
@@ -69,13 +76,13 @@ class Forks:
 
 class ForkServer:
     def __init__(self, python: str) -> None:
-        self._environment, self._folder = _read_at_start(ENVIRONMENT | os.environ), Path.cwd()
+        self._environment, self._folder = _read_at_start(ENVIRONMENT | os.environ), os.getcwd()
         self._closed = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         if sys.platform == "linux":
             self._requests, other = socket.socketpair(type=socket.SOCK_SEQPACKET)
             self._requests.setblocking(True)
-            command = [python, "-P", str(Path(__file__).with_name("fork_server.py"))]
+            command = [python, "-P", os.path.join(os.path.dirname(__file__), "fork_server.py")]
             with other:
                 other.setblocking(True)
                 self._process = subprocess.Popen(
@@ -103,14 +110,15 @@ class ForkServer:
             and options["stdin"] == subprocess.DEVNULL
             and options["process_group"] is not None
             and _read_at_start(options["env"]) == self._environment
-            and (Path(options["cwd"]) == self._folder or all(map(os.path.isabs, paths)))
+            and (os.path.normpath(options["cwd"]) == self._folder or all(map(os.path.isabs, paths)))
         )
 
-    def fork(self, command: Sequence[str], options: Mapping[str, Any]) -> "Forked":
+    def fork(self, command: Sequence[str], options: Mapping[str, Any]) -> Forked:
         _adopt_orphans(True)
         request = list(map(str, command)), dict(options["env"]), str(options["cwd"]), options["process_group"]
         with ExitStack() as theirs:
-            streams, pipes = [theirs.enter_context(Path(os.devnull).open("rb")).fileno()], list[IO[bytes] | None]()
+            streams = [theirs.enter_context(open(os.devnull, "rb")).fileno()]
+            pipes: list[IO[bytes] | None] = []
             for number, wanted in enumerate((options["stdout"], options["stderr"]), start=1):
                 reading, writing = os.pipe() if wanted == subprocess.PIPE else (None, None)
                 pipes.append(None if reading is None else os.fdopen(reading, "rb"))

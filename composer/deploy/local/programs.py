@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint, Node
 from broker_runtime.engine.placement import PREFIX, Placement
-from broker_runtime.system.process import ENVIRONMENT
 from broker_runtime.system.variables import references
 from composer.check.environments import interpreter_for
 from composer.check.plan import Part, Plan
 from composer.deploy.console import stdout_sinks
 from composer.errors import UsageError
 from composer.folders import CONNECTOR_REQUIREMENTS, REMOTE_STATE_REQUIREMENTS
+from composer.tuning import ENVIRONMENT
 
 # A solution may refer to these, but they are no secret, and any process may need them.
 EVERYONES = {"HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR", "TZ", "USER"}

@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 from broker_runtime.system.child import Child, process_group
-from broker_runtime.system.process import ENVIRONMENT
 from composer.deploy.local.fork_server import PRELOADED
 from composer.deploy.local.forking import READ_AT_START, Forked, Forks
+from composer.tuning import ENVIRONMENT
 
 MEND = "Every run pays for this. Import it in the function that needs it."
 # Each of these takes milliseconds, and few runs need it.
@@ -48,9 +48,14 @@ def own(modules):
     return [name for name in modules if name.startswith(("composer", "broker_runtime"))]
 
 
+def test_the_fork_server_starts_before_any_slow_import():
+    modules, _, _ = importing("composer.__main__", "composer.deploy.local.forking")
+    assert not modules & {"broker_runtime", "logging", "pathlib", "typing"}, MEND
+
+
 def test_the_command_line_imports_next_to_nothing_before_it_knows_the_command():
     modules, _, _ = importing("composer.cli.main", "composer.deploy.local.forking")
-    assert libraries(modules) == {"broker_runtime", "click", "composer"}, MEND
+    assert libraries(modules) == {"click", "composer"}, MEND
     assert len(own(modules)) <= 30, MEND
 
 
