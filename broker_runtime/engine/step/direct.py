@@ -66,7 +66,7 @@ class DirectLoop:
                 call.inside = False
             except (Exception, SystemExit) as error:
                 return call, error
-            if emitter.interrupted:
+            if emitter.own_thread.interrupted:
                 return call, None
             if result.__class__ not in (usual, tuple, GeneratorType) and emitter.goes_straight(result):
                 usual = self._usual = result.__class__
@@ -82,12 +82,12 @@ class DirectLoop:
         self._output.send(call.results, NO_REQUEST)
         call.results.clear()
         call.held_bytes, call.touched = 0, False
-        if self._emitter.interrupted:
+        if self._emitter.own_thread.interrupted:
             call.touched = True
         return call
 
     def _new_call(self) -> Call:
-        call = self._emitter.begin_inline(Call())
+        call = self._emitter.own_thread.begin(Call())
         if self._starts_tasks:
             call.touched = True
         return call

@@ -46,7 +46,7 @@ class DirectWay:
         if blame:
             blame.end(work, returned=not (stopped and stopped[1]))
         if stopped:
-            self._emitter.leave_inline(stopped[0])
+            self._emitter.own_thread.leave(stopped[0])
         self._pass(work, self.loop.begun - bool(stopped))
         self.work = None
         return stopped
@@ -65,7 +65,7 @@ class DirectWay:
         try:
             return alarm.run(partial(self.loop.run, alarm.timing(process), packets, work.start))
         except TimedOut as error:
-            return self._emitter.inline, error
+            return self._emitter.own_thread.call, error
 
     def _pass(self, work: Work, gone: int) -> None:
         count, self._passed = gone - self._passed, gone

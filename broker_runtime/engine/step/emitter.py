@@ -3,12 +3,11 @@
 Each packet is encoded at once, as the brick may go on to change the object.
 """
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 from broker_runtime.api.brick import DEFAULT_PORT
 from broker_runtime.data.codec.batches import columns_of
@@ -17,7 +16,9 @@ from broker_runtime.data.codec.loads import NO_REQUEST, PACKET_LIMIT, Load, Tag,
 from broker_runtime.data.codec.packets import Reader, encode
 from broker_runtime.data.dead_letters import DeadLetter, Undeliverable, dead_letter, summary
 from broker_runtime.engine.step.call import CURRENT, HELD_BYTES, HELD_OVERHEAD, Call, current_call
+from broker_runtime.engine.step.loose import LoosePackets
 from broker_runtime.engine.step.output import Buffer, Output, Result, encoder
+from broker_runtime.engine.step.own_thread import OwnThread
 from broker_runtime.engine.step.parcel import Parcel
 from broker_runtime.engine.step.requests import Cancelled
 from broker_runtime.engine.step.results import addressed, batch_results
@@ -25,15 +26,8 @@ from broker_runtime.engine.step.work import Outcome
 from broker_runtime.system.wording import did_you_mean
 
 UNSPILLED_BYTES = 256 << 20
-LOOSE_PACKETS = 10_000
 STREAMED_AHEAD = 64  # results that a call may be ahead of the step's own thread
 LOOK_AGAIN = 0.002
-
-# What becomes of a loose packet, which belongs to no call:
-#   idle       it queues until `release`, and its thread waits while the queue is long
-#   calling    it queues, but its thread never waits, as the call may be waiting for that very thread
-#   streaming  it is sent at once
-Phase = Literal["idle", "calling", "streaming"]
 
 
 def pack(value: Any, encoder: Callable[[type], Callable[[Any], bytes]] = encoder) -> bytes:
@@ -58,77 +52,30 @@ class Emitter:
         self._component = component
         self._output = output
         self._declared_ports = declared_ports
-        self._phase: Phase = "idle"
-        self._awaited = False
-        self._loose: deque[tuple[str, bytes]] = deque()
+        self.loose, self.own_thread = LoosePackets(output.wake), OwnThread()
         self._streamed: deque[tuple[Call, Result]] = deque()  # by calls on other threads
         self._notices = output.notices
-        self.inline = Call()  # the last on the step's own thread
         self._last: tuple[type | None, str] = None, ""  # the class and the port of a result that was held
-        self._gate = threading.Lock()
-        self.interrupted = False
         self.has_sent_loosely = False  # something that is no packet's result
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        """Around the calls that `begin` opens on this thread."""
-        before = self._phase
-        self._phase = "calling" if before == "idle" else before
+        """Around the calls that this thread makes."""
         try:
-            yield
+            with self.loose.calling():
+                yield
         finally:
-            self._phase = before
             if call := CURRENT.get():
                 call.open = False
 
-    @contextmanager
-    def unhindered(self) -> Iterator[None]:
-        """While something waits for the brick's own threads, they never wait for `release`."""
-        self._awaited = True
-        try:
-            yield
-        finally:
-            self._awaited = False
-
     def stream(self) -> None:
-        self._phase = "streaming"
+        self.loose.stream()
         self.release()
 
     def enter(self, call: Call) -> Call:
         """What this thread or task emits from now on is that call's."""
         CURRENT.set(call)
         return call
-
-    def begin_inline(self, call: Call) -> Call:
-        """For a call on the step's own thread."""
-        self.inline = self.enter(call)
-        call.touched = self.interrupted
-        return call
-
-    def leave_inline(self, call: Call) -> None:
-        call.inside = False
-        with self._gate:
-            pass
-
-    def interrupt(self) -> None:
-        """From any thread: begin no further call."""
-        self.interrupted = True
-        self.inline.touched = True
-
-    def resume(self) -> None:
-        self.interrupted = False
-
-    @contextmanager
-    def standing_in(self) -> Iterator[bool]:
-        """Whether the step's own thread is in a call that has sent nothing. If so, it gets no further until the end."""
-        self.interrupt()
-        if not self._gate.acquire(blocking=False):
-            yield False
-            return
-        try:
-            yield self.inline.inside and self.inline.touched and not self.inline.spilled
-        finally:
-            self._gate.release()
 
     def conclude(self, call: Call) -> None:
         call.open = False
@@ -248,17 +195,9 @@ class Emitter:
 
     def release(self) -> bool:
         """Send the loose packets, and return whether there were any."""
-        if loose := [self._loose.popleft() for _ in range(len(self._loose))]:
+        if loose := self.loose.take():
             self._output.send(self._connected(loose) if self._is_cached else loose, NO_REQUEST)
         return bool(loose)
-
-    def unsent(self) -> list[tuple[str, bytes]]:
-        return list(self._loose)
-
-    def restore(self, unsent: list[tuple[str, bytes]]) -> None:
-        # What `setup` emitted went out the first time.
-        ports = self._output.ports
-        self._loose = deque(packet for packet in unsent if ports is None or packet[0] in ports)
 
     def _send_each(self, results: Iterator[Any], buffer: Buffer) -> None:
         """The hot loop. Whatever is not a usual payload for the default port takes the general path."""
@@ -299,10 +238,10 @@ class Emitter:
         if call and call.holds:
             return self._hold(call, port, item)
         self.has_sent_loosely = True
-        if call or self._phase == "streaming" or isinstance(item, Load):
+        if call or self.loose.are_streamed or isinstance(item, Load):
             self._output.send(self._connected([(port, item)]), NO_REQUEST)
         else:
-            self._let_loose(port, item)
+            self.loose.add(port, item)
 
     def _hold(self, call: Call, port: str, item: bytes | Load) -> None:
         size = item.size if isinstance(item, Load) else len(item) + HELD_OVERHEAD
@@ -333,17 +272,10 @@ class Emitter:
             raise Undeliverable(
                 None, f'With "in_flight" or "timeout", one call may give {limit}. Split it in two bricks.'
             )
-        with self._gate:
+        with self.own_thread.gate:
             call.spilled += len(call.results)
             call.tag, call.held_bytes = self._output.send(self._connected(call.results), call.tag, last=False), 0
             call.results.clear()
-
-    def _let_loose(self, port: str, packet: bytes) -> None:
-        while len(self._loose) > LOOSE_PACKETS and self._phase == "idle" and not self._awaited:
-            time.sleep(0.005)
-        self._loose.append((port, packet))
-        if len(self._loose) == 1:
-            self._output.wake()
 
     def _connected(self, results: Sequence[Result]) -> list[Result]:
         ports = self._output.ports

@@ -94,7 +94,9 @@ class Scheduler:
         """Do all that can be done now. Where the input is `closing`, no batch waits to fill."""
         self.settle()
         while (
-            not self._emitter.interrupted and (at := self._next_start(closing)) <= self._setting.now() and at < math.inf
+            not self._emitter.own_thread.interrupted
+            and (at := self._next_start(closing)) <= self._setting.now()
+            and at < math.inf
         ):
             self._brick.set_up()
             if self._goes_directly():
@@ -108,7 +110,11 @@ class Scheduler:
     def run_straight(self, parcel: Parcel) -> None:
         """Accept it, and call the brick for as long as all goes as usual. Nobody may stand in for these calls."""
         self.intake.accept(parcel)
-        if self._goes_directly() and not self._emitter.interrupted and self._held_until <= self._setting.now():
+        if (
+            self._goes_directly()
+            and not self._emitter.own_thread.interrupted
+            and self._held_until <= self._setting.now()
+        ):
             self._run_directly(watched=False)
 
     def wait_time(self, closing: bool) -> float:
@@ -216,12 +222,12 @@ class Scheduler:
             self._call_here(work, call, executor)
 
     def _call_here(self, work: Work, call: Call, alarm: Alarm | None) -> None:
-        self._emitter.begin_inline(call).inside = True
+        self._emitter.own_thread.begin(call).inside = True
         try:
             result: Any = alarm.run(partial(self.calls.run, work, call)) if alarm else self.calls.run(work, call)
         except (Exception, SystemExit, TimedOut, Cancelled) as error:
             result = error
-        self._emitter.leave_inline(call)
+        self._emitter.own_thread.leave(call)
         self._note_end(call, result)
         self._end(work, call, result)
 
@@ -314,7 +320,7 @@ class Scheduler:
         if self._brick.shape.is_async:
             return Tasks(self._brick.instance.loop, deadlines)
         if node.in_flight == 1 and deadlines and threading.current_thread() is threading.main_thread():
-            return Alarm(deadlines, lambda: self._emitter.inline)
+            return Alarm(deadlines, lambda: self._emitter.own_thread.call)
         return Threads(deadlines, node.in_flight + LEFT_BEHIND)
 
     def _keys_of(self, work: Work) -> frozenset[object]:

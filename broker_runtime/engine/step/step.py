@@ -86,11 +86,11 @@ class Step:
 
     def interrupt(self) -> None:
         """Begin no further call until `resume`. Any thread may call this."""
-        self._emitter.interrupt()
+        self._emitter.own_thread.interrupt()
 
     def standing_in(self) -> AbstractContextManager[bool]:
         """Whether another thread may take the place of the step's own, which is in a call. That call then waits."""
-        return self._emitter.standing_in()
+        return self._emitter.own_thread.standing_in()
 
     def halt(self) -> bool:
         """Once interrupted: whether a snapshot and the backlog now tell all. From then on, nothing is sent.
@@ -109,7 +109,7 @@ class Step:
 
     def resume(self) -> None:
         self._halted, self._saved_early = False, None
-        self._emitter.resume()
+        self._emitter.own_thread.resume()
 
     def keeps_state(self) -> bool:
         return bool(self.brick.state and self.brick.state.names())
@@ -180,12 +180,12 @@ class Step:
         return names, SavedBrick(state, modules, self.unsent())
 
     def unsent(self) -> list[tuple[str, bytes]]:
-        return self._emitter.unsent()
+        return self._emitter.loose.unsent()
 
     def restore(self, saved: SavedBrick) -> None:
         if saved.state:
             self.brick.set_up()
-        self._emitter.restore(saved.unsent)
+        self._emitter.loose.restore(saved.unsent, self._output.ports)
         if saved.state and self.brick.state:
             self.brick.state.restore(saved.state, saved.modules)
 
@@ -212,5 +212,5 @@ class Step:
 
     def _await_own_work(self) -> None:
         if self.brick.state:
-            with self._emitter.unhindered():
+            with self._emitter.loose.unhindered():
                 self.brick.state.await_work(tasks_too=not self.scheduler.under_way)
