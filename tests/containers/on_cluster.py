@@ -109,7 +109,7 @@ class ObjectStore:
 class KeyedRun:
     """Numbers go round KEYS keys, and a brick counts each key. So every row says what it must be."""
 
-    def __init__(self, deployed, store):
+    def __init__(self, deployed, store, together=False):
         self._deployed, self._store, self.rows = deployed, store, []
         self._out = f"data/{deployed.namespace}/out"
         storage = STORAGE | {"secret": "${S3_SECRET}"}
@@ -122,8 +122,9 @@ class KeyedRun:
             "keep": {"sink": "jsonl", "path": f"s3://{self._out}", "storage": storage, "file_age": "1s"},
         }
         connections = [{"from": "numbers", "to": "count", "grouping": {"fields": ["key"]}}, "count -> keep"]
-        state = {"state": f"s3://data/{deployed.namespace}/state", "storage": storage}
-        deployed.project.solution(components, connections, name="keyed", kubernetes=deployed.settings, **state)
+        keys = {"state": f"s3://data/{deployed.namespace}/state", "storage": storage}
+        keys |= {"together": [["count", "keep"]]} if together else {}
+        deployed.project.solution(components, connections, name="keyed", kubernetes=deployed.settings, **keys)
 
     def write_count(self, version):
         self._deployed.project.write("count.py", COUNT % version)

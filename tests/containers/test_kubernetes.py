@@ -286,6 +286,30 @@ def test_an_endless_run_is_exact_through_a_scale_an_edit_and_a_drain(deployed, s
 
 
 @pytest.mark.long
+def test_a_group_with_replicas_is_exact_through_lost_pods_an_edit_and_a_stop(deployed, store):
+    keyed = KeyedRun(deployed, store, together=True)
+    deployed.up()
+    keyed.moves("the start")
+    pods = deployed.pods("count")
+    assert len(pods) == 2 and not deployed.pods("keep")
+
+    for pod in pods:  # one of them holds the sink too
+        generation = deployed.status()["generation"]
+        deployed.kubectl("delete", "pod", pod)
+        wait_until(lambda before=generation: deployed.status()["generation"] > before, "a new generation")
+        keyed.moves(f"the loss of {pod}")
+
+    keyed.write_count(2)
+    deployed.up()
+    keyed.moves("a new version", version=2)
+    deployed.compose("stop")
+    deployed.up()
+    keyed.moves("a stop")
+    deployed.compose("stop")
+    keyed.check()
+
+
+@pytest.mark.long
 def test_an_endless_run_is_exact_through_lost_nodes_and_a_store_that_is_away(deployed, store):
     def moves_after_losing(node, lose):
         wait_until(lambda: replicas_at_work(deployed) == len(deployed.pods("count")), "all replicas")

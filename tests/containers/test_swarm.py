@@ -42,9 +42,9 @@ def swarm(engine, pytestconfig):
             volume.remove()
 
 
-def test_replicas_survive_a_killed_task(project, containers, registry, swarm):
+def test_a_group_with_replicas_survives_a_killed_task(project, containers, registry, swarm):
     (project.root / "gate").mkdir()
-    expected = write_weather(project, grade=GATED, replicas=2, files={"gate": "gate"})
+    expected = write_weather(project, grade=GATED, together=["grade", "count"], replicas=2, files={"gate": "gate"})
     said = project.compose("export", "swarm", "solution.json", *HOST_BASE, "--registry", registry.host).stdout
 
     def status():

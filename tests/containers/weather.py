@@ -45,7 +45,7 @@ def four_years():
     return "\n".join(lines) + "\n"
 
 
-def write_weather(project, data=_MADE_UP, grade=GRADE, **keys):
+def write_weather(project, data=_MADE_UP, grade=GRADE, together=(), **keys):
     """Returns what `result` should give, computed directly."""
     project.write("data/weather.csv", data.encode())
     project.write("bricks/grade.py", grade)
@@ -57,7 +57,8 @@ def write_weather(project, data=_MADE_UP, grade=GRADE, **keys):
         "hot": {"sink": "jsonl", "path": "out/hot.jsonl"},
         "counts": {"sink": "jsonl", "path": "out/counts.jsonl"},
     }
-    project.solution(components, ["days -> grade -> count -> counts", "grade.hot -> hot"], name="weather")
+    groups = {"together": [together]} if together else {}
+    project.solution(components, ["days -> grade -> count -> counts", "grade.hot -> hot"], name="weather", **groups)
     rows = list(csv.DictReader(io.StringIO(data)))
     counts = Counter(row["weather"] for row in rows if float(row["temp_max"]) <= 30)
     hot = sorted((row["date"], float(row["temp_max"])) for row in rows if float(row["temp_max"]) > 30)
