@@ -17,7 +17,7 @@ from tests.composer.build.images.support import HOST_BASE
 from tests.support import wait_until
 
 KILLS = int(os.environ.get("COMPOSER_TEST_KILLS", "3"))
-RUNS = ["finite", "endless"] if KILLS > 3 else ["endless"]  # tests/recovery has the short form of both
+RUNS = ["finite", "endless"] if KILLS > 3 else ["endless"]  # test_faults.py has the short form of both
 PACKETS = 3000
 
 

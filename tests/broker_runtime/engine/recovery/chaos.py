@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 
 BRICKS = """
+    import os
     import random
     import sys
     import time
@@ -24,6 +25,8 @@ BRICKS = """
         def process(self):
             while self.n < self.options["last"]:
                 time.sleep(0.002)
+                if os.path.exists(f"hold-{self.n}"):  # so that a test can be sure that the run is not over
+                    continue
                 yield {"n": self.n}
                 self.n += 1
                 self.adapter.checkpoint()

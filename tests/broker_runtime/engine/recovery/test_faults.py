@@ -1,4 +1,4 @@
-"""A crash does not change the result. The long form: COMPOSER_TEST_KILLS=250 ./compose test tests/recovery -k kills"""
+"""A crash does not change the result. The long form: COMPOSER_TEST_KILLS=250 ./compose test -k kills"""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, status_of, write_flow
+from tests.broker_runtime.engine.recovery.chaos import Killer, check_result, write_flow
 from tests.broker_runtime.engine.recovery.local import kill, running
 from tests.support import wait_until
 
@@ -35,10 +35,12 @@ def test_random_kills_lose_and_double_nothing(project, endless):
 
 
 def test_the_check_notices_a_checkpoint_that_leaves_state_out(project):
-    write_flow(project, PACKETS, endless=False, tally="Forgetful")
+    write_flow(project, PACKETS, endless=True, tally="Forgetful")
+    project.write(hold := f"hold-{PACKETS - 1}", "")
     with running(project) as run:
-        wait_until(lambda: (status_of(project) or {}).get("checkpoints"))
+        wait_until(lambda: (project.root / "out/sums.jsonl").exists() and (project.root / "out/sums.jsonl").read_text())
         assert kill(run, "tally.0")
+        (project.root / hold).unlink()
         assert run.wait(200) == 3
     with pytest.raises(AssertionError):
         check_result(project, PACKETS)

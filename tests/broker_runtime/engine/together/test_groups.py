@@ -98,15 +98,17 @@ def regroup(project, *groups):
 def test_state_moves_between_apart_and_together_and_outlasts_a_kill(project):
     chaos.write_flow(project, 1200, endless=True)
     published = project.root / "out/rolls.jsonl"
+    project.write("hold-900", "")
     with running(project) as run:
         wait_until(lambda: published.exists() and published.stat().st_size)
         run.terminate()
         assert run.wait(60) in (0, 3)
     regroup(project, ["rows", "more", "dice", "tally", "rolls", "sums"])
+    hold, size = (project.root / "hold-900").rename(project.root / "hold-1199"), published.stat().st_size
     with running(project) as run:
-        size = published.stat().st_size
-        wait_until(lambda: published.stat().st_size > size or run.poll() is not None or size > 40_000)
-        wait_until(lambda: kill(run, "dice.0"))
+        wait_until(lambda: published.stat().st_size > size)
+        assert kill(run, "dice.0")
+        hold.unlink()
         assert run.wait(120) == 3
     chaos.check_result(project, 1200)
 
