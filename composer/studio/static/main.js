@@ -36,6 +36,7 @@ async function begin() {
   drawNow();
   fit(READABLE_ZOOM);
   addEventListener("keydown", onKey);
+  addEventListener("click", drawNow); // or what is typed next could go to the form of the last selection
   addEventListener("beforeunload", (event) => state.text !== state.saved && event.preventDefault());
   // Bricks and data are edited in other windows.
   addEventListener("focus", () => lookAround().then(() => check(true), () => {}));

@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from composer.spec.document import read_document
@@ -213,3 +214,27 @@ def test_a_hundred_components_are_laid_out_apart_and_moving_one_leaves_the_file_
     assert stored["step0-0"][1] < 0 == stored["in0"][1]
     expect(page.get_by_text("Unsaved")).to_have_count(0)
     assert (project.root / "solution.json").read_text() == text
+
+
+def test_what_is_typed_right_after_a_click_goes_to_the_clicked_component(project, visit):
+    write_nightly(project)
+    studio = visit("solution.yaml")
+    studio.page.evaluate("() => { requestAnimationFrame = () => 1; }")  # as on a machine that is slow to draw
+    studio.node("rows").click()
+    assert studio.properties.get_by_role("textbox", name="Name", exact=True).input_value() == "rows"
+
+
+@pytest.mark.parametrize("opener", ["Choose file", "Mapping table"])
+def test_a_dialogs_buttons_stay_under_the_pointer_as_its_content_comes(project, visit, opener):
+    write_nightly(project)
+    project.write("rows.csv", ",".join("abcdefghijkl") + "\n" + ",".join("1" * 12) + "\n")
+    studio, held = visit("solution.yaml"), []
+    studio.node("rows").click()
+    studio.page.route("**/tables*", lambda route: held.append(route))
+    studio.press(opener)
+    studio.dialog.get_by_role("button", name="Cancel").hover()
+    studio.page.mouse.down()
+    studio.page.unroute_all()
+    expect(studio.dialog.get_by_role("table", name="Source table")).to_be_visible()
+    studio.page.mouse.up()
+    expect(studio.dialog).to_have_count(0)
