@@ -65,12 +65,16 @@ def wait_for(port, process):
 
 
 @contextmanager
-def composer(brick, command=("run",), together=False, api=None, **keys):
+def composer(brick, command=("run",), together=0, api=None, **keys):
+    """`together` is the number of processes that each have all three components."""
     port = free_port()
     endpoint = {"broker": "endpoint", "port": port, "route": "/p", "public": True, **(api or {})}
     solution = chain(api=endpoint, model={"brick": brick, **keys}, out={"sink": "reply"})
+    if together:
+        endpoint["replicas"] = together
+        solution["together"] = [{"components": ["api", "model", "out"], "replicas": together}]
     with tempfile.TemporaryDirectory() as folder:
-        file = write_solution(Path(folder), solution | ({"together": [["api", "model", "out"]]} if together else {}))
+        file = write_solution(Path(folder), solution)
         with subprocess.Popen([*COMPOSE, command[0], file, *command[1:]], **QUIETLY) as run:
             try:
                 wait_for(port, run)
@@ -120,7 +124,7 @@ def rates(options):
         keys = {"command": options.command, "batch_size": 64, "env": {"MODEL_SECONDS": str(seconds)}}
         servers = {"Composer": composer("served.py:process_batch", **keys)}
         if options.together:
-            servers["Composer, together"] = composer("served.py:process_batch", together=True, **keys)
+            servers |= {f"Together, on {n}": composer("served.py:process_batch", together=n, **keys) for n in (1, 2)}
         servers |= {name: peer(options.peers, name, seconds) for name in ("mosec", "LitServe") if options.peers}
         for name, server in servers.items():
             with server as (port, *_):

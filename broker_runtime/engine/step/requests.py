@@ -62,6 +62,8 @@ class Turns:
         return place not in self._requests or self._places[self._requests[place]][0] >= among
 
     def finish(self, places: range) -> None:
+        if not self._requests:
+            return self.due.append(places.start)
         finished = [places]
         while finished:
             places = finished.pop()

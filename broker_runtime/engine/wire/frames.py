@@ -27,6 +27,7 @@ class Ack(Struct, array_like=True):
     credit: int | None = None  # no frame begins past so many packets in all
     shares: bool = False  # it has the sender's arena, or is in its process
     released: list[int] = []  # the frames, counted from 1, that it has ceased to read there
+    is_quick: bool = False  # a packet costs it less than the way to another process
 
 
 class Mark(Struct, array_like=True, frozen=True):
@@ -64,20 +65,26 @@ class LinkEnds(NamedTuple):
     connection: Connection
     sender: str
     receiver: str
+    is_preferred: bool = False  # while its receiver is quick, it gets all of its sender's packets
 
 
 def links_of(blueprint: Blueprint, component: str) -> Iterator[LinkEnds]:
     """One link joins each sending replica to each receiving replica of a connection.
 
     But where any replica may have a packet, and each sender has one in its own process, it keeps to that one.
+    A live source only prefers it, as its callers or partitions may all have come to one replica.
     """
     for index, connection in enumerate(blueprint.connections):
         if component in (connection.source, connection.target):
             source, target = blueprint.node(connection.source), blueprint.node(connection.target)
-            is_paired = source.together and (source.together, source.replicas) == (target.together, target.replicas)
-            pairs = zip if is_paired and connection.grouping in (None, "shuffle") else product
-            for sender, receiver in pairs(source.members, target.members):
-                yield LinkEnds(f"{index}/{sender}/{receiver}", connection, sender, receiver)
+            is_alike = (source.together, source.replicas) == (target.together, target.replicas)
+            is_paired = source.together and is_alike and connection.grouping in (None, "shuffle")
+            own = dict(zip(source.members, target.members, strict=True)) if is_paired else {}
+            pairs = own.items() if own and not source.live else product(source.members, target.members)
+            for sender, receiver in pairs:
+                yield LinkEnds(
+                    f"{index}/{sender}/{receiver}", connection, sender, receiver, own.get(sender) == receiver
+                )
 
 
 def members_on(link: str) -> tuple[str, str]:

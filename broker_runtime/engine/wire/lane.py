@@ -37,6 +37,9 @@ class Signal(threading.Condition):
 
     def notify_all(self) -> None:
         self.notify(sys.maxsize)
+        self.notify_near()
+
+    def notify_near(self) -> None:
         for ring in self.bells:
             ring()
 
@@ -67,6 +70,7 @@ class Lane:
         self.hands_in = hands_in  # a checkpoint may hold what waits here
         self.filled = Signal(lock)
         self.links: list[OutgoingLink] = []
+        self.kept_for: OutgoingLink | None = None  # a link within this process; the others then get marks alone
         self.items: deque[Load | Mark | Type | Traced] = deque()
         self.packets = 0
         self.size = 0
@@ -97,6 +101,10 @@ class Lane:
         elif self.items and type(self.items[-1]) is type(item):
             self.items.pop()
         self.items.append(item)
+        self.filled.notify_near() if self.kept_for else self.filled.notify_all()
+
+    def keep_for(self, link: OutgoingLink | None) -> None:
+        self.kept_for = link
         self.filled.notify_all()
 
     def close(self) -> None:
@@ -113,7 +121,7 @@ class Lane:
         packets = size = 0
         columnar, limit, most_bytes = False, link.ack.limit, self.frame_bytes
         traces: tuple[bytes, ...] = ()
-        while self.items and not (traces and packets):
+        while self.items and not (traces and packets) and self.kept_for in (None, link):
             if not isinstance(item := self.items[0], Load):
                 if packets and not isinstance(item, Mark):
                     break

@@ -76,6 +76,7 @@ class NearLink:
             ack.window = 1  # objects take far more memory than their encoding, and nothing is gained by fetching ahead
             ack.limit = min(ack.limit, CHAINED_PACKETS) if self._receiver else ack.limit
         ack.shares = True
+        self._outbox.keep_lane(self._link, ack.is_quick and self._subscription.ends.is_preferred)
         was_shut, self._link.ack = self._link.shut, ack
         if was_shut:
             self._ring()

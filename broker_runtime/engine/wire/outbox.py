@@ -282,6 +282,12 @@ class Outbox:
             link.lender = Lender(self.arena)
             return link
 
+    def keep_lane(self, link: OutgoingLink, keeps: bool) -> None:
+        """For `link` alone, or no longer."""
+        if keeps != (link.lane.kept_for is link):
+            with self._lock:
+                link.lane.keep_for(link if keeps else None)
+
     def next_frame(self, wiring: str, link: OutgoingLink, wait: bool = True) -> tuple[Frame, Load] | None:
         """None once the wiring is gone; or, if it may not `wait`, while there is nothing to send."""
         with self._lock:

@@ -94,7 +94,7 @@ class Subscription:
             if self.ends.connection.back_edge:
                 window, credit = WIDEST_WINDOW, None  # what waits in a loop must be in sight, to go before new input
             shares = self._borrower.line is not None
-            self._ack = Ack(self.done, limit, window, credit, shares, self._borrower.released())
+            self._ack = Ack(self.done, limit, window, credit, shares, self._borrower.released(), pace.is_quick)
             self.tell_sender(self._ack)
 
     def _read(self, placement: Placement, address: str, generation: str, deliver: Callable[[Arrival], None]) -> str:

@@ -85,3 +85,21 @@ def test_the_summary_suggests_a_group_where_links_take_the_time(bench, slowest, 
     status = SimpleNamespace(members={"a": member}, loads=loads, bottleneck="a")
     notes = group_notes(bench.plan(flow, ["days -> a -> b -> c -> out"]), status)
     assert [suggested in note for note in notes] == [True] * bool(suggested)
+
+
+@pytest.mark.parametrize(
+    ("model", "link", "group", "replies"),
+    [
+        ({}, {}, ["api", "model", "out"], 3),
+        ({"replicas": 2}, {}, ["api", "model", "out"], 1),
+        ({}, {"grouping": "all"}, ["api", "model", "out"], 1),
+        ({"replicas": 3}, {}, ["api", "out"], 1),
+        ({}, {}, ["api", "model"], 1),
+    ],
+)
+def test_a_reply_runs_in_each_process_only_where_a_stream_then_keeps_its_order(bench, model, link, group, replies):
+    api = {"broker": "endpoint", "port": 8080, "replicas": 3}
+    served = {"api": api, "model": {"brick": "same.py", **model}, "out": {"sink": "reply"}}
+    connections = ["api -> model", {"from": "model", "to": "out", **link}]
+    plan = bench.plan(served, connections, together=[{"components": group, "replicas": 3}])
+    assert plan.blueprint.node("out").replicas == replies

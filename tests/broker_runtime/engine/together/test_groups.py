@@ -45,8 +45,26 @@ BRICKS = """
         def teardown(self):
             print("done in", os.getpid(), end="")
 """
+LOPSIDED = """
+    import os, time
+    from broker_runtime import BrickBase
 
+    class Rows(BrickBase):
+        def setup(self):
+            self.n = 0
 
+        def process(self):
+            while self.n < 20_000 and not self.context["replica"]:
+                time.sleep(0.0005 * (self.n > 18_800))
+                yield {"n": self.n}
+                self.n += 1
+                self.adapter.checkpoint()
+
+    def work(row):
+        if row["n"] > 18_800:
+            time.sleep(0.001)
+        return row | {"pid": os.getpid()}
+"""
 SIGN = "    part.SEEN.append(1)\n    return row | {utils.NAME: len(part.SEEN)}\n"
 
 
@@ -146,6 +164,20 @@ def test_an_endpoint_its_brick_and_its_reply_share_a_process(project):
         run.terminate()
         assert run.wait(60) in (0, 3)
     assert "does not return" not in (project.root / "log.txt").read_text()
+
+
+def test_a_live_source_with_one_busy_replica_feeds_all_once_its_brick_turns_slow(project):
+    project.write("lopsided.py", LOPSIDED)
+    components = {
+        "rows": {"brick": "lopsided.py:Rows", "live": True, "replicas": 2},
+        "work": {"brick": "lopsided.py:work", "replicas": 2},
+        "out": {"sink": "jsonl", "path": "out.jsonl"},
+    }
+    project.solution(components, ["rows -> work -> out"], together=[list(components)])
+    project.compose("run", "solution.json")
+    rows = sorted(project.jsonl("out.jsonl"), key=lambda row: row["n"])
+    assert [row["n"] for row in rows] == list(range(20_000))
+    assert len({row["pid"] for row in rows[-1000:]}) == 2
 
 
 def test_modules_of_one_name_stay_apart(project):

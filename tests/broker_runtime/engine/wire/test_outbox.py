@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from broker_runtime.data.blueprint import Blueprint, Connection, Node
 from broker_runtime.data.codec.loads import NO_REQUEST, Load
 from broker_runtime.data.codec.packets import decode, encode
-from broker_runtime.engine.wire.frames import Ack
+from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 from broker_runtime.engine.wire.outbox import Outbox
 
 
@@ -64,3 +64,16 @@ def test_each_packet_keeps_its_tag_however_loads_are_grouped_split_and_merged(lo
     assert all(tuple(tag) == (packet["request"], 1) for packet, tag in got)
     everything = [key for _, keys in loads for key in keys]
     assert (len(got), len(owner.rejected)) == (len(everything) - everything.count(0), everything.count(0))
+
+
+def test_a_kept_lane_gives_other_links_only_its_marks_until_it_is_let_go():
+    outbox, [near, far], _ = opened(2)
+    outbox.keep_lane(near, True)
+    outbox.put(outbox.ports["A"], Load.of_rows([encode(1)]))
+    outbox.mark(Mark(5.0))
+    assert outbox.next_frame("1", far, wait=False) is None
+    assert outbox.next_frame("1", near)[1].plain() == [1]
+    assert outbox.next_frame("1", far)[0] == Frame(mark=Mark(5.0))
+    outbox.put(outbox.ports["A"], Load.of_rows([encode(2)]))
+    outbox.keep_lane(near, False)
+    assert outbox.next_frame("1", far)[1].plain() == [2]
