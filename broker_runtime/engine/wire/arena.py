@@ -141,8 +141,12 @@ class Arena:
         return -1
 
 
+def arena_bytes() -> int:
+    return int(min(MOST_BYTES, memory_limit() / SHARE_OF_LIMIT))
+
+
 def _sealed_memory() -> tuple[int, memoryview]:
-    size = int(min(MOST_BYTES, memory_limit() / SHARE_OF_LIMIT))
+    size = arena_bytes()
     descriptor = _anonymous_file("composer", _CLOSE_ON_EXEC | _ALLOW_SEALING)
     try:
         os.ftruncate(descriptor, size)

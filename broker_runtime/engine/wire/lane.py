@@ -17,11 +17,13 @@ from broker_runtime.data.codec.large import LARGE
 from broker_runtime.data.codec.loads import NO_REQUEST, Load, Tag
 from broker_runtime.data.codec.referred import Referred
 from broker_runtime.data.codec.values import encode
+from broker_runtime.engine.wire.arena import arena_bytes
 from broker_runtime.engine.wire.frames import Ack, Frame, Mark
 from broker_runtime.engine.wire.sharing import Lender
 
 FRAME_BYTES = 512 << 10
-SHARED_FRAME_BYTES = 4 << 20  # of large packets, which are not copied into it
+# Of large packets, which are not copied into it. A link has up to four such frames under way.
+SHARED_FRAME_BYTES = max(FRAME_BYTES, min(16 << 20, arena_bytes() // 8))
 LANE_BYTES = 2 << 20
 LEEWAY = 1.25  # a load that is a little too big is not worth splitting
 
