@@ -19,6 +19,7 @@ from broker_runtime.serving.endpoint.pending import PendingRequests
 from broker_runtime.serving.endpoint.refusal import STOPPING, Refusal
 
 OFF_THE_LOOP = 256 << 10  # a larger body is read on a thread, so that others do not wait for all of it
+WORTH_SHARING = 4 << 10  # a smaller body is read sooner than it is passed to another replica
 _HEADERS = {401: b"WWW-Authenticate: Bearer\r\n", 503: b"Retry-After: 1\r\n"}
 _PREFLIGHT = (
     b"Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Allow-Headers: Authorization, *\r\n"
@@ -74,7 +75,7 @@ class Site:
 
     def admit(self, exchange: Exchange) -> None:
         headers, path = exchange.headers, exchange.target.partition(b"?")[0]
-        exchange.most = self._most
+        exchange.most, size = self._most, int(headers.get(b"content-length", 0))
         if path in self.neighbours:
             exchange.handle, exchange.most = self.neighbours[path]
         else:
@@ -84,8 +85,8 @@ class Site:
                 exchange.handle = self._other_handler(exchange, path)
             else:
                 self._access.check(headers.get(b"authorization", b""))
-                exchange.handle = (self._turns and next(self._turns)) or self._posts[path]
-        if (size := int(headers.get(b"content-length", 0))) > exchange.most:
+                exchange.handle = (size >= WORTH_SHARING and self._turns and next(self._turns)) or self._posts[path]
+        if size > exchange.most:
             raise too_large(exchange.most)
         if size > OFF_THE_LOOP:
             self.pending.check_room(size)

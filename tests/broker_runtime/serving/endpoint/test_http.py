@@ -50,9 +50,9 @@ class Wire:
         loop = SimpleNamespace(call_soon=lambda call: call())
         self.pending = PendingRequests(settings, numbers_of(0), loop, lambda _, notice: self.notices.append(notice))
         self.openapi = document("test", takes, ANY, settings)
-        site = Site(self.pending, Access(settings, Placement()), Payloads(takes, {}), self.openapi, replies=True)
+        self.site = Site(self.pending, Access(settings, Placement()), Payloads(takes, {}), self.openapi, replies=True)
         self.written, self.closed, self.connections = b"", False, Connections()
-        self.connection = Connection(site, self.connections)
+        self.connection = Connection(self.site, self.connections)
         self.connection.connection_made(self)
 
     def write(self, data):
@@ -225,3 +225,11 @@ def test_only_the_named_origins_may_call_from_a_page(origin, allowed):
 def test_an_openai_option_that_the_brick_would_ignore_is_refused():
     status, error = Wire(type_of(Album), format="openai-chat").post(json={"tools": [{}], "stop": None}).refusal()
     assert (status, error["param"]) == (422, "tools")
+
+
+def test_only_large_requests_are_shared_with_a_replica_that_has_no_port():
+    wire, passed_on = Wire(), []
+    wire.site.share_with([passed_on.append])
+    for size in (10, 10, 10, 5000, 5000):
+        wire.post(json="x" * size)
+    assert ([len(it.body) for it in passed_on], wire.pending.callers) == ([5002], 4)
