@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from broker_runtime.serving.endpoint.paths import WATCHED
-from broker_runtime.system.child import Child
+from broker_runtime.system.child import Child, process_group
 from broker_runtime.system.files import write_atomically
 from composer.check.plan import Plan
 from composer.check.planning import plan
@@ -42,9 +42,10 @@ def _run_until_saved(file: Path, options: list[str]) -> None:
         inbox = Path(folder, "plan")
         run = Child(command, env=os.environ | {WATCHED: str(inbox) if frame else ""}, group=os.getpgrp(), stdin=None)
         try:
-            while not run.ends_within(POLL_SECONDS):
-                if watch.was_saved() and not (frame and _renew(watch := _Watch(file), frame, inbox)):
-                    return
+            with process_group("kill", str(run.pid)):  # stops the run, should we be killed
+                while not run.ends_within(POLL_SECONDS):
+                    if watch.was_saved() and not (frame and _renew(watch := _Watch(file), frame, inbox)):
+                        return
             _say("Waiting for a saved change; Ctrl-C ends this.")
             while not watch.was_saved():
                 time.sleep(POLL_SECONDS)

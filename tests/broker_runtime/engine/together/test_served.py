@@ -79,7 +79,7 @@ def test_state_outlasts_a_kill_and_each_change_of_the_group(project):
             assert run.wait(60) == 0
 
 
-def test_a_new_version_takes_over_each_process_with_no_failed_request(project):
+def test_a_new_version_takes_over_each_process_with_no_failed_request_and_none_outlives_the_watch(project):
     project.write("look.py", LOOK)
     api = {"broker": "endpoint", "port": (port := free_port()), "public": True, "replicas": 2, "timeout": 200}
     components = {"api": api, "look": {"brick": "look.py"}, "out": {"sink": "reply"}}
@@ -90,3 +90,4 @@ def test_a_new_version_takes_over_each_process_with_no_failed_request(project):
             project.write("look.py", LOOK.replace("= 0", "= 1"))
             wait_until(lambda: "is serving" in (project.root / "log.txt").read_text())
             assert {answer.body["version"] for answer in call.together([{}] * 20)} == {1}
+    wait_until(lambda: not call.is_up())
