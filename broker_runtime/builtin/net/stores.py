@@ -1,5 +1,7 @@
 """Connects to S3 and HDFS through fsspec, and puts their errors into words."""
 
+import base64
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -38,6 +40,11 @@ def store_requirements(path: str, storage: dict[str, Any]) -> list[str]:
     return named or [name for names in LIBRARIES.values() for name in names if storage]
 
 
+def with_digest(data: bytes) -> dict[str, Any]:
+    """The body of an upload. Without its digest, SeaweedFS takes one whose sender died first for an empty object."""
+    return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
+
+
 class RemoteStore:
     def __init__(self, url: str, settings: StoreSettings, context: Context, done: str, key: str = "path") -> None:
         """`done` is such as "read" or "written", and `key` is the one that holds the URL."""
@@ -46,6 +53,7 @@ class RemoteStore:
         self.shown = without_password(url)
         # Without credentials, AWS's library would ask the machine's metadata service for some. That takes a yes.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")  # uploads have `with_digest`
         with self.explained():
             from fsspec.core import url_to_fs
 

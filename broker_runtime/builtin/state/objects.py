@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from broker_runtime.api.plugin import Context
 from broker_runtime.builtin.net.retries import ENDLESS_PATIENCE
-from broker_runtime.builtin.net.stores import RemoteStore, StoreSettings
+from broker_runtime.builtin.net.stores import RemoteStore, StoreSettings, with_digest
 from broker_runtime.errors import RunError
 from broker_runtime.units import Duration
 
@@ -71,7 +71,7 @@ class Objects:
 
         def request() -> str:
             try:
-                return str(self._call("put_object", name, Body=data, **options)["ETag"])
+                return str(self._call("put_object", name, **with_digest(data), **options)["ETag"])
             except OSError as error:
                 status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
                 if status == 409 and options:  # another write of it is under way

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import IO, Any, cast
 
 from broker_runtime.api.plugin import Context
-from broker_runtime.builtin.net.stores import RemoteStore, StoreSettings
+from broker_runtime.builtin.net.stores import RemoteStore, StoreSettings, with_digest
 from broker_runtime.engine.staging.area import Area, Part
 from broker_runtime.errors import RunError
 from broker_runtime.system.streams import Wrapped
@@ -43,7 +43,8 @@ class BucketArea(Area):
         file.abort()
 
     def store(self, part: Part, data: bytes) -> None:
-        self._ask(self._s3.pipe_file, self._key(self.hidden_name(part)), data)
+        with self.writing(part) as file:
+            file.write(data)
 
     def place(self, moves: list[tuple[str, str]]) -> None:
         def move(pair: tuple[str, str]) -> None:
@@ -114,7 +115,7 @@ class _Upload:
 
     def complete(self) -> None:
         if not self._pieces:
-            self._call("put_object", Body=bytes(self._buffer))
+            self._call("put_object", **with_digest(bytes(self._buffer)))
             return
         if self._buffer:
             self._send_piece()
@@ -129,7 +130,7 @@ class _Upload:
         if not self._pieces:
             self._address["UploadId"] = self._call("create_multipart_upload")["UploadId"]
         number = len(self._pieces) + 1
-        answer = self._call("upload_part", PartNumber=number, Body=bytes(self._buffer[:PIECE]))
+        answer = self._call("upload_part", PartNumber=number, **with_digest(bytes(self._buffer[:PIECE])))
         self._pieces.append({"PartNumber": number, "ETag": answer["ETag"]})
         del self._buffer[:PIECE]
 

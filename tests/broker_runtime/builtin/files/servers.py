@@ -45,8 +45,8 @@ def seaweedfs(program, folder):
 
 
 @contextmanager
-def relay(port, to):
-    """Its connections end with it."""
+def relay(port, to, cuts_uploads=False):
+    """Its connections end with it. An upload that it cuts ends after its head, as when the sender is killed."""
     callers = []
 
     class Handler(socketserver.BaseRequestHandler):
@@ -55,6 +55,10 @@ def relay(port, to):
             with suppress(OSError), socket.create_connection(("127.0.0.1", to)) as server:
                 other = {self.request: server, server: self.request}
                 while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    if cuts_uploads and data.startswith(b"HTTP/1.1 100"):
+                        server.shutdown(socket.SHUT_WR)
+                        server.recv(1 << 16)
+                        return
                     other[ready].sendall(data)
 
     class Server(socketserver.ThreadingTCPServer):
