@@ -1,8 +1,14 @@
 """What tests of every layer need."""
 
+import random
 import socket
 import time
-from contextlib import ExitStack
+from collections import deque
+from contextlib import suppress
+
+# Below those that the system hands out by itself, so that no connection takes one before its server has started.
+PORTS = range(20_000, 30_000)
+_claims = deque()
 
 
 def wait_until(condition, what="", seconds=120):
@@ -14,13 +20,19 @@ def wait_until(condition, what="", seconds=120):
     return found
 
 
-def free_ports(count, kind=socket.SOCK_STREAM):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.socket(type=kind)) for _ in range(count)]
-        for probe in probes:
-            probe.bind(("127.0.0.1", 0))
-        return [probe.getsockname()[1] for probe in probes]
-
-
 def free_port(kind=socket.SOCK_STREAM):
-    return free_ports(1, kind)[0]
+    """Its twin in the other protocol stays bound, so that no test in any process is given the same one."""
+    other_kind = socket.SOCK_DGRAM if kind == socket.SOCK_STREAM else socket.SOCK_STREAM
+    while len(_claims) > 50:
+        _claims.popleft().close()
+    while True:
+        port = random.SystemRandom().choice(PORTS)  # tests seed the usual one
+        with suppress(OSError), socket.socket(type=kind) as probe, socket.socket(type=other_kind) as claim:
+            claim.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            _claims.append(claim.dup())
+            return port
+
+
+def free_ports(count):
+    return [free_port() for _ in range(count)]

@@ -2,7 +2,6 @@ import json
 import re
 import threading
 import zipfile
-from contextlib import suppress
 
 import grpc
 import pytest
@@ -38,9 +37,11 @@ def orchestrate(folder, info):
                 call(target["container_name"], target["operation_signature"]["operation_name"], reply)
 
     def pull(*operation):
-        with suppress(grpc.RpcError):
+        try:
             while True:
                 call(*operation, b"")
+        except grpc.RpcError as error:
+            print(operation, "ended with", error.code(), error.details())  # shown if the test fails
 
     for key, operation in operations.items():
         if operation["operation_signature"]["input_message_name"] == "Empty":
