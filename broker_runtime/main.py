@@ -33,7 +33,7 @@ from broker_runtime.engine.wire.control import Reporter
 from broker_runtime.engine.wire.sending import link_handler
 from broker_runtime.errors import RunError
 from broker_runtime.foreign.loading import load_brick
-from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply, on_request_paths
+from broker_runtime.serving.endpoint.paths import is_endpoint, on_request_paths
 from broker_runtime.serving.models.settings import settings_of
 from broker_runtime.system.debugging import pass_over_breakpoints
 from broker_runtime.system.logs import hide_variables, show_as_own, start_logging
@@ -92,7 +92,7 @@ def role_of(blueprint: Blueprint, node: Node) -> str:
     is_source, serves = not blueprint.inputs(node.name), node.name in on_request_paths(blueprint)
     if is_endpoint(node):
         return "replying endpoint" if serves else "acknowledging endpoint"
-    if is_reply(node) and serves:
+    if node.is_reply and serves:
         return "reply"
     if node.kind == "service":
         return "pulled model" if is_source else "streamed model" if settings_of(node).request_stream else "called model"

@@ -143,6 +143,10 @@ class Node(Struct, kw_only=True):
         return self.container_name
 
     @property
+    def is_reply(self) -> bool:
+        return self.kind == "sink" and self.uses == "reply"
+
+    @property
     def has_step(self) -> bool:
         """Whether it is called as a brick is, and so can hand its unfinished packets in at a checkpoint."""
         return self.kind == "brick" or (self.kind == "service" and not self.settings.get("request_stream"))
@@ -192,6 +196,10 @@ class Connection(Struct, frozen=True, kw_only=True):
     nan_is_null: bool = False  # in those, as it is to a ready-made brick
     first: bool = False
     back_edge: bool = False  # closes a loop
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self.grouping in (None, "shuffle")
 
 
 class Blueprint(Struct, kw_only=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import permutations
 
 from broker_runtime.api.plugin import Broker
-from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply
+from broker_runtime.serving.endpoint.paths import is_endpoint
 from broker_runtime.system.wording import listed, quoted, suggestion
 from composer.check.draft import Draft, give_replicas
 from composer.check.environments import InstallError, interpreter_for
@@ -40,7 +40,7 @@ def check_groups(solution: Solution, drafts: Mapping[str, Draft], report: Report
         everywhere = {draft.name for draft in members if draft.node.replicas == lead.node.replicas}
         for draft in members:
             draft.node.together = lead.name
-            if is_reply(draft.node) and _is_fed_only_by(everywhere, draft):
+            if draft.node.is_reply and _is_fed_only_by(everywhere, draft):
                 give_replicas(draft.node, lead.node.replicas)
             if is_endpoint(draft.node) and draft.node.replicas < lead.node.replicas:
                 mend = f'Give it "replicas": {lead.node.replicas} too, or take it out of the group.'
@@ -72,7 +72,7 @@ def _groups_in(solution: Solution, drafts: Mapping[str, Draft], report: Report) 
 def _is_fed_only_by(senders: set[str], reply: Draft) -> bool:
     """Each of their replicas then keeps to the reply in its own process, so a stream's pieces stay in order."""
     ways = [link.connection for link in reply.inputs]
-    return all(way.source in senders and way.grouping in (None, "shuffle") for way in ways)
+    return all(way.source in senders and way.is_shuffled for way in ways)
 
 
 def _obstacle_in(draft: Draft) -> str:

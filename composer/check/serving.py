@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from broker_runtime.data.blueprint import GRPC_PORT, Blueprint, Node
 from broker_runtime.data.graph import downstream
-from broker_runtime.serving.endpoint.paths import endpoints, is_reply, on_request_paths, port_of, route_of, sharing_port
+from broker_runtime.serving.endpoint.paths import endpoints, on_request_paths, port_of, route_of, sharing_port
 from composer.check.draft import Draft
 from composer.check.mounts import has_variable
 from composer.spec.model import Link, Solution
@@ -34,7 +34,7 @@ def check_serving(solution: Solution, drafts: Mapping[str, Draft], links: list[L
     for node in endpoints(blueprint):
         if node.settings.get("format") == "openai-chat":
             _check_order(blueprint, node, drafts, report)
-    for node in filter(is_reply, nodes):
+    for node in (it for it in nodes if it.is_reply):
         if node.name not in on_the_way:
             report.refuse(
                 drafts[node.name].at / "sink",

@@ -7,7 +7,6 @@ versions leads from a checkpoint through moving, and goes back to nothing.
 """
 
 import logging
-from collections import Counter
 from typing import Literal
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from broker_runtime.engine.connector.records import Checkpoint, Outcome, Run, Ve
 from broker_runtime.engine.connector.rescaling import FOLLOWED_AFTER, GIVEN_UP_AFTER, Rescaling
 from broker_runtime.engine.connector.roster import Roster, Seat
 from broker_runtime.engine.connector.starts import Move, Starts, after_move, from_checkpoint
+from broker_runtime.engine.connector.stopping import Stopping
 from broker_runtime.engine.connector.succession import SUCCESSOR, Succession
 from broker_runtime.engine.connector.unfinished import HandingIn
 from broker_runtime.engine.connector.world import Launch, World
@@ -55,10 +55,7 @@ class Coordinator:
         self.checkpoint_at: float | None = None
         self._number = 0  # of the checkpoint that is being taken
         self._handing_in = HandingIn(blueprint)
-        self._stop: Verdict | None = None
-        self._stop_announced = self._saved_for_stop = False
-        self._unsaved: dict[str, int] = {}  # by live source, the packets that no checkpoint holds
-        self._given_up: Counter[str] = Counter()
+        self._stopping = Stopping()
         self._awaited = set(self.roster.component_of)  # one that dies before its farewell comes back, and must be told
         self._since = self._frozen_at = world.monotonic()
         self._pacing = Pacing(self.roster, self._since)
@@ -82,6 +79,10 @@ class Coordinator:
         """The verdict is out, and the members are gone."""
         all_told = not self._awaited or self.world.monotonic() > self._since + LINGER
         return self.phase == "closed" and not self.roster.seats and all_told
+
+    @property
+    def _stop(self) -> Verdict | None:
+        return self._stopping.asked
 
     def joined(self, hello: control.Hello, name: str = "") -> None:
         if self.succession.joined(name or hello.member, hello):
@@ -108,8 +109,8 @@ class Coordinator:
             return self.succession.heard(member, report)
         if (seat := self.roster.seats.get(member)) is None:
             return self.stop() if isinstance(report, control.StopAsked) else self.rescaling.heard(member, report)
-        if isinstance(report, control.Beat) and not self._saved_for_stop:
-            self._unsaved[member] = report.unsaved
+        if isinstance(report, control.Beat):
+            self._stopping.note_beat(member, report.unsaved)
         match report:
             case control.Failed(cause, intact):
                 self._fail(f"{member}: {cause}", intact)
@@ -143,7 +144,7 @@ class Coordinator:
                 seat.note(report, body)
 
     def stop(self, verdict: Verdict | None = None) -> None:
-        self._stop = self._stop or replace(verdict or Verdict("stopped"), at=self.world.monotonic())
+        self._stopping.asked = self._stop or replace(verdict or Verdict("stopped"), at=self.world.monotonic())
 
     def advance(self) -> None:
         """Take the next step, if it is due. Called after every event, and as time passes."""
@@ -156,7 +157,6 @@ class Coordinator:
             logging.warning("The last checkpoint takes too long; the next start goes on from the one before.")
             self._close_stopped()
         elif self._stop and (stuck := self.roster.stuck_sink()):
-            self._stop = replace(self._stop, outcome="failed")
             self._close_stopped(f"{stuck}. The next start goes on from the last checkpoint.")
         elif self.phase in ("gathering", "moving"):
             self._gather(now)
@@ -219,7 +219,7 @@ class Coordinator:
             letters.publish(checkpoint.letters)
         self._start_all(from_checkpoint(self.roster, ledger, letters))
         # Numbers are never used twice, not even for a checkpoint that did not become durable.
-        self._number, self._stop_announced = run.generation << 32, False
+        self._number, self._stopping.is_announced = run.generation << 32, False
         self._moves = 0
         self._run("publishing" if ledger.unpublished else "running")
 
@@ -261,9 +261,9 @@ class Coordinator:
         self._pauses_to_move = self.may_rescale and wants_move and self.roster.can_stand_still()
         if self._pauses_to_move or (possible and (pressing or due or self.roster.loops_to_close())):
             self._number += 1
-            self.phase, self._since, self._stop_announced = "draining", now, self._stop is not None
+            self.phase, self._since, self._stopping.is_announced = "draining", now, self._stop is not None
             hand_in = self._handing_in.pause(now)
-            self._tell_all(control.Pause(self._number, self._stop_announced, hand_in, self._pauses_to_move))
+            self._tell_all(control.Pause(self._number, self._stopping.is_announced, hand_in, self._pauses_to_move))
 
     def _repause(self, hand_in: bool) -> None:
         self._number += 1
@@ -287,8 +287,7 @@ class Coordinator:
         if whole:
             self.ledger.store_checkpoint(self._number, snapshots, self.roster.seats)
             self.checkpoints, self.checkpoint_at = self.checkpoints + 1, self.world.now()
-            self._unsaved = {member: snapshot.left_out for member, snapshot in snapshots.items()}
-            self._saved_for_stop = self._stop_announced
+            self._stopping.note_checkpoint(snapshots)
         publish = whole and self.ledger.checkpoint.publish
         stateful = sorted({self.roster.component_of[member] for member, it in snapshots.items() if it.saved})
         hold = self._plan_move(snapshots, durable=whole)
@@ -329,28 +328,14 @@ class Coordinator:
             self._gather_again()
         elif final and not (self._stop and self._stop.outcome == "failed"):
             self.close("finished")
-        elif self._stop and (final or self._stop_announced):
+        elif self._stop and (final or self._stopping.is_announced):
             self._close_stopped()
         else:
             self.phase = "running"
 
     def _close_stopped(self, trouble: str = "") -> None:
-        assert self._stop
-        message = "\n".join(filter(None, [self._stop.message, trouble]))
-        given_up = self._given_up + Counter(self._unsaved)
-        if not given_up:
-            return self.close(self._stop.outcome, message)
-        counts = ", ".join(f"{count} from {member}" for member, count in given_up.items())
-        if self._saved_for_stop and not self._given_up:
-            cause = "They were sent after the inlet's last adapter.checkpoint(), or in a poll that did not return."
-        else:
-            busy = [member for member, seat in self.roster.seats.items() if seat.beat.busy_for]
-            cause = f"{', '.join(busy)} is still in a call." if busy else "No last checkpoint could be taken."
-        loss = (
-            f"The stop gave up {given_up.total()} packets ({counts}). {cause} "
-            "The next start goes on from before them, so they are lost unless their source can send them again."
-        )
-        self.close("failed", "\n".join(filter(None, [message, loss])))
+        busy = [member for member, seat in self.roster.seats.items() if seat.beat.busy_for]
+        self.close(*self._stopping.verdict(busy, trouble))
 
     def _set_aside(self, component: str, report: control.SetAside, body: memoryview) -> None:
         self.world.letters.write(component, body)
@@ -385,9 +370,7 @@ class Coordinator:
             return self._give_up(culprit)
         if self.phase != "gathering":
             logging.warning("%s is gone; going back to the last checkpoint.", culprit)
-            if self._stop_announced:  # a source that has been told to stop keeps nothing for the next generation
-                self._given_up += Counter(self._unsaved)
-                self._unsaved = {}
+            self._stopping.note_crash()
             self._gather_again()
         self._absent_since = self.world.monotonic()
 

@@ -55,7 +55,7 @@ def _serving_parts(blueprint: Blueprint) -> list[set[str]]:
     def neighbours(name: str) -> list[str]:
         return [end for way in blueprint.inputs(name) + blueprint.outputs(name) for end in (way.source, way.target)]
 
-    replies = {node.name for node in blueprint.nodes if (node.kind, node.uses) == ("sink", "reply")}
+    replies = {node.name for node in blueprint.nodes if node.is_reply}
     parts = {frozenset(reachable([name], neighbours)) for name in replies}
     return [set(part) for part in parts if all(_only_serves(blueprint, blueprint.node(it), replies) for it in part)]
 

@@ -136,7 +136,7 @@ def _reshared_in_vain(checkpoint: Checkpoint, blueprint: Blueprint) -> list[str]
     for name, now in sharing_of(blueprint).items():
         if (before := checkpoint.sharing.get(name, now)) != now:
             node, is_same_kind = blueprint.node(name), before.partition(" with ")[0] == now.partition(" with ")[0]
-            is_reply = (node.kind, node.uses) == ("sink", "reply")  # it stores nothing, and a group sets its replicas
-            can_follow = node.kind == "brick" or (node.kind == "service" and not node.fixed) or is_reply
+            # A reply stores nothing, and a group sets its replicas.
+            can_follow = node.kind == "brick" or (node.kind == "service" and not node.fixed) or node.is_reply
             stuck += [] if is_same_kind and can_follow and not obstacle(name, holdings, blueprint) else [name]
     return stuck

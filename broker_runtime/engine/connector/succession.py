@@ -122,4 +122,4 @@ class Succession:
     def _is_light(self, member: str) -> bool:
         node = self._roster.blueprint.node(self._roster.component_of[member])
         takes_packets = node.has_step and bool(self._roster.blueprint.inputs(node.name)) and not node.dialect
-        return takes_packets or self._is_endpoint(member) or (node.kind, node.uses) == ("sink", "reply")
+        return takes_packets or self._is_endpoint(member) or node.is_reply

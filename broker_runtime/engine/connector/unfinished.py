@@ -53,7 +53,7 @@ def _needs_draining(node: Node) -> bool:
     """Like loops, these learn something from a checkpoint at which no packet is on its way."""
     wiring = node.settings.get("wiring") if node.uses == "collator" else None
     pairs_by_order = bool(wiring and wiring.get("endless") and wiring.get("in_step") and not node.settings.get("key"))
-    return pairs_by_order or node.dialect in ("erdos", "pyleus") or (node.kind, node.uses) == ("sink", "reply")
+    return pairs_by_order or node.dialect in ("erdos", "pyleus") or node.is_reply
 
 
 def gathered(snapshots: dict[str, Snapshot]) -> list[Unfinished]:

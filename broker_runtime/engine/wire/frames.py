@@ -78,7 +78,7 @@ def links_of(blueprint: Blueprint, component: str) -> Iterator[LinkEnds]:
         if component in (connection.source, connection.target):
             source, target = blueprint.node(connection.source), blueprint.node(connection.target)
             is_alike = (source.together, source.replicas) == (target.together, target.replicas)
-            is_paired = source.together and is_alike and connection.grouping in (None, "shuffle")
+            is_paired = source.together and is_alike and connection.is_shuffled
             own = dict(zip(source.members, target.members, strict=True)) if is_paired else {}
             pairs = own.items() if own and not source.live else product(source.members, target.members)
             for sender, receiver in pairs:

@@ -18,7 +18,7 @@ LOOP_BYTES = 256 << 20
 class Route:
     def __init__(self, connection: Connection, link_names: list[str], lock: threading.RLock, hands_in: bool) -> None:
         self.connection = connection
-        shared = connection.grouping in (None, "shuffle")
+        shared = connection.is_shuffled
         self.lanes = [Lane(lock, hands_in) for _ in range(1 if shared else len(link_names))]
         self.links: dict[str, OutgoingLink] = {
             name: self.lanes[0 if shared else replica].add_link() for replica, name in enumerate(link_names)

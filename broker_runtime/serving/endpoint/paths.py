@@ -13,10 +13,6 @@ def is_endpoint(node: Node) -> bool:
     return node.kind == "broker" and node.uses == "endpoint"
 
 
-def is_reply(node: Node) -> bool:
-    return node.kind == "sink" and node.uses == "reply"
-
-
 def remembers(node: Node) -> bool:
     """Whether it is known beforehand that a crash could undo what a packet has done there."""
     return node.keeps_state or (node.kind == "sink" and node.uses not in ("reply", "stdout"))
@@ -42,7 +38,7 @@ def sharing_port(blueprint: Blueprint, endpoint: Node) -> list[Node]:
 def on_request_paths(blueprint: Blueprint) -> set[str]:
     """The components that a request may pass on its way to a reply, with both ends."""
     reached = {name for node in endpoints(blueprint) for name in (node.name, *downstream(blueprint, node.name))}
-    replies = filter(is_reply, blueprint.nodes)
+    replies = [node for node in blueprint.nodes if node.is_reply]
     return reached & {name for node in replies for name in (node.name, *upstream(blueprint, node.name))}
 
 
@@ -59,7 +55,7 @@ def called_directly(blueprint: Blueprint, name: str) -> dict[str, bool]:
 def reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
     """What its callers get; None where no reply follows it."""
     reached = downstream(blueprint, endpoint)
-    types = {node.takes for node in blueprint.nodes if is_reply(node) and node.name in reached}
+    types = {node.takes for node in blueprint.nodes if node.is_reply and node.name in reached}
     return None if not types else types.pop() if len(types) == 1 else ANY
 
 
@@ -72,7 +68,7 @@ def documented_reply_type(blueprint: Blueprint, endpoint: str) -> Type | None:
     types = {
         blueprint.node(way.source).gives if way.source_port == DEFAULT_PORT else ANY
         for way in ways
-        if is_reply(blueprint.node(way.target))
+        if blueprint.node(way.target).is_reply
     }
     own = types.pop()
     return ANY if types or any(field.name == REST for field in own.fields) else own

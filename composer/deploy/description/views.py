@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from broker_runtime.data.blueprint import CONNECTOR, Blueprint, Node, Resources, dump_blueprint
 from broker_runtime.data.graph import upstream
-from broker_runtime.serving.endpoint.paths import is_endpoint, is_reply
+from broker_runtime.serving.endpoint.paths import is_endpoint
 
 
 def view_of(blueprint: Blueprint, component: str) -> bytes:
@@ -26,7 +26,7 @@ def _from_outside(blueprint: Blueprint, node: Node, viewers: list[Node]) -> Node
 
 
 def _shares_settings(node: Node, viewers: list[Node]) -> bool:
-    if node.kind == "service" or "wiring" in node.settings or is_endpoint(node) or is_reply(node):
+    if node.kind == "service" or "wiring" in node.settings or is_endpoint(node) or node.is_reply:
         return True
     is_plugin = node.kind in ("broker", "sink")
     return is_plugin and any(node.name in it.borrows or (it.kind, it.uses) == (node.kind, node.uses) for it in viewers)
