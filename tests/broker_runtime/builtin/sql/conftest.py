@@ -1,6 +1,15 @@
+import os
+
 import pytest
 
 from tests.broker_runtime.builtin.sql import servers
+
+
+@pytest.fixture(autouse=True)
+def no_public_authorities(request, monkeypatch):
+    """PyMySQL loads them for each connection, in 25 ms, and they vouch for no server here. Builds need them."""
+    if "engine" not in request.fixturenames:
+        monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 
 @pytest.fixture(scope="session")
