@@ -3,7 +3,8 @@
 ./compose benchmark [PART ...] [--rounds 3] [--containers] [--yardsticks FOLDER] [--chart docs/performance.svg]
 
 The parts are records, payloads, latency, start, memory and replicas. Bytewax may report its usage, so run this in a
-network namespace with loopback alone.
+network namespace with loopback alone, once `payloads --rounds 1`, which starts no peer, has installed NumPy for the
+bricks.
 """
 
 import argparse
